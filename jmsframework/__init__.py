@@ -1,0 +1,1 @@
+"""Spring Boot's JMS support for Python."""

@@ -1,0 +1,1 @@
+"""Carries commands between a client and a broker, on the I/O thread."""

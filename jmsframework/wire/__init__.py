@@ -1,0 +1,1 @@
+"""The commands that client and broker exchange, and the codecs that turn them into bytes."""

@@ -1,0 +1,67 @@
+"""The names that commands give to connections, sessions, consumers, producers, messages and transactions."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True)
+class ConnectionId:
+    value: str
+
+
+@dataclass(frozen=True, slots=True)
+class BrokerId:
+    value: str
+
+
+@dataclass(frozen=True, slots=True)
+class SessionId:
+    connection_id: str
+    value: int
+
+
+@dataclass(frozen=True, slots=True)
+class ConsumerId:
+    connection_id: str
+    session_id: int
+    value: int
+
+    def __str__(self) -> str:
+        return f"{self.connection_id}:{self.session_id}:{self.value}"
+
+
+@dataclass(frozen=True, slots=True)
+class ProducerId:
+    connection_id: str
+    session_id: int
+    value: int
+
+    def __str__(self) -> str:
+        return f"{self.connection_id}:{self.session_id}:{self.value}"
+
+
+# Not frozen, which would triple the cost of making one, once per message. Nothing changes it.
+@dataclass(unsafe_hash=True, slots=True)
+class MessageId:
+    producer_id: ProducerId
+    producer_sequence_id: int
+    broker_sequence_id: int = field(default=0, compare=False)
+    text_view: str | None = field(default=None, compare=False)
+
+    def __str__(self) -> str:
+        return self.text_view or f"{self.producer_id}:{self.producer_sequence_id}"
+
+
+@dataclass(frozen=True, slots=True)
+class LocalTransactionId:
+    connection_id: ConnectionId
+    value: int
+
+
+@dataclass(frozen=True, slots=True)
+class XATransactionId:
+    format_id: int
+    global_transaction_id: bytes | None
+    branch_qualifier: bytes | None
+
+
+TransactionId = LocalTransactionId | XATransactionId

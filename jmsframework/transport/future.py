@@ -1,0 +1,134 @@
+"""Hands results from one thread to another, for blocking and async callers alike."""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any, Generic, Protocol, TypeVar, TypeVarTuple
+
+import anyio
+from anyio.lowlevel import EventLoopToken, RunVar, current_token
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
+logger = logging.getLogger(__name__)
+
+
+class Future(Generic[T]):
+    """A result that one thread settles and any thread may wait for. The first outcome stands."""
+
+    __slots__ = ("_callbacks", "_value", "done", "error")
+
+    def __init__(self) -> None:
+        self.done = False
+        self.error: BaseException | None = None
+        self._callbacks: list[Callable[[], object]] = []
+
+    def succeed(self, value: T) -> None:
+        if not self.done:
+            self._value = value
+            self._finish()
+
+    def fail(self, error: BaseException) -> None:
+        if not self.done:
+            self.error = error
+            self._finish()
+
+    def on_done(self, callback: Callable[[], object]) -> None:
+        """Call back on the thread that settles this, or at once if it is settled."""
+        self._callbacks.append(callback)
+        if self.done:
+            self._finish()
+
+    def result(self) -> T:
+        """Block until settled. Never on the I/O thread, unless `done`."""
+        if not self.done:
+            gate = threading.Lock()
+            gate.acquire()
+            self.on_done(gate.release)
+            gate.acquire()
+        if self.error is not None:
+            raise self.error
+        return self._value
+
+    def _finish(self) -> None:
+        self.done = True
+        # Two threads may get here at once; the atomic pop gives each callback to one of them.
+        while self._callbacks:
+            try:
+                callback = self._callbacks.pop(0)
+            except IndexError:
+                return
+            callback()
+
+
+class Mailbox:
+    """Carries calls into an event loop, and wakes it once per batch rather than once per call."""
+
+    def __init__(self, token: EventLoopToken) -> None:
+        self._token = token
+        self._calls: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
+        self._woken = False
+
+    def post(self, function: Callable[[*Args], object], *args: *Args) -> None:
+        """Have the loop call `function` soon, in the order of posting. Safe from any thread."""
+        self._calls.append((function, args))
+        if not self._woken:
+            self._woken = True
+            with suppress(anyio.RunFinishedError):  # then nobody is left to wait for the call
+                self._token.try_run_sync_soon(self._drain)
+
+    def _drain(self) -> None:
+        self._woken = False
+        for _ in range(len(self._calls)):
+            function, args = self._calls.popleft()
+            try:
+                function(*args)
+            except Exception:
+                logger.exception("Internal error in %r", function)
+
+
+_mailbox_of_loop: RunVar[Mailbox] = RunVar("mailbox")
+
+
+def current_mailbox() -> Mailbox:
+    try:
+        return _mailbox_of_loop.get()
+    except LookupError:
+        mailbox = Mailbox(current_token())
+        _mailbox_of_loop.set(mailbox)
+        return mailbox
+
+
+class Wait(Protocol):
+    """How a caller waits: `block` or `suspend`. Code that takes one is written once for both kinds."""
+
+    async def __call__(self, future: Future[T], /) -> T: ...
+
+
+async def block(future: Future[T]) -> T:
+    """Wait by blocking the thread. A coroutine that waits only this way runs under `run_blocking`."""
+    return future.result()
+
+
+async def suspend(future: Future[T]) -> T:
+    """Wait without blocking the caller's event loop."""
+    if not future.done:
+        settled = anyio.Event()
+        mailbox = current_mailbox()
+        future.on_done(lambda: mailbox.post(settled.set))
+        await settled.wait()
+    return future.result()
+
+
+def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that never suspends to its end, with no event loop."""
+    try:
+        coroutine.send(None)
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+    coroutine.close()
+    raise RuntimeError(f"{coroutine!r} awaited something that needs an event loop")

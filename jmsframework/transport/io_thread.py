@@ -1,0 +1,163 @@
+"""The one thread of a process that runs every connection and the embedded broker. User code never runs on it."""
+
+import asyncio
+import atexit
+import logging
+import os
+import threading
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, TypeVar, TypeVarTuple
+
+import anyio
+from anyio.abc import TaskGroup
+from anyio.lowlevel import current_token
+
+from jmsframework.model.errors import ClosedError, JmsError
+from jmsframework.transport.future import Future, Mailbox
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+Timer = asyncio.TimerHandle
+
+logger = logging.getLogger(__name__)
+
+
+class IoThread(Mailbox):
+    """`post`, `call` and `run` are for any thread; the rest is for this thread alone."""
+
+    def __init__(self, tasks: TaskGroup) -> None:
+        super().__init__(current_token())
+        self.loop = asyncio.get_running_loop()
+        #: What a forked child must let go of, or its copies would keep our sockets open.
+        self.descriptors: set[int] = set()
+        #: True in a forked child, where this thread does not exist.
+        self.inherited = False
+        self._tasks = tasks
+        self._after_batch: list[Callable[[], object]] = []
+        self._batch_will_end = False
+        self._exit_steps: dict[Callable[[], Future[None]], None] = {}
+
+    def post(self, function: Callable[[*Args], object], *args: *Args) -> None:
+        if self.inherited:
+            raise ClosedError("This was opened before the process forked. Open a new one in the child.")
+        super().post(function, *args)
+
+    def call(self, function: Callable[[*Args], T], *args: *Args) -> Future[T]:
+        """Call a function on the I/O thread, and give its outcome."""
+        outcome: Future[T] = Future()
+
+        def call_and_settle() -> None:
+            try:
+                outcome.succeed(function(*args))
+            except Exception as error:
+                outcome.fail(error)
+
+        self.post(call_and_settle)
+        return outcome
+
+    def run(self, function: Callable[[*Args], Awaitable[T]], *args: *Args) -> Future[T]:
+        """Run a coroutine function as a task on the I/O thread, and give its outcome."""
+        outcome: Future[T] = Future()
+
+        async def run_and_settle() -> None:
+            try:
+                outcome.succeed(await function(*args))
+            except Exception as error:
+                if not isinstance(error, JmsError):
+                    logger.exception("Internal error in %r", function)
+                outcome.fail(error)
+
+        self.post(self._tasks.start_soon, run_and_settle)
+        return outcome
+
+    def call_later(self, seconds: float, function: Callable[[*Args], object], *args: *Args) -> Timer:
+        return self.loop.call_later(seconds, self.run_batch, function, *args)
+
+    def after_batch(self, function: Callable[[], object]) -> None:
+        """Call a function once the work in hand is done, so that one write or ack covers all of it."""
+        self._after_batch.append(function)
+        if not self._batch_will_end:
+            self._batch_will_end = True
+            self.loop.call_soon(self._end_batch)
+
+    def run_batch(self, function: Callable[[*Args], object], *args: *Args) -> None:
+        """Call a function and then what it left for `after_batch`, saving a turn of the loop."""
+        self._batch_will_end = True
+        try:
+            function(*args)
+        finally:
+            self._end_batch()
+
+    def at_exit(self, step: Callable[[], Future[None]]) -> None:
+        """Have the interpreter wait for `step` before it exits. The latest step runs first."""
+        self._exit_steps[step] = None
+
+    def cancel_at_exit(self, step: Callable[[], Future[None]]) -> None:
+        self._exit_steps.pop(step, None)
+
+    def _drain(self) -> None:
+        self.run_batch(super()._drain)
+
+    def _end_batch(self) -> None:
+        while self._after_batch:
+            functions, self._after_batch = self._after_batch, []
+            for function in functions:
+                try:
+                    function()
+                except Exception:
+                    logger.exception("Internal error in %r", function)
+        self._batch_will_end = False
+
+    def _run_exit_steps(self) -> None:
+        while self._exit_steps and not self.inherited:
+            step, _ = self._exit_steps.popitem()
+            with suppress(JmsError):
+                step().result()
+
+
+_current: IoThread | None = None
+_starting = threading.Lock()
+# Finalizing a parent's loop would take its sockets out of the selector that both processes share.
+_never_finalized: list[Any] = []
+
+
+def io_thread() -> IoThread:
+    """This process's I/O thread, started on first use."""
+    global _current
+    if _current is None:
+        with _starting:
+            if _current is None:
+                _current = _start()
+    return _current
+
+
+def _start() -> IoThread:
+    started: Future[IoThread] = Future()
+
+    async def main() -> None:
+        async with anyio.create_task_group() as tasks:
+            started.succeed(IoThread(tasks))
+            await anyio.sleep_forever()
+
+    threading.Thread(target=anyio.run, args=(main,), name="jms-io", daemon=True).start()
+    io = started.result()
+    atexit.register(io._run_exit_steps)
+    return io
+
+
+def _forget_after_fork() -> None:
+    global _current, _starting
+    _starting = threading.Lock()
+    if _current is not None:
+        _current.inherited = True
+        # The numbers stay taken, so that nothing that still holds one closes another file by it.
+        with open(os.devnull, "rb") as nothing:
+            for descriptor in _current.descriptors:
+                os.dup2(nothing.fileno(), descriptor, inheritable=False)
+        _never_finalized.append(_current)
+        _current = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_after_fork)

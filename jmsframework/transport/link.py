@@ -1,0 +1,49 @@
+"""A channel for commands between one client and one broker. All of it runs on the I/O thread."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Protocol
+
+from jmsframework.model.errors import JmsError
+from jmsframework.wire.commands import Command
+
+
+class LinkHandler(Protocol):
+    """Never called from inside one of the link's own methods."""
+
+    def link_received(self, commands: Sequence[Command]) -> None: ...
+
+    def link_drained(self) -> None:
+        """The link is `writable` again."""
+
+    def link_closed(self, error: JmsError | None) -> None:
+        """Called once, whichever end closed it. The error is None only after our own `close()`."""
+
+
+class Link(ABC):
+    handler: LinkHandler
+    #: The other end, for errors and logs.
+    peer: str
+    #: False while the peer is not keeping up. `send` still works, and buffers.
+    writable = True
+
+    @abstractmethod
+    def send(self, command: Command) -> None:
+        """Queue a command; those of one batch are written together. On a closed link this does nothing.
+
+        Raises a JmsError, and the link stays usable, if the protocol cannot carry the command.
+        """
+
+    @abstractmethod
+    def close(self) -> None:
+        """Close once what was sent has been written."""
+
+    @abstractmethod
+    def abort(self, error: JmsError) -> None:
+        """Close at once."""
+
+    @abstractmethod
+    def pause_reading(self) -> None: ...
+
+    @abstractmethod
+    def resume_reading(self) -> None: ...

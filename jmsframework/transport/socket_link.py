@@ -1,0 +1,160 @@
+"""A link over a TCP or TLS socket, with the handshake limit and keep-alives."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from typing import cast
+
+from jmsframework.model.errors import JmsConnectionError, JmsError
+from jmsframework.transport.io_thread import IoThread, Timer
+from jmsframework.transport.link import Link, LinkHandler
+from jmsframework.wire.codec import Codec
+from jmsframework.wire.commands import Command
+
+HANDSHAKE_SECONDS = 10.0
+_LINGER_SECONDS = 5.0
+_WRITE_BUFFER_BYTES = 1024 * 1024
+
+logger = logging.getLogger(__name__)
+
+
+# An asyncio protocol rather than an anyio stream, which costs two more system calls and a task switch per read.
+class SocketLink(Link, asyncio.Protocol):
+    def __init__(self, io: IoThread, codec: Codec, attach: Callable[[Link], LinkHandler]) -> None:
+        self._io = io
+        self._codec = codec
+        self._attach = attach
+        self._transport: asyncio.Transport
+        self._descriptor = -1
+        self._timer: Timer
+        self._closing = False
+        self._error: JmsError | None = None
+        self._flush_due = False
+        self._watching = False
+        self._wrote = False
+        self._silent_seconds = 0.0
+
+    def send(self, command: Command) -> None:
+        if not self._closing:
+            self._codec.send(command)
+            self._flush_soon()
+
+    def close(self) -> None:
+        if not self._closing:
+            self._write()
+            self._closing = True
+            self._transport.close()
+            self._timer.cancel()
+            self._timer = self._io.call_later(_LINGER_SECONDS, self._transport.abort)
+
+    def abort(self, error: JmsError) -> None:
+        self._error = self._error or error
+        self._closing = True
+        self._transport.abort()
+
+    def pause_reading(self) -> None:
+        if not self._closing:
+            self._transport.pause_reading()
+
+    def resume_reading(self) -> None:
+        if not self._closing:
+            self._transport.resume_reading()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(_WRITE_BUFFER_BYTES)
+        host, port, *_ = transport.get_extra_info("peername") or ("unknown", 0)
+        self.peer = f"{host}:{port}"
+        self._descriptor = transport.get_extra_info("socket").fileno()
+        self._io.descriptors.add(self._descriptor)
+        silent = JmsConnectionError(f"the peer sent no greeting within {HANDSHAKE_SECONDS:g}s")
+        self._timer = self._io.call_later(HANDSHAKE_SECONDS, self.abort, silent)
+        self.handler = self._attach(self)
+        self._flush_soon()
+
+    def data_received(self, data: bytes) -> None:
+        self._silent_seconds = 0.0
+        if not self._closing:
+            self._io.run_batch(self._receive, data)
+
+    def pause_writing(self) -> None:
+        self.writable = False
+
+    def resume_writing(self) -> None:
+        self.writable = True
+        self._io.run_batch(self.handler.link_drained)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._io.descriptors.discard(self._descriptor)
+        self._timer.cancel()
+        if not self._closing:
+            self._closing = True
+            reason = f"the link broke ({exc})" if exc else "the peer closed the link"
+            self._error = JmsConnectionError(reason)
+        self._io.run_batch(self.handler.link_closed, self._error)
+
+    def _receive(self, data: bytes) -> None:
+        try:
+            self._codec.receive(data)
+        except JmsError as error:
+            self._hand_on()  # what came whole before the bad frame still counts
+            self._error = self._error or error
+            self.close()
+            return
+        if self._codec.negotiated and not self._watching:
+            self._watching = True
+            self._timer.cancel()
+            self._watch_later()
+        self._flush()
+
+    def _flush_soon(self) -> None:
+        if not self._flush_due:
+            self._flush_due = True
+            self._io.after_batch(self._flush)
+
+    def _flush(self) -> None:
+        self._flush_due = False
+        self._hand_on()
+        if not self._flush_due:
+            self._write()
+            if self._codec.finished and not self._closing:
+                self._error = JmsConnectionError("the peer ended the conversation")
+                self.close()
+
+    def _hand_on(self) -> None:
+        commands = self._codec.incoming
+        if commands and not self._closing:
+            self._codec.incoming = []
+            try:
+                self.handler.link_received(commands)
+            except Exception:
+                # Some of the batch was not handled, so the two ends no longer agree on the state.
+                logger.exception("Internal error on the link to %s", self.peer)
+                self.abort(JmsConnectionError("an internal error closed the link; see the log"))
+
+    def _write(self) -> None:
+        frames = self._codec.outgoing
+        if frames and not self._transport.is_closing():
+            self._transport.write(b"".join(frames))
+            self._wrote = True
+        frames.clear()
+
+    def _watch_later(self) -> None:
+        periods = [self._codec.keep_alive_interval / 2, self._codec.silence_limit / 6]
+        if any(periods):
+            period = min(period for period in periods if period)
+            self._timer = self._io.call_later(period, self._watch, period)
+
+    def _watch(self, period: float) -> None:
+        # Silence is counted in turns of this timer, so a pause of our own process is not blamed on the peer.
+        limit = self._codec.silence_limit
+        if limit and self._silent_seconds >= limit:
+            self.abort(JmsConnectionError(f"the peer was silent for {limit:g}s"))
+            return
+        if self._transport.is_reading():
+            self._silent_seconds += period
+        if self._codec.keep_alive_interval and not self._wrote:
+            self._codec.keep_alive()
+            self._write()
+        self._wrote = False
+        self._watch_later()

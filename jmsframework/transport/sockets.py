@@ -1,0 +1,110 @@
+"""Opens sockets, as a client and as a server, and picks the codec for them."""
+
+import asyncio
+import os
+import socket
+import ssl
+from collections.abc import Callable
+from dataclasses import replace
+
+import anyio
+
+from jmsframework.model.errors import JmsConnectionError, TlsError
+from jmsframework.transport.io_thread import IoThread
+from jmsframework.transport.link import Link, LinkHandler
+from jmsframework.transport.socket_link import HANDSHAKE_SECONDS, SocketLink
+from jmsframework.transport.tls import TlsOptions
+from jmsframework.transport.url import Endpoint
+from jmsframework.wire.codec import Codec, WireOptions
+from jmsframework.wire.openwire import OpenWireCodec
+
+
+def _codec_class(endpoint: Endpoint, *, server: bool) -> Callable[[WireOptions], Codec]:
+    if not endpoint.is_stomp:
+        return OpenWireCodec
+    from jmsframework.wire import stomp  # most programs never need it
+
+    return stomp.StompServerCodec if server else stomp.StompClientCodec
+
+
+def _reason(error: OSError) -> str:
+    is_system_error = error.errno is not None and not isinstance(error, socket.gaierror)
+    return os.strerror(error.errno or 0) if is_system_error else str(error)
+
+
+class SocketDialer:
+    """Connects to one endpoint. Its options and TLS files are read up front, so a mistake shows at once."""
+
+    def __init__(self, endpoint: Endpoint, tls: TlsOptions) -> None:
+        self.endpoint = endpoint
+        self._wire_options = endpoint.wire_options()
+        self._codec = _codec_class(endpoint, server=False)
+        self._timeout = endpoint.options.seconds("connectionTimeout", HANDSHAKE_SECONDS) or float("inf")
+        self._tls: ssl.SSLContext | None = None
+        if endpoint.is_tls:
+            verify = endpoint.options.flag("verifyHostName", tls.verify_host_name)
+            verify = endpoint.options.flag("socket.verifyHostName", verify)
+            self._tls = replace(tls, verify_host_name=verify).client_context()
+
+    async def dial(self, io: IoThread, handler: LinkHandler, *, again: bool) -> Link:
+        def make_link() -> SocketLink:
+            return SocketLink(io, self._codec(self._wire_options), lambda _: handler)
+
+        try:
+            with anyio.fail_after(self._timeout):
+                _, link = await io.loop.create_connection(
+                    make_link, self.endpoint.host, self.endpoint.port, ssl=self._tls
+                )
+        except TimeoutError:
+            raise JmsConnectionError(f"no answer within {self._timeout:g}s") from None
+        except ssl.SSLCertVerificationError as error:
+            raise TlsError(
+                f"its certificate was refused: {error.verify_message.rstrip('.')}. "
+                "Check the host name, the certificate's dates and spring.activemq.ssl.ca-file"
+            ) from None
+        except ssl.SSLError as error:
+            raise TlsError(
+                f"the TLS handshake failed ({error.reason}). Check that the port speaks TLS, "
+                "and whether it wants a client certificate (spring.activemq.ssl.cert-file)"
+            ) from None
+        except OSError as error:
+            raise JmsConnectionError(_reason(error) or "the peer closed the link") from None
+        return link
+
+
+class SocketServer:
+    """A listening socket. `endpoint` has the port that was really bound."""
+
+    def __init__(self, io: IoThread, endpoint: Endpoint) -> None:
+        """Bind at once, on any thread. Clients wait in the backlog until `serve`."""
+        self._io = io
+        self._server: asyncio.Server | None = None
+        family = socket.AF_INET6 if ":" in endpoint.host else socket.AF_INET
+        try:
+            self._socket = socket.create_server((endpoint.host, endpoint.port), family=family, backlog=512)
+        except OSError as error:
+            raise JmsConnectionError(
+                f"Cannot listen on {endpoint}: {_reason(error)}. Free that address, or choose another."
+            ) from None
+        # asyncio sets this only on sockets made with an explicit IPPROTO_TCP. Accepted ones inherit it.
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.address: str = self._socket.getsockname()[0]
+        self.endpoint = replace(endpoint, port=self._socket.getsockname()[1])
+        io.descriptors.add(self._socket.fileno())
+
+    async def serve(self, accept: Callable[[Link], LinkHandler], tls: TlsOptions) -> None:
+        codec, options = _codec_class(self.endpoint, server=True), self.endpoint.wire_options()
+        self._server = await self._io.loop.create_server(
+            lambda: SocketLink(self._io, codec(options), accept),
+            sock=self._socket,
+            backlog=512,
+            ssl=tls.server_context() if self.endpoint.is_tls else None,
+            ssl_handshake_timeout=HANDSHAKE_SECONDS if self.endpoint.is_tls else None,
+        )
+
+    def close(self) -> None:
+        """Stop listening. Links that were accepted stay open."""
+        self._io.descriptors.discard(self._socket.fileno())
+        if self._server is not None:
+            self._server.close()
+        self._socket.close()

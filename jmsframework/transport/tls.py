@@ -1,0 +1,51 @@
+"""TLS contexts for the client and for the embedded broker."""
+
+import ssl
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from jmsframework.model.errors import ConfigurationError
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TlsOptions:
+    """PEM files. A client with no `ca_file` trusts the system's; a broker with one demands client certificates."""
+
+    ca_file: Path | str | None = None
+    cert_file: Path | str | None = None
+    key_file: Path | str | None = None
+    key_password: str | None = field(default=None, repr=False)
+    verify_host_name: bool = True
+
+    def client_context(self) -> ssl.SSLContext:
+        context = self._context(ssl.Purpose.SERVER_AUTH)
+        context.check_hostname = self.verify_host_name
+        return context
+
+    def server_context(self) -> ssl.SSLContext:
+        if not self.cert_file:
+            raise ConfigurationError(
+                "A TLS connector needs a certificate. Set spring.activemq.embedded.ssl.cert-file and key-file."
+            )
+        context = self._context(ssl.Purpose.CLIENT_AUTH)
+        if self.ca_file:
+            context.verify_mode = ssl.CERT_REQUIRED
+        return context
+
+    def _context(self, purpose: ssl.Purpose) -> ssl.SSLContext:
+        try:
+            context = ssl.create_default_context(purpose, cafile=self.ca_file)
+        except OSError as error:
+            raise ConfigurationError(
+                f"Cannot load the CA file {self.ca_file}: {error}. It must hold certificates in PEM form."
+            ) from None
+        if self.cert_file:
+            try:
+                # With no password at all, OpenSSL would ask for one on the terminal.
+                context.load_cert_chain(self.cert_file, self.key_file, self.key_password or "")
+            except OSError as error:
+                raise ConfigurationError(
+                    f"Cannot load the certificate {self.cert_file} with the key {self.key_file or 'in it'}: "
+                    f"{error}. Both must be in PEM form, and an encrypted key needs its key-password."
+                ) from None
+        return context

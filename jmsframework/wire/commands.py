@@ -81,6 +81,15 @@ class Throwable:
     message: str | None
 
 
+@dataclass(frozen=True, slots=True)
+class BlobLink:
+    """Where a BlobMessage's body is kept. It is passed on, never fetched."""
+
+    url: str | None = None
+    mime_type: str | None = None
+    deleted_by_broker: bool = False
+
+
 @command
 class Command:
     command_id: int = 0
@@ -163,6 +172,16 @@ class ShutdownInfo(Command):
 
 
 @command
+class FlushCommand(Command):
+    """Asks for nothing but its Response."""
+
+
+@command
+class ControlCommand(Command):
+    """An instruction in words from an old broker, which today's Java client ignores too."""
+
+
+@command
 class RemoveInfo(Command):
     object_id: ConnectionId | SessionId | ConsumerId | ProducerId
     last_delivered_sequence_id: int = NONE_DELIVERED
@@ -232,6 +251,7 @@ class WireMessage(Command):
     broker_in_time: int = 0
     broker_out_time: int = 0
     group_first_for_consumer: bool = False
+    blob: BlobLink | None = field(default=None, repr=False)
 
     @property
     def size(self) -> int:

@@ -1,0 +1,88 @@
+"""One end of an OpenWire connection: framing, the handshake and keep-alives."""
+
+from jmsframework.model.errors import MessageTooLargeError, ProtocolError
+from jmsframework.wire.codec import Codec, WireOptions
+from jmsframework.wire.commands import Command, KeepAliveInfo
+from jmsframework.wire.greetings import wrong_protocol
+from jmsframework.wire.openwire.frames import SIZE, decode_frame, encode_frame
+from jmsframework.wire.openwire.handshake import MAX_GREETING_SIZE, NOT_OPENWIRE, negotiate, write_greeting
+
+_KEEP_ALIVE = encode_frame(KeepAliveInfo())
+_NULL_COMMAND = SIZE.pack(1) + b"\0"
+
+
+class OpenWireCodec(Codec):
+    """The same for a client and a broker. Commands may be sent before the peer's greeting has arrived."""
+
+    def __init__(self, options: WireOptions) -> None:
+        super().__init__(options)
+        #: The largest frame that may be sent: the lower of both ends' limits, once the peer's is known.
+        self.max_frame_size = options.max_frame_size
+        self._receive_limit = MAX_GREETING_SIZE
+        self._partial = bytearray()
+        self._awaited = SIZE.size
+        self.outgoing.append(write_greeting(options))
+
+    def send(self, command: Command) -> None:
+        frame = encode_frame(command)
+        if len(frame) - 4 > self.max_frame_size:
+            raise MessageTooLargeError(
+                f"The message takes {len(frame) - 4} bytes, and the connection allows {self.max_frame_size}. "
+                "Send less, or raise wireFormat.maxFrameSize on both the client and the broker."
+            )
+        self.outgoing.append(frame)
+
+    def receive(self, data: bytes) -> None:
+        if self._partial:
+            # Nothing is looked at again until the frame is whole, which keeps the time linear.
+            self._partial += data
+            if len(self._partial) < self._awaited:
+                return
+            data = bytes(self._partial)
+            self._partial.clear()
+        start, available = 0, len(data)
+        while (end := start + 4) <= available:
+            (size,) = SIZE.unpack_from(data, start)
+            if size > self._receive_limit:
+                raise self._oversized(size, data)
+            end += size
+            if end > available:
+                break
+            self._take(data[start:end])
+            start = end
+        self._partial += data[start:]
+        self._awaited = end - start
+
+    def keep_alive(self) -> None:
+        self.outgoing.append(_KEEP_ALIVE)
+
+    def _take(self, frame: bytes) -> None:
+        if not self.negotiated:
+            self._agree(negotiate(self.options, frame))
+        elif frame != _NULL_COMMAND:
+            command = decode_frame(frame)
+            if type(command) is not KeepAliveInfo:
+                self.incoming.append(command)
+            elif command.response_required:
+                self.keep_alive()
+
+    def _agree(self, terms: WireOptions) -> None:
+        self.negotiated = True
+        self.max_frame_size = terms.max_frame_size
+        # Our own limit, not the agreed one: a broker dispatches what came in through a roomier connector.
+        self._receive_limit = self.options.max_frame_size
+        if terms.max_inactivity_ms > 0:
+            inactivity = terms.max_inactivity_ms / 1000
+            self.keep_alive_interval = inactivity / 3
+            # Java's first keep-alive comes one interval after the initial delay. Allow it a second one.
+            first_silence = terms.initial_delay_ms / 1000 + 2 * self.keep_alive_interval
+            self.silence_limit = max(inactivity, round(first_silence, 3))
+
+    def _oversized(self, size: int, data: bytes) -> ProtocolError:
+        if not self.negotiated:
+            # Read as a size, the first four bytes of every other protocol are far above the limit.
+            return wrong_protocol(data, "OpenWire") or ProtocolError(NOT_OPENWIRE)
+        return ProtocolError(
+            f"The peer sent a frame of {size} bytes, and the limit is {self._receive_limit}. "
+            "Raise wireFormat.maxFrameSize, or have it send less."
+        )

@@ -1,0 +1,58 @@
+"""One command to one frame and back. Whatever goes wrong further in becomes a JmsError here."""
+
+import struct
+
+from jmsframework.model.errors import MessageFormatError, ProtocolError
+from jmsframework.wire.commands import Command, WireMessage
+from jmsframework.wire.openwire.messages import COMMANDS, write_command
+
+#: Every frame starts with the number of bytes that follow.
+SIZE = struct.Struct(">I")
+
+_READERS = {each.code: each.read for each in COMMANDS}
+
+
+def encode_frame(command: Command) -> bytes:
+    """Raises MessageFormatError."""
+    try:
+        data = write_command(command)
+        return SIZE.pack(len(data)) + data
+    except (struct.error, TypeError) as error:
+        raise MessageFormatError(
+            f"A number or header of this {type(command).__name__} does not fit OpenWire: {error}."
+        ) from None
+
+
+def decode_frame(frame: bytes) -> Command:
+    """Raises ProtocolError."""
+    command: Command
+    try:
+        command, end = _READERS[frame[4]](frame, 5)
+        if end == len(frame):
+            return command
+        reason = f"its fields take {end} bytes, not {len(frame)}"
+    except KeyError:
+        reason = f"no command has the type {frame[4]}"
+    except (IndexError, struct.error):
+        reason = "it ends before its last field"
+    except UnicodeDecodeError:
+        reason = "a string is not UTF-8"
+    except ProtocolError as error:
+        reason = str(error)
+    raise ProtocolError(f"An OpenWire frame is not valid: {reason}.")
+
+
+def encode_message(message: WireMessage) -> bytes:
+    """A message as a whole frame, for a store. Raises MessageFormatError."""
+    return encode_frame(message)
+
+
+def decode_message(frame: bytes) -> WireMessage:
+    """Read what `encode_message` wrote. Raises MessageFormatError."""
+    try:
+        message = decode_frame(frame)
+    except ProtocolError as error:
+        raise MessageFormatError(f"A stored message is damaged. {error}") from None
+    if not isinstance(message, WireMessage):
+        raise MessageFormatError(f"A stored message is damaged: it reads as a {type(message).__name__}.")
+    return message

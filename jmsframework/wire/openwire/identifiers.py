@@ -1,0 +1,83 @@
+"""How ids and destinations lie on the wire, and the slots that hold them."""
+
+from struct import Struct
+
+from jmsframework.model.destination import Queue, TemporaryQueue, TemporaryTopic, Topic
+from jmsframework.wire.ids import (
+    BrokerId,
+    ConnectionId,
+    ConsumerId,
+    LocalTransactionId,
+    MessageId,
+    ProducerId,
+    SessionId,
+    XATransactionId,
+)
+from jmsframework.wire.openwire.fields import (
+    BYTES,
+    I32,
+    I64,
+    NAME,
+    NULL,
+    Structure,
+    cached,
+    dropped_array,
+    read_text,
+    slot,
+    structure,
+    write_text,
+)
+
+_DESTINATIONS = [
+    structure(code, kind, name=NAME)
+    for code, kind in {100: Queue, 101: Topic, 102: TemporaryQueue, 103: TemporaryTopic}.items()
+]
+_CONNECTION = structure(120, ConnectionId, value=NAME)
+_SESSION = structure(121, SessionId, connection_id=NAME, value=I64)
+_CONSUMER = structure(122, ConsumerId, connection_id=NAME, session_id=I64, value=I64)
+# The two numbers really are in the opposite order here.
+_PRODUCER = structure(123, ProducerId, connection_id=NAME, value=I64, session_id=I64)
+_BROKER = structure(124, BrokerId, value=NAME)
+
+DESTINATION = cached(slot("a destination", _DESTINATIONS))
+OPTIONAL_DESTINATION = cached(slot("a destination", _DESTINATIONS, optional=True))
+CONNECTION_ID = cached(slot("a connection id", [_CONNECTION]))
+OPTIONAL_CONNECTION_ID = slot("a connection id", [_CONNECTION], optional=True)
+SESSION_ID = slot("a session id", [_SESSION])
+CONSUMER_ID = cached(slot("a consumer id", [_CONSUMER]), bytes_after_name=16)
+OPTIONAL_CONSUMER_ID = slot("a consumer id", [_CONSUMER], optional=True)
+PRODUCER_ID = cached(slot("a producer id", [_PRODUCER]), bytes_after_name=16)
+OPTIONAL_BROKER_ID = slot("a broker id", [_BROKER], optional=True)
+REMOVABLE_ID = slot("the id of what to remove", [_CONNECTION, _SESSION, _CONSUMER, _PRODUCER])
+BROKER_PATH = dropped_array(OPTIONAL_BROKER_ID)
+
+OPTIONAL_TRANSACTION_ID = slot(
+    "a transaction id",
+    [
+        structure(111, LocalTransactionId, value=I64, connection_id=CONNECTION_ID),
+        structure(112, XATransactionId, format_id=I32, global_transaction_id=BYTES, branch_qualifier=BYTES),
+    ],
+    optional=True,
+)
+
+_SEQUENCE_IDS = Struct(">qq")
+
+
+def _read_message_id(data: bytes, at: int) -> tuple[MessageId, int]:
+    text_view, at = read_text(data, at) if data[at] else (None, at + 1)
+    producer_id, at = PRODUCER_ID.read(data, at)
+    producer_sequence_id, broker_sequence_id = _SEQUENCE_IDS.unpack_from(data, at)
+    return MessageId(producer_id, producer_sequence_id, broker_sequence_id, text_view), at + 16
+
+
+def _write_message_id(value: MessageId) -> bytes:
+    return (
+        (NULL if value.text_view is None else write_text(value.text_view))
+        + PRODUCER_ID.write(value.producer_id)
+        + _SEQUENCE_IDS.pack(value.producer_sequence_id, value.broker_sequence_id)
+    )
+
+
+_MESSAGE = Structure(110, MessageId, _read_message_id, _write_message_id)
+MESSAGE_ID = slot("a message id", [_MESSAGE])
+OPTIONAL_MESSAGE_ID = slot("a message id", [_MESSAGE], optional=True)

@@ -1,0 +1,210 @@
+"""A message, its dispatch and its ack: the commands that set the speed, and so are laid out by hand.
+
+Most fields of a message are null. Testing for that on the spot, and filling the slots of a bare instance
+in place of passing two dozen keywords, takes half the time that the table in `control.py` would.
+"""
+
+from contextvars import ContextVar
+from functools import partial
+from struct import Struct
+from typing import Any
+
+from jmsframework.model.errors import MessageFormatError, ProtocolError
+from jmsframework.wire.commands import (
+    AckType,
+    BlobLink,
+    BodyKind,
+    Command,
+    MessageAck,
+    MessageDispatch,
+    WireMessage,
+)
+from jmsframework.wire.openwire.control import CONTROL_COMMANDS
+from jmsframework.wire.openwire.fields import (
+    BOOL,
+    NULL,
+    PRESENT,
+    TEXT,
+    THROWABLE,
+    Structure,
+    enumerated,
+    read_bytes,
+    read_text,
+    slot,
+    structure,
+    write_bytes,
+    write_text,
+)
+from jmsframework.wire.openwire.identifiers import (
+    BROKER_PATH,
+    CONSUMER_ID,
+    DESTINATION,
+    MESSAGE_ID,
+    OPTIONAL_CONSUMER_ID,
+    OPTIONAL_DESTINATION,
+    OPTIONAL_MESSAGE_ID,
+    OPTIONAL_TRANSACTION_ID,
+    PRODUCER_ID,
+)
+
+MAX_NESTING = 8
+
+_HEADER = Struct(">i?")
+_I32 = Struct(">i")
+_I64 = Struct(">q")
+_DELIVERY = Struct(">?qb")
+_HISTORY = Struct(">?i")
+_BROKER_STAMPS = Struct(">qq?")
+_ACK_TYPE = enumerated(AckType)
+_BLOB = structure(BodyKind.BLOB, BlobLink, url=TEXT, mime_type=TEXT, deleted_by_broker=BOOL)
+_BLOB_KIND = BodyKind.BLOB
+_NO_BROKER_PATH_OR_ARRIVAL = bytes(9)
+_NO_FLAGS_OR_CLUSTER = bytes(3)
+
+_nesting = ContextVar("nesting", default=0)
+
+
+def _read_message(kind: BodyKind, data: bytes, at: int) -> tuple[WireMessage, int]:
+    m = object.__new__(WireMessage)
+    m.kind = kind
+    m.command_id, m.response_required = _HEADER.unpack_from(data, at)
+    m.producer_id, at = PRODUCER_ID.read(data, at + 5)
+    m.destination, at = DESTINATION.read(data, at)
+    m.transaction_id, at = OPTIONAL_TRANSACTION_ID.read(data, at) if data[at] else (None, at + 1)
+    m.original_destination, at = DESTINATION.read(data, at) if data[at] else (None, at + 1)
+    m.message_id, at = MESSAGE_ID.read(data, at)
+    at = OPTIONAL_TRANSACTION_ID.read(data, at)[1] if data[at] else at + 1  # originalTransactionId
+    m.group_id, at = read_text(data, at) if data[at] else (None, at + 1)
+    (m.group_sequence,) = _I32.unpack_from(data, at)
+    m.correlation_id, at = read_text(data, at + 4) if data[at + 4] else (None, at + 5)
+    m.persistent, m.expiration, m.priority = _DELIVERY.unpack_from(data, at)
+    m.reply_to, at = DESTINATION.read(data, at + 10) if data[at + 10] else (None, at + 11)
+    (m.timestamp,) = _I64.unpack_from(data, at)
+    m.type, at = read_text(data, at + 8) if data[at + 8] else (None, at + 9)
+    m.content, at = read_bytes(data, at)
+    m.marshalled_properties, at = read_bytes(data, at) if data[at] else (None, at + 1)
+    m.data_structure, at = _read_data_structure(data, at) if data[at] else (None, at + 1)
+    at = OPTIONAL_CONSUMER_ID.read(data, at)[1] if data[at] else at + 1  # targetConsumerId
+    m.compressed, m.redelivery_counter = _HISTORY.unpack_from(data, at)
+    at = BROKER_PATH.read(data, at + 5)[1] if data[at + 5] else at + 6
+    m.user_id, at = read_text(data, at + 8) if data[at + 8] else (None, at + 9)  # after arrival
+    at = BROKER_PATH.read(data, at + 2)[1] if data[at + 2] else at + 3  # two flags, then cluster
+    m.broker_in_time, m.broker_out_time, m.group_first_for_consumer = _BROKER_STAMPS.unpack_from(data, at)
+    m.blob, at = _BLOB.read(data, at + 17) if kind is _BLOB_KIND else (None, at + 17)
+    return m, at
+
+
+def _write_message(m: WireMessage) -> bytes:
+    return b"".join(
+        (
+            _HEADER.pack(m.command_id, m.response_required),
+            PRODUCER_ID.write(m.producer_id),
+            DESTINATION.write(m.destination),
+            NULL if m.transaction_id is None else OPTIONAL_TRANSACTION_ID.write(m.transaction_id),
+            NULL if m.original_destination is None else DESTINATION.write(m.original_destination),
+            MESSAGE_ID.write(m.message_id),
+            NULL,  # originalTransactionId
+            NULL if m.group_id is None else write_text(m.group_id),
+            _I32.pack(m.group_sequence),
+            NULL if m.correlation_id is None else write_text(m.correlation_id),
+            _DELIVERY.pack(m.persistent, m.expiration, m.priority),
+            NULL if m.reply_to is None else DESTINATION.write(m.reply_to),
+            _I64.pack(m.timestamp),
+            NULL if m.type is None else write_text(m.type),
+            write_bytes(m.content),
+            write_bytes(m.marshalled_properties),
+            NULL if m.data_structure is None else PRESENT + write_command(m.data_structure),
+            NULL,  # targetConsumerId
+            _HISTORY.pack(m.compressed, m.redelivery_counter),
+            _NO_BROKER_PATH_OR_ARRIVAL,
+            NULL if m.user_id is None else write_text(m.user_id),
+            _NO_FLAGS_OR_CLUSTER,
+            _BROKER_STAMPS.pack(m.broker_in_time, m.broker_out_time, m.group_first_for_consumer),
+            _BLOB.write(m.blob or BlobLink()) if m.kind is _BLOB_KIND else b"",
+        )
+    )
+
+
+def _read_data_structure(data: bytes, at: int) -> tuple[Any, int]:
+    """An advisory holds a command, which may be a message: the one place where OpenWire can nest for ever."""
+    if _nesting.get() >= MAX_NESTING:
+        raise ProtocolError(f"messages nest more than {MAX_NESTING} deep")
+    token = _nesting.set(_nesting.get() + 1)
+    try:
+        return _ANY_COMMAND.read(data, at)
+    finally:
+        _nesting.reset(token)
+
+
+def _read_dispatch(data: bytes, at: int) -> tuple[MessageDispatch, int]:
+    dispatch = object.__new__(MessageDispatch)
+    dispatch.command_id, dispatch.response_required = _HEADER.unpack_from(data, at)
+    dispatch.consumer_id, at = CONSUMER_ID.read(data, at + 5)
+    dispatch.destination, at = OPTIONAL_DESTINATION.read(data, at)
+    dispatch.message, at = _OPTIONAL_MESSAGE.read(data, at)
+    (dispatch.redelivery_counter,) = _I32.unpack_from(data, at)
+    return dispatch, at + 4
+
+
+def _write_dispatch(dispatch: MessageDispatch) -> bytes:
+    return b"".join(
+        (
+            _HEADER.pack(dispatch.command_id, dispatch.response_required),
+            CONSUMER_ID.write(dispatch.consumer_id),
+            OPTIONAL_DESTINATION.write(dispatch.destination),
+            NULL if dispatch.message is None else PRESENT + write_command(dispatch.message),
+            _I32.pack(dispatch.redelivery_counter),
+        )
+    )
+
+
+def _read_ack(data: bytes, at: int) -> tuple[MessageAck, int]:
+    ack = object.__new__(MessageAck)
+    ack.command_id, ack.response_required = _HEADER.unpack_from(data, at)
+    ack.destination, at = OPTIONAL_DESTINATION.read(data, at + 5)
+    ack.transaction_id, at = OPTIONAL_TRANSACTION_ID.read(data, at)
+    ack.consumer_id, at = CONSUMER_ID.read(data, at)
+    ack.ack_type, at = _ACK_TYPE.read(data, at)
+    ack.first_message_id, at = OPTIONAL_MESSAGE_ID.read(data, at)
+    ack.last_message_id, at = OPTIONAL_MESSAGE_ID.read(data, at)
+    (ack.message_count,) = _I32.unpack_from(data, at)
+    ack.poison_cause, at = THROWABLE.read(data, at + 4)
+    return ack, at
+
+
+def _write_ack(ack: MessageAck) -> bytes:
+    return b"".join(
+        (
+            _HEADER.pack(ack.command_id, ack.response_required),
+            OPTIONAL_DESTINATION.write(ack.destination),
+            OPTIONAL_TRANSACTION_ID.write(ack.transaction_id),
+            CONSUMER_ID.write(ack.consumer_id),
+            _ACK_TYPE.write(ack.ack_type),
+            OPTIONAL_MESSAGE_ID.write(ack.first_message_id),
+            OPTIONAL_MESSAGE_ID.write(ack.last_message_id),
+            _I32.pack(ack.message_count),
+            THROWABLE.write(ack.poison_cause),
+        )
+    )
+
+
+_MESSAGES = [Structure(kind, WireMessage, partial(_read_message, kind), _write_message) for kind in BodyKind]
+COMMANDS = [
+    *CONTROL_COMMANDS,
+    Structure(21, MessageDispatch, _read_dispatch, _write_dispatch),
+    Structure(22, MessageAck, _read_ack, _write_ack),
+    *_MESSAGES,
+]
+_OPTIONAL_MESSAGE = slot("a message", _MESSAGES, optional=True)
+_ANY_COMMAND = slot("a command", COMMANDS)
+_BY_CLASS = {each.cls: each for each in COMMANDS}
+
+
+def write_command(command: Command) -> bytes:
+    """The type code, then the fields."""
+    if isinstance(command, WireMessage):
+        return command.kind.to_bytes() + _write_message(command)
+    layout = _BY_CLASS.get(type(command))
+    if layout is None:
+        raise MessageFormatError(f"OpenWire has no {type(command).__name__} command.")
+    return layout.code.to_bytes() + layout.write(command)

@@ -136,7 +136,7 @@ THROWABLE = Field(_read_throwable, _write_throwable)
 
 
 def structure(code: int, cls: type, /, **fields: Field) -> Structure:
-    """Derive both directions from the fields in wire order. Those that `cls` lacks are checked and dropped."""
+    """Derive both directions from the fields in wire order. Those that `cls` lacks are read and dropped."""
     kept = {field.name for field in dataclasses.fields(cls)}
     readers = [(name if name in kept else None, field.read) for name, field in fields.items()]
     writers = [(name if name in kept else None, field) for name, field in fields.items()]

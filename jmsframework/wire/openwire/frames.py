@@ -1,6 +1,7 @@
 """One command to one frame and back. Whatever goes wrong further in becomes a JmsError here."""
 
 import struct
+from collections.abc import Callable
 
 from jmsframework.model.errors import MessageFormatError, ProtocolError
 from jmsframework.wire.commands import Command, WireMessage
@@ -9,7 +10,7 @@ from jmsframework.wire.openwire.messages import COMMANDS, write_command
 #: Every frame starts with the number of bytes that follow.
 SIZE = struct.Struct(">I")
 
-_READERS = {each.code: each.read for each in COMMANDS}
+_READERS: dict[int, Callable[[bytes, int], tuple[Command, int]]] = {each.code: each.read for each in COMMANDS}
 
 
 def encode_frame(command: Command) -> bytes:
@@ -25,7 +26,6 @@ def encode_frame(command: Command) -> bytes:
 
 def decode_frame(frame: bytes) -> Command:
     """Raises ProtocolError."""
-    command: Command
     try:
         command, end = _READERS[frame[4]](frame, 5)
         if end == len(frame):

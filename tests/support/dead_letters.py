@@ -1,0 +1,25 @@
+"""Finding one test's messages on the dead letter queue, which all tests of a broker share."""
+
+from tests.support.waiting import TIMEOUT, wait_until
+
+DEAD_LETTER_QUEUE = "queue://ActiveMQ.DLQ"
+
+
+def dead_letters(template, name, count=1, *, timeout=TIMEOUT):
+    """Wait for `count` dead letters from destinations with `name` in theirs, and return all there are.
+
+    With `count=0` it looks once. The messages stay on the queue.
+    """
+    found = []
+
+    def enough():
+        found[:] = [message for message in template.browse(DEAD_LETTER_QUEUE) if _came_from(message, name)]
+        return len(found) >= count
+
+    wait_until(enough, timeout, what=f"{count} dead letter(s) from {name}", interval=0.05)
+    return found
+
+
+def _came_from(message, name):
+    origins = (message.original_destination, message.properties.get("originalDestination"))
+    return any(name in str(origin) for origin in origins if origin)

@@ -1,0 +1,210 @@
+"""A loopback TCP proxy that breaks links in the ways that networks do."""
+
+import contextlib
+import socket
+import struct
+import threading
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from tests.support.ports import HOST, free_port
+
+TO_BROKER = "to broker"
+TO_CLIENT = "to client"
+BOTH = (TO_BROKER, TO_CLIENT)
+
+
+class Proxy:
+    """Listens on `url`, which is the target's URL with another port, and forwards to the target.
+
+    Faults strike the links that are open at the time; a client that connects again gets a sound one.
+    With `one_byte_at_a_time`, each byte is forwarded in a write of its own.
+    """
+
+    def __init__(self, target_url, *, one_byte_at_a_time=False):
+        target = urlsplit(target_url)
+        self.port = free_port()
+        self.url = target_url.replace(f":{target.port}", f":{self.port}", 1)
+        self.one_byte_at_a_time = one_byte_at_a_time
+        self.connections = 0  # how many were ever accepted
+        self._target = (target.hostname, target.port)
+        self._links = set()
+        self._traps = []
+        self._listener = None
+        self.accept()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    @property
+    def open_connections(self):
+        return len(self._links)
+
+    def cut(self):
+        """Close the links in good order: both ends read an end of file."""
+        for link in self._links.copy():
+            link.close()
+
+    def reset(self):
+        """Abort the links: both ends get a TCP reset."""
+        for link in self._links.copy():
+            link.close(reset=True)
+
+    def stall(self):
+        """Hold the links' bytes back until `resume`. Senders block once the buffers are full."""
+        for link in self._links.copy():
+            link.flowing.clear()
+
+    def resume(self):
+        for link in self._links.copy():
+            link.flowing.set()
+
+    def swallow(self, direction=None):
+        """Discard what the links carry, one way or both. That way, not even a close gets through."""
+        for link in self._links.copy():
+            link.swallowed.update([direction] if direction else BOTH)
+
+    def cut_on(self, marker, *, direction=TO_BROKER, deliver=False):
+        """Cut the next link to carry these bytes, and return an event that is set when it happens.
+
+        The read that completes them is lost, unless `deliver` is set: then it arrives, but no
+        answer to it does.
+        """
+        trap = _Trap(marker, direction, deliver)
+        self._traps.append(trap)
+        return trap.sprung
+
+    def refuse(self):
+        """Close the port to new connections until `accept`. Open links go on."""
+        if self._listener:
+            listener, self._listener = self._listener, None
+            # Closing a socket does not wake the thread that accepts on it, but a connection does.
+            with contextlib.suppress(OSError), socket.create_connection((HOST, self.port)):
+                self._acceptor.join()
+            listener.close()
+
+    def accept(self):
+        if not self._listener:
+            self._listener = socket.create_server((HOST, self.port))
+            self._acceptor = _start_thread(self._accept, self._listener)
+
+    def close(self):
+        self.refuse()
+        self.cut()
+
+    def _accept(self, listener):
+        while True:
+            client, _ = listener.accept()
+            if self._listener is not listener:
+                client.close()
+                return
+            self.connections += 1
+            try:
+                link = _Link(client, socket.create_connection(self._target))
+            except OSError:
+                client.close()
+            else:
+                self._links.add(link)
+                _start_thread(self._serve, link)
+
+    def _serve(self, link):
+        with link.client, link.broker:
+            answers = _start_thread(self._forward, link, link.broker, link.client, TO_CLIENT)
+            self._forward(link, link.client, link.broker, TO_BROKER)
+            answers.join()
+        self._links.discard(link)
+        link.gone.set()
+
+    def _forward(self, link, source, sink, direction):
+        seen = b""
+        with contextlib.suppress(OSError):
+            while data := source.recv(65536):
+                link.flowing.wait()
+                if link.closing:
+                    return
+                if direction in link.swallowed:
+                    continue
+                seen = seen[-_Trap.LONGEST_MARKER :] + data
+                if trap := self._spring_trap(direction, seen, len(data)):
+                    if trap.deliver:
+                        link.swallowed.update(BOTH)
+                        sink.sendall(data)
+                    trap.sprung.set()
+                    link.begin_closing()
+                    return
+                self._send(sink, data)
+        link.flowing.wait()
+        if direction not in link.swallowed and not link.closing:
+            with contextlib.suppress(OSError):
+                sink.shutdown(socket.SHUT_WR)
+
+    def _spring_trap(self, direction, seen, fresh):
+        for trap in self._traps.copy():
+            if trap.direction == direction and trap.marker in seen[-(fresh + len(trap.marker) - 1) :]:
+                # Of two links that carry the marker at once, only one can remove the trap.
+                with contextlib.suppress(ValueError):
+                    self._traps.remove(trap)
+                    return trap
+        return None
+
+    def _send(self, sink, data):
+        if self.one_byte_at_a_time:
+            for index in range(len(data)):
+                sink.sendall(data[index : index + 1])
+        else:
+            sink.sendall(data)
+
+
+@dataclass(eq=False)
+class _Trap:
+    LONGEST_MARKER = 1024
+
+    marker: bytes
+    direction: str
+    deliver: bool
+    sprung: threading.Event = field(default_factory=threading.Event)
+
+
+class _Link:
+    """One client's connection, and ours to the broker on its behalf."""
+
+    def __init__(self, client, broker):
+        self.client, self.broker = client, broker
+        self.swallowed = set()
+        self.closing = False
+        self.gone = threading.Event()
+        self.flowing = threading.Event()
+        self.flowing.set()
+        for end in (client, broker):
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def close(self, *, reset=False):
+        if reset:
+            self.closing = True
+            for end in (self.client, self.broker):
+                with contextlib.suppress(OSError):
+                    # With no lingering, the close sends a reset. This wakes the reader and sends nothing.
+                    end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                    end.shutdown(socket.SHUT_RD)
+            self.flowing.set()
+            if self.gone.wait(1):
+                return
+        # This also wakes a thread that is stuck writing to a peer that does not read.
+        self.begin_closing()
+        self.gone.wait()
+
+    def begin_closing(self):
+        self.closing = True
+        for end in (self.client, self.broker):
+            with contextlib.suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+        self.flowing.set()
+
+
+def _start_thread(target, *arguments):
+    thread = threading.Thread(target=target, args=arguments, name="proxy", daemon=True)
+    thread.start()
+    return thread

@@ -1,0 +1,147 @@
+"""Keys that were renamed, removed or misspelt, or that have no effect here."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from difflib import get_close_matches
+
+from jmsframework.config.binding import Binder
+from jmsframework.config.properties import Branch, Entry, Property, split_key, uniform
+from jmsframework.config.sections import EMPTY_URL, Spring, keys_and_values
+from jmsframework.model.ack_mode import AckMode
+from jmsframework.model.errors import ConfigurationError
+
+URL_KEY = "spring.activemq.broker-url"
+
+RENAMED = {
+    "spring.activemq.in-memory": "spring.activemq.embedded.enabled",
+    "spring.activemq.pooled": "spring.activemq.pool.enabled",
+    "spring.activemq.pool.maximum-active-session-per-connection": (
+        "spring.activemq.pool.max-sessions-per-connection"
+    ),
+    "spring.jms.listener.acknowledge-mode": "spring.jms.listener.session.acknowledge-mode",
+    "spring.jms.listener.concurrency": "spring.jms.listener.min-concurrency",
+}
+
+REMOVED = (
+    "spring.activemq.pool.create-connection-on-startup",
+    "spring.activemq.pool.expiry-timeout",
+    "spring.activemq.pool.reconnect-on-exception",
+)
+
+# By key, or by the start of one.
+NO_EFFECT = {
+    "spring.activemq.packages.": "no Java class is ever loaded from a message",
+    "spring.activemq.pool.use-anonymous-producers": "one producer always serves every destination",
+    "spring.jms.cache.": "sessions are pooled, under spring.activemq.pool",
+    "spring.jms.jndi-name": f"there is no JNDI, so the broker is the one in {URL_KEY}",
+    "spring.jms.listener.max-messages-per-task": "listeners do not poll",
+    "spring.jms.listener.receive-timeout": "listeners do not poll",
+    "spring.jms.template.session.": "a template's calls are confirmed singly, or together in transaction()",
+}
+
+
+def with_current_names(root: Branch) -> Branch:
+    """Add each old key under its current name. Within one layer, the current name wins."""
+    renamed = [
+        Entry(split_key(new), rank, replace(item, origin=f"{item.origin} (as {old})"))
+        for old, new in RENAMED.items()
+        for rest, rank, item in root.at(old).entries
+        if not rest
+    ]
+    return Branch(sorted(renamed + root.entries, key=lambda entry: entry.rank))
+
+
+def review(spring: Spring, root: Branch, binder: Binder) -> list[str]:
+    """One notice for each key that does nothing.
+
+    Raises ConfigurationError where a key that was not understood may be the broker's URL,
+    and the embedded broker would start for want of it.
+    """
+    activemq = spring.activemq
+    falls_back = activemq.broker_url is None and activemq.embedded.enabled
+    notices = list(_without_effect(spring, binder.origins))
+    for key in REMOVED:
+        if item := root.at(key).leaf:
+            notices.append(f"{item.origin}: {key} has no effect: Spring Boot 2.1 removed it.")
+
+    known = [key for key, _ in keys_and_values(spring, "spring.")]
+    for notice, may_be_url in _not_understood(root, binder, known):
+        if may_be_url and falls_back:
+            raise ConfigurationError(
+                f"{notice} With no {URL_KEY}, messages would go to the embedded broker. "
+                "Correct the key or, if that broker is meant, set the URL to vm://localhost."
+            )
+        notices.append(notice)
+    if falls_back and (item := root.at("activemq.broker-url").leaf or root.at("spring.broker-url").leaf):
+        notices.append(f"{item.origin}: {item.key} is not read. Did you mean {URL_KEY}?")
+    return list(dict.fromkeys(notices))
+
+
+def _without_effect(spring: Spring, origins: dict[str, str]) -> Iterator[str]:
+    reasons = dict(NO_EFFECT)
+    session = spring.jms.listener.session
+    if session.transacted and session.acknowledge_mode is not AckMode.TRANSACTED:
+        reasons["spring.jms.listener.session.acknowledge-mode"] = "session.transacted is true"
+    if spring.jms.template.qos_enabled is False:
+        for name in ("delivery-mode", "priority", "time-to-live"):
+            reasons[f"spring.jms.template.{name}"] = "qos-enabled is false"
+    for key, origin in origins.items():
+        for start, reason in reasons.items():
+            if key.startswith(start) and "[" not in key:
+                yield f"{origin}: {key} has no effect: {reason}."
+
+    activemq = spring.activemq
+    if activemq.broker_url == "" and activemq.embedded.enabled:
+        yield f"{origins[URL_KEY]}: {EMPTY_URL}"
+    password = activemq.password.get_secret_value() if activemq.password else ""
+    if password != password.rstrip():
+        origin = origins["spring.activemq.password"]
+        yield f"{origin}: spring.activemq.password ends in white space, which counts as part of it."
+
+
+def _not_understood(root: Branch, binder: Binder, known: list[str]) -> Iterator[tuple[str, bool]]:
+    """A notice for each such key, and whether it could have been meant to name the broker."""
+    for key, item in binder.values_for_sections:
+        if key == "spring" or key.startswith(("spring.activemq", "spring.jms")):
+            notice = f"{item.origin}: {key} takes keys, not a value. Is a space missing after a colon?"
+            yield notice, not key.startswith("spring.jms")
+
+    handled = binder.used | {
+        id(entry.property) for key in (*RENAMED, *REMOVED) for entry in root.at(key).entries if not entry.rest
+    }
+    for section in ("spring.activemq", "spring.jms"):
+        inside = [entry.property for entry in root.at(section).entries]
+        for item in inside:
+            if id(item) not in handled:
+                yield _unknown(item, _nearest(item.key, section, known)), section == "spring.activemq"
+        handled.update(map(id, inside))
+
+    # A slip in the first two names, as in spring.activmq.user, takes a key out of both sections.
+    by_ending = {uniform(key.split(".", 2)[2]): key for key in known}
+    for _, _, item in root.entries:
+        right = by_ending.get(uniform(".".join(item.path[2:])))
+        if right and id(item) not in handled:
+            typed = uniform(".".join(item.path[:2]))
+            if get_close_matches(typed, [".".join(right.split(".")[:2])], cutoff=0.9):
+                yield _unknown(item, right), right == URL_KEY
+
+
+def _unknown(item: Property, nearest: str | None) -> str:
+    # With no space after its colon, a key runs on into its value, which may be a secret.
+    key = re.split(r"[:=：\s]", item.key.strip(), maxsplit=1)[0]
+    return f"{item.origin}: {key} is not a known key." + (f" Did you mean {nearest}?" if nearest else "")
+
+
+def _nearest(key: str, section: str, known: Collection[str]) -> str | None:
+    def letters(text: str) -> str:
+        return uniform(text.replace(".", ""))
+
+    typed = letters(re.split(r"[:=：]", key)[0]).removeprefix(letters(section))
+    names = {letters(name.removeprefix(section)): name for name in known if name.startswith(section)}
+    for name in get_close_matches(typed, names, n=1, cutoff=0.75):
+        return names[name]
+    # Not a slip of the finger, but perhaps the right name at the wrong level, or a longer or shorter one.
+    last = {uniform(name.rpartition(".")[2]): name for name in reversed(list(known))}
+    related = (name for short, name in names.items() if typed.startswith(short) or short.endswith(typed))
+    return last.get(typed) or next(related, None)

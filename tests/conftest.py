@@ -10,6 +10,7 @@ import pytest
 from tests.support import NotInstalledError
 from tests.support.activemq import ADMIN, AWKWARD, GUEST, MIB, ActiveMQ
 from tests.support.certificates import Certificates
+from tests.support.java import Java
 from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
 
@@ -123,6 +124,12 @@ def secured_activemq(certificates):
 def postgres():
     with Postgres() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def java():
+    with Java() as peer:
+        yield peer
 
 
 @pytest.fixture(scope="session")

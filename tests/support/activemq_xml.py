@@ -3,7 +3,7 @@
 from urllib.parse import urlsplit
 from xml.etree.ElementTree import Element, tostring
 
-from tests.support.certificates import STORE_PASSWORD
+from tests.support.jvm import STORE_PASSWORD
 
 SPRING = "http://www.springframework.org/schema/beans"
 CORE = "http://activemq.apache.org/schema/core"

@@ -10,7 +10,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.serialization import pkcs12
 
-STORE_PASSWORD = "store-s3cret"
+from tests.support.jvm import STORE_PASSWORD
+
 _LOOPBACK = ("localhost", "127.0.0.1")
 
 

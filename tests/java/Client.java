@@ -37,10 +37,11 @@ final class Client implements Peer.Remote {
 
     String send(JsonNode wanted) throws Exception {
         Message message = Messages.build(session, wanted);
+        boolean persistent = wanted.path("persistent").asBoolean(true);
         producer.send(
                 Messages.destination(wanted.get("destination")),
                 message,
-                wanted.path("persistent").asBoolean(true) ? DeliveryMode.PERSISTENT : DeliveryMode.NON_PERSISTENT,
+                persistent ? DeliveryMode.PERSISTENT : DeliveryMode.NON_PERSISTENT,
                 wanted.path("priority").asInt(Message.DEFAULT_PRIORITY),
                 Math.round(wanted.path("time_to_live").asDouble() * 1000));
         return message.getJMSMessageID();
@@ -80,7 +81,8 @@ final class Client implements Peer.Remote {
     void respond(JsonNode options) throws JMSException {
         Session answering = connection.createSession(false, Session.AUTO_ACKNOWLEDGE);
         MessageProducer replies = answering.createProducer(null);
-        answering.createConsumer(Messages.destination(options.get("destination"))).setMessageListener(request -> {
+        Destination requests = Messages.destination(options.get("destination"));
+        answering.createConsumer(requests).setMessageListener(request -> {
             try {
                 Message reply = options.hasNonNull("kind")
                         ? Messages.build(answering, options)

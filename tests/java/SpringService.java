@@ -12,6 +12,7 @@ import javax.jms.Message;
 import javax.jms.Session;
 import org.apache.activemq.command.ActiveMQMessage;
 import org.springframework.jms.core.JmsTemplate;
+import org.springframework.jms.core.MessageCreator;
 import org.springframework.jms.listener.DefaultMessageListenerContainer;
 import org.springframework.jms.listener.adapter.MessageListenerAdapter;
 import org.springframework.jms.support.converter.MappingJackson2MessageConverter;
@@ -32,7 +33,8 @@ final class SpringService implements Peer.Remote {
     }
 
     void convertAndSend(JsonNode options) throws IOException {
-        converter.setTargetType(options.get("as_bytes").booleanValue() ? MessageType.BYTES : MessageType.TEXT);
+        boolean asBytes = options.get("as_bytes").booleanValue();
+        converter.setTargetType(asBytes ? MessageType.BYTES : MessageType.TEXT);
         try {
             template.convertAndSend(destination(options), order(options));
         } finally {
@@ -48,8 +50,8 @@ final class SpringService implements Peer.Remote {
     Object sendAndReceive(JsonNode options) throws IOException, JMSException {
         setTimeout(options);
         Order order = order(options);
-        Message reply = template.sendAndReceive(destination(options), session -> converter.toMessage(order, session));
-        return Messages.describe(reply);
+        MessageCreator request = session -> converter.toMessage(order, session);
+        return Messages.describe(template.sendAndReceive(destination(options), request));
     }
 
     Peer.Remote listen(JsonNode options) {

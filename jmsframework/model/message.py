@@ -37,6 +37,7 @@ class Message:
     delivery_count: int = 0
     encoded: EncodedParts | None = None
     on_acknowledge: Callable[[], None] | None = None
+    _body_was_set = False
 
     def __init__(
         self,
@@ -74,10 +75,11 @@ class Message:
     @body.setter
     def body(self, value: Any) -> None:
         self._body = value
+        self._body_was_set = True
 
     @property
-    def body_is_unread(self) -> bool:
-        """Whether the body is still the bytes that arrived, and so can be sent on as they are."""
+    def body_is_as_received(self) -> bool:
+        """Whether the bytes that arrived can be sent on as they are."""
         return self._body is _UNREAD
 
     @property
@@ -126,3 +128,8 @@ class ObjectMessage(Message):
     To send one, give a `str` or already serialized `bytes`. A received body is plain data: strings,
     numbers, lists and dicts. No class is loaded and nothing runs.
     """
+
+    @property
+    def body_is_as_received(self) -> bool:
+        # Plain data cannot be turned back into the object, so reading it does not count as a change.
+        return self.encoded is not None and not self._body_was_set

@@ -3,12 +3,14 @@
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Generator
 from contextlib import suppress
 from typing import Any, Generic, Protocol, TypeVar, TypeVarTuple
 
 import anyio
 from anyio.lowlevel import EventLoopToken, RunVar, current_token
+
+from jmsframework.model.errors import JmsError
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -53,6 +55,12 @@ class Future(Generic[T]):
             raise self.error
         return self._value
 
+    def __await__(self) -> Generator["Future[T]", None, T]:
+        """For coroutines under `drive`. Others wait through `block` or `suspend`."""
+        if not self.done:
+            yield self
+        return self.result()
+
     def _finish(self) -> None:
         self.done = True
         # Two threads may get here at once; the atomic pop gives each callback to one of them.
@@ -62,6 +70,25 @@ class Future(Generic[T]):
             except IndexError:
                 return
             callback()
+
+
+def drive(coroutine: Coroutine[Any, Any, T], outcome: Future[T] | None = None) -> Future[T]:
+    """Run a coroutine that awaits only Futures: at once, and then from inside whatever settles each.
+
+    Unlike a task it takes no turn of the event loop, so nothing can happen between an answer and the next step.
+    """
+    settled: Future[T] = outcome or Future()
+    try:
+        awaited: Future[Any] = coroutine.send(None)
+    except StopIteration as finished:
+        settled.succeed(finished.value)
+    except Exception as error:
+        if not isinstance(error, JmsError):
+            logger.exception("Internal error in %r", coroutine)
+        settled.fail(error)
+    else:
+        awaited.on_done(lambda: drive(coroutine, settled))
+    return settled
 
 
 class Mailbox:

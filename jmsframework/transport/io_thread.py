@@ -3,9 +3,11 @@
 import asyncio
 import atexit
 import logging
+import math
 import os
 import threading
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar, TypeVarTuple
 
@@ -14,17 +16,19 @@ from anyio.abc import TaskGroup
 from anyio.lowlevel import current_token
 
 from jmsframework.model.errors import ClosedError, JmsError
-from jmsframework.transport.future import Future, Mailbox
+from jmsframework.transport.future import Future, Mailbox, drive
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 Timer = asyncio.TimerHandle
 
+_DEADLINE_CHECK_SECONDS = 0.05
+
 logger = logging.getLogger(__name__)
 
 
 class IoThread(Mailbox):
-    """`post`, `call` and `run` are for any thread; the rest is for this thread alone."""
+    """`post`, `call`, `drive` and `run` are for any thread; the rest is for this thread alone."""
 
     def __init__(self, tasks: TaskGroup) -> None:
         super().__init__(current_token())
@@ -36,6 +40,7 @@ class IoThread(Mailbox):
         self._tasks = tasks
         self._after_batch: list[Callable[[], object]] = []
         self._batch_will_end = False
+        self._deadlines: list[tuple[float, Future[Any], Callable[[], object]]] = []
         self._exit_steps: dict[Callable[[], Future[None]], None] = {}
 
     def post(self, function: Callable[[*Args], object], *args: *Args) -> None:
@@ -56,6 +61,12 @@ class IoThread(Mailbox):
         self.post(call_and_settle)
         return outcome
 
+    def drive(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+        """Run a coroutine that awaits only Futures on the I/O thread, in order with what was posted."""
+        outcome: Future[T] = Future()
+        self.post(drive, coroutine, outcome)
+        return outcome
+
     def run(self, function: Callable[[*Args], Awaitable[T]], *args: *Args) -> Future[T]:
         """Run a coroutine function as a task on the I/O thread, and give its outcome."""
         outcome: Future[T] = Future()
@@ -73,6 +84,16 @@ class IoThread(Mailbox):
 
     def call_later(self, seconds: float, function: Callable[[*Args], object], *args: *Args) -> Timer:
         return self.loop.call_later(seconds, self.run_batch, function, *args)
+
+    def unless_done(self, future: Future[Any], deadline: float, overdue: Callable[[], object]) -> None:
+        """Call `overdue` soon after a `time.monotonic()` deadline, if the future is not settled by then.
+
+        One coarse timer serves all deadlines, because nearly all are met and a timer each costs more than a send.
+        """
+        if deadline != math.inf:
+            if not self._deadlines:
+                self.call_later(_DEADLINE_CHECK_SECONDS, self._check_deadlines)
+            self._deadlines.append((deadline, future, overdue))
 
     def after_batch(self, function: Callable[[], object]) -> None:
         """Call a function once the work in hand is done, so that one write or ack covers all of it."""
@@ -108,6 +129,17 @@ class IoThread(Mailbox):
                 except Exception:
                     logger.exception("Internal error in %r", function)
         self._batch_will_end = False
+
+    def _check_deadlines(self) -> None:
+        now = time.monotonic()
+        watched, self._deadlines = self._deadlines, []
+        for deadline, future, overdue in watched:
+            if future.done:
+                continue
+            if deadline <= now:
+                self.after_batch(overdue)
+            else:
+                self.unless_done(future, deadline, overdue)
 
     def _run_exit_steps(self) -> None:
         while self._exit_steps and not self.inherited:

@@ -44,19 +44,13 @@ class UrlOptions:
         return self._values.get(name)
 
     def flag(self, name: str, default: D) -> bool | D:
-        return self._read(
-            name, default, lambda text: {"true": True, "false": False}[text.lower()], "true or false"
-        )
+        return self._read(name, default, lambda text: {"true": True, "false": False}[text.lower()], "true or false")
 
     def integer(self, name: str, default: D, *, least: int = -1) -> int | D:
-        return self._read(
-            name, default, lambda text: _within(int(text), least), f"a whole number from {least} up"
-        )
+        return self._read(name, default, lambda text: _within(int(text), least), f"a whole number from {least} up")
 
     def number(self, name: str, default: D, *, least: int) -> float | D:
-        return self._read(
-            name, default, lambda text: _within(float(text), least), f"a number from {least} up"
-        )
+        return self._read(name, default, lambda text: _within(float(text), least), f"a number from {least} up")
 
     def seconds(self, name: str, default: D) -> float | D:
         """A time in milliseconds, as seconds. ActiveMQ's -1 for "no limit" is infinity."""
@@ -193,9 +187,7 @@ def parse_endpoint(text: str) -> Endpoint:
         raise _malformed("it needs a host, and takes no path")
     return Endpoint(
         scheme=scheme,
-        host=parts.netloc.rpartition("@")[2].partition(":")[0]
-        if scheme == "vm"
-        else host,  # names keep their case
+        host=parts.netloc.rpartition("@")[2].partition(":")[0] if scheme == "vm" else host,  # names keep their case
         port=_DEFAULT_PORTS[scheme] if port is None else port,
         user=parts.username and unquote(parts.username),
         password=parts.password and unquote(parts.password),

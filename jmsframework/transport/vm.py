@@ -169,7 +169,9 @@ class VmDialer:
         name, brokers = self.endpoint.host, rendezvous(io)
         # A broker that went away was someone's BrokerService: a new one in its place would not have its data.
         may_create = self._may_create and not again
-        broker = await brokers.join(name, (lambda: _factory(name, self._data_dir)) if may_create else None)
+        create = (lambda: _factory(name, self._data_dir)) if may_create else None
+        with anyio.CancelScope(shield=True):  # a half-started broker would keep its directory locked
+            broker = await brokers.join(name, create)
         near, far = VmLink(io, str(self.endpoint)), VmLink(io, "vm")
         near.other, far.other = far, near
         near.handler = handler

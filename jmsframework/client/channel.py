@@ -1,0 +1,77 @@
+"""One link to the broker, with the questions that are open on it. A reconnect makes a new one."""
+
+from collections.abc import Callable, Sequence
+from itertools import count
+
+from jmsframework.model.errors import JmsConnectionError, JmsError, JmsTimeoutError
+from jmsframework.transport.future import Future
+from jmsframework.transport.io_thread import IoThread
+from jmsframework.transport.link import Link
+from jmsframework.transport.url import Endpoint
+from jmsframework.wire.commands import Command, ExceptionResponse, Response
+from jmsframework.wire.faults import to_error
+
+_LARGEST_COMMAND_ID = 2**31 - 1
+
+
+class Channel:
+    """For the I/O thread alone, but that any thread may read `is_open`."""
+
+    def __init__(self, io: IoThread, endpoint: Endpoint, receive: Callable[[Command], None]) -> None:
+        self.endpoint = endpoint
+        self.link: Link
+        self.is_open = True
+        #: Settled with the reason once the link is closed, before the open questions fail.
+        self.closed: Future[JmsError] = Future()
+        self._io = io
+        self._receive = receive
+        self._command_ids = count()
+        self._questions: dict[int, Future[None]] = {}
+
+    def tell(self, command: Command) -> None:
+        """Send a command that gets no answer."""
+        command.command_id = next(self._command_ids) % _LARGEST_COMMAND_ID + 1
+        self.link.send(command)
+
+    def ask(self, command: Command, deadline: float) -> Future[None]:
+        """Fails with the broker's refusal, JmsTimeoutError, or JmsConnectionError if the link goes first."""
+        answer: Future[None] = Future()
+        command.response_required = True
+        try:
+            if not self.is_open:
+                raise self._lost()
+            self.tell(command)
+        except JmsError as error:
+            answer.fail(error)
+        else:
+            command_id = command.command_id
+            self._questions[command_id] = answer
+            self._io.unless_done(answer, deadline, lambda: self._give_up(command_id))
+        return answer
+
+    def link_received(self, commands: Sequence[Command]) -> None:
+        for command in commands:
+            if not isinstance(command, Response):
+                self._receive(command)
+            elif answer := self._questions.pop(command.correlation_id, None):
+                if isinstance(command, ExceptionResponse):
+                    answer.fail(to_error(command.exception))
+                else:
+                    answer.succeed(None)
+
+    def link_drained(self) -> None:
+        """Producer windows bound what a client buffers, so nothing waits for this."""
+
+    def link_closed(self, error: JmsError | None) -> None:
+        self.is_open = False
+        self.closed.succeed(error or JmsConnectionError("the connection was closed"))
+        questions, self._questions = self._questions, {}
+        for answer in questions.values():
+            answer.fail(self._lost())
+
+    def _lost(self) -> JmsConnectionError:
+        return JmsConnectionError(f"The link to {self.endpoint} was lost: {self.closed.result()}.")
+
+    def _give_up(self, command_id: int) -> None:
+        if answer := self._questions.pop(command_id, None):
+            answer.fail(JmsTimeoutError(f"The broker at {self.endpoint} did not answer in time. It is frozen or full."))

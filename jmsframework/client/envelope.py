@@ -1,0 +1,143 @@
+"""Turns a user's Message into the command that carries it, and back."""
+
+import math
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from jmsframework.model.destination import Destination
+from jmsframework.model.errors import InvalidPriorityError, MessageFormatError, UnsupportedError
+from jmsframework.model.java_types import Long
+from jmsframework.model.message import (
+    DEFAULT_PRIORITY,
+    BytesMessage,
+    MapMessage,
+    Message,
+    ObjectMessage,
+    StreamMessage,
+    TextMessage,
+)
+from jmsframework.wire.bodies import decode_body, encode_body
+from jmsframework.wire.commands import BodyKind, WireMessage
+from jmsframework.wire.ids import MessageId
+from jmsframework.wire.primitives import decode_properties, encode_properties
+
+DELAY_PROPERTY = "AMQ_SCHEDULED_DELAY"
+#: Found in the encoded properties of every scheduled message, without decoding them.
+DELAY_MARK = b"AMQ_SCHEDULED_"
+
+_CLASSES: dict[BodyKind, type[Message]] = {
+    BodyKind.TEXT: TextMessage,
+    BodyKind.BYTES: BytesMessage,
+    BodyKind.MAP: MapMessage,
+    BodyKind.STREAM: StreamMessage,
+    BodyKind.OBJECT: ObjectMessage,
+    BodyKind.NONE: Message,
+}
+_LONGEST_HEADER = 65535 // 6  # characters that fit an OpenWire string even as surrogate pairs
+
+
+@dataclass(slots=True)
+class Received:
+    """The command that a received Message came in."""
+
+    wire: WireMessage
+
+    def read_body(self) -> Any:
+        return decode_body(self.wire.kind, self.wire.content, self.wire.compressed)
+
+    def read_properties(self) -> dict[str, Any]:
+        return decode_properties(self.wire.marshalled_properties)
+
+
+def check_priority(priority: int) -> int:
+    if not isinstance(priority, int) or not 0 <= priority <= 9:
+        raise InvalidPriorityError(f"The priority is {priority!r}. Give a whole number from 0 (lowest) to 9.")
+    return priority
+
+
+def seal(
+    message: Message,
+    destination: Destination,
+    message_id: MessageId,
+    *,
+    persistent: bool = True,
+    priority: int = DEFAULT_PRIORITY,
+    time_to_live: float = 0,
+    delay: float = 0,
+    compress: bool = False,
+) -> WireMessage:
+    """Encode on the caller's thread, so that what JMS cannot carry is raised there. Times are seconds."""
+    kind = _kind_of(message)
+    if isinstance(message.encoded, Received) and message.body_is_as_received:
+        content, compress = message.encoded.wire.content, message.encoded.wire.compressed
+    else:
+        content = encode_body(kind, message.body, compress=compress)
+
+    properties, group, group_sequence = message.properties, message.group, message.group_sequence
+    if delay or "JMSXGroupID" in properties or "JMSXGroupSeq" in properties:
+        properties = dict(properties)
+        # Brokers read the group from its header alone, where Java moves these two properties.
+        group = properties.pop("JMSXGroupID", group)
+        group_sequence = properties.pop("JMSXGroupSeq", group_sequence)
+        if delay:
+            properties[DELAY_PROPERTY] = Long(math.ceil(min(delay * 1000, 2**62)))
+    if group is not None or message.correlation_id is not None or message.type is not None or group_sequence:
+        _check_headers(group_sequence, group=group, correlation_id=message.correlation_id, type=message.type)
+
+    now = time.time_ns() // 1_000_000
+    return WireMessage(
+        kind=kind,
+        producer_id=message_id.producer_id,
+        message_id=message_id,
+        destination=destination,
+        persistent=persistent,
+        priority=check_priority(priority),
+        timestamp=now,
+        expiration=now + math.ceil(time_to_live * 1000) if 0 < time_to_live < 2**50 else 0,
+        correlation_id=message.correlation_id,
+        reply_to=message.reply_to,
+        type=message.type,
+        group_id=group,
+        group_sequence=group_sequence,
+        content=content,
+        compressed=compress and content is not None,
+        marshalled_properties=encode_properties(properties) if properties else None,
+    )
+
+
+def unseal(wire: WireMessage, delivery_count: int) -> Message:
+    message = _CLASSES.get(wire.kind, Message).from_encoded(Received(wire))
+    message.message_id = str(wire.message_id)
+    message.destination = wire.destination
+    message.original_destination = wire.original_destination
+    message.correlation_id = wire.correlation_id
+    message.reply_to = wire.reply_to
+    message.type = wire.type
+    message.group = wire.group_id
+    message.group_sequence = wire.group_sequence
+    message.priority = wire.priority
+    message.persistent = wire.persistent
+    message.expiration = wire.expiration
+    message.timestamp = wire.timestamp
+    message.delivery_count = delivery_count
+    return message
+
+
+def _kind_of(message: Message) -> BodyKind:
+    if isinstance(message.encoded, Received) and message.encoded.wire.kind is BodyKind.BLOB:
+        raise UnsupportedError("A BlobMessage cannot be sent on from Python. Forward it with a Java client.")
+    for kind, message_class in _CLASSES.items():
+        if isinstance(message, message_class):
+            return kind
+    raise MessageFormatError(f"{type(message).__name__} is not a Message. Wrap it in one, such as TextMessage.")
+
+
+def _check_headers(group_sequence: object, **texts: object) -> None:
+    for name, text in texts.items():
+        if text is not None and not (isinstance(text, str) and len(text) <= _LONGEST_HEADER):
+            raise MessageFormatError(
+                f"The {name} must be a str of at most {_LONGEST_HEADER} characters. This {type(text).__name__} is not."
+            )
+    if not (isinstance(group_sequence, int) and abs(group_sequence) < 2**31):
+        raise MessageFormatError(f"The group sequence must be a 32-bit int, not {group_sequence!r}.")

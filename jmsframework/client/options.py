@@ -1,0 +1,157 @@
+"""Everything that shapes a connection, from the broker URL and from the caller."""
+
+import math
+import random
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from jmsframework.client.retry import Retry, retry_from_url
+from jmsframework.model.destination import Destination
+from jmsframework.transport.sockets import SocketDialer
+from jmsframework.transport.tls import TlsOptions
+from jmsframework.transport.url import BrokerUrl, UrlOptions, parse_broker_url
+from jmsframework.transport.vm import VmDialer
+
+Dialer = SocketDialer | VmDialer
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ReconnectPolicy:
+    """An attempt tries each broker once. A limit of -1 is none."""
+
+    initial_delay: float
+    max_delay: float
+    multiplier: float
+    max_attempts: int
+    max_attempts_at_start: int
+    randomize: bool
+
+    @classmethod
+    def from_url(cls, options: UrlOptions) -> "ReconnectPolicy":
+        max_attempts = options.integer("maxReconnectAttempts", -1)
+        at_start = options.integer("startupMaxReconnectAttempts", -1)
+        backs_off = options.flag("useExponentialBackOff", True)
+        multiplier = options.number("backOffMultiplier", 2.0, least=1)
+        return cls(
+            initial_delay=options.integer("initialReconnectDelay", 10, least=0) / 1000,
+            # ActiveMQ's 30 s would outlast a send's deadline.
+            max_delay=options.seconds("maxReconnectDelay", 2.0),
+            multiplier=options.number("reconnectDelayExponent", multiplier, least=1) if backs_off else 1,
+            max_attempts=max_attempts,
+            max_attempts_at_start=max_attempts if at_start == -1 else at_start,
+            randomize=options.flag("randomize", True),
+        )
+
+    def delays(self) -> Iterator[float]:
+        delay = max(self.initial_delay, 0.001)
+        while True:
+            yield delay * random.uniform(0.75, 1.25)  # so that clients do not all return at once
+            delay = max(self.initial_delay, 0.001, min(delay * self.multiplier, self.max_delay))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PrefetchPolicy:
+    """The sizes that the user fixed. None leaves the choice to the consumer."""
+
+    queue: int | None
+    topic: int | None
+    durable: int | None
+    browser: int | None
+
+    @classmethod
+    def from_url(cls, options: UrlOptions) -> "PrefetchPolicy":
+        def size(name: str, default: int | None) -> int | None:
+            return options.integer(f"jms.prefetchPolicy.{name}", default, least=0)
+
+        every = size("all", None)
+        return cls(
+            queue=size("queuePrefetch", every),
+            topic=size("topicPrefetch", every),
+            durable=size("durableTopicPrefetch", every),
+            browser=size("queueBrowserPrefetch", every),
+        )
+
+    def size_for(self, destination: Destination, *, durable: bool) -> int | None:
+        if not destination.is_topic:
+            return self.queue
+        return self.durable if durable else self.topic
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ConnectionOptions:
+    """Times are seconds, and infinite where the user asked for no limit."""
+
+    url: BrokerUrl
+    dialers: tuple[Dialer, ...] = field(repr=False)
+    user: str | None
+    password: str | None = field(repr=False)
+    client_id: str | None
+    send_timeout: float
+    #: How long a send waits for a lost connection to come back.
+    hold_timeout: float
+    close_timeout: float
+    reconnect: ReconnectPolicy
+    prefetch: PrefetchPolicy
+    retry: Retry
+    non_blocking_redelivery: bool
+    async_send: bool
+    always_sync_send: bool
+    compress: bool
+    #: Created on each new link before anything is sent on it.
+    declared_queues: tuple[Destination, ...] = ()
+    #: Whether to keep trying a broker that has never been reached, rather than fail.
+    waits_for_broker: bool
+
+    @classmethod
+    def parse(
+        cls,
+        url: str,
+        user: str | None = None,
+        password: str | None = None,
+        *,
+        tls: TlsOptions | None = None,
+        data_dir: Path = Path("jms-data"),
+        send_timeout: float = 25.0,
+        close_timeout: float = 15.0,
+        non_blocking_redelivery: bool = False,
+    ) -> "ConnectionOptions":
+        """An option in the URL beats the argument of the same meaning, but for the login."""
+        parsed = parse_broker_url(url)
+        options, first = parsed.options, parsed.endpoints[0]
+        url_user, url_password = options.text("jms.userName"), options.text("jms.password")
+        return cls(
+            url=parsed,
+            dialers=tuple(
+                VmDialer(endpoint, data_dir) if endpoint.scheme == "vm" else SocketDialer(endpoint, tls or TlsOptions())
+                for endpoint in parsed.endpoints
+            ),
+            user=user or url_user or first.user,
+            password=password or url_password or first.password,
+            client_id=options.text("jms.clientID"),
+            send_timeout=options.seconds("jms.sendTimeout", send_timeout) or math.inf,
+            hold_timeout=options.seconds("timeout", math.inf),
+            close_timeout=options.seconds("jms.closeTimeout", close_timeout) or math.inf,
+            reconnect=ReconnectPolicy.from_url(options),
+            prefetch=PrefetchPolicy.from_url(options),
+            retry=retry_from_url(options),
+            non_blocking_redelivery=options.flag("jms.nonBlockingRedelivery", non_blocking_redelivery),
+            async_send=options.flag("jms.useAsyncSend", False),
+            always_sync_send=options.flag("jms.alwaysSyncSend", False),
+            compress=options.flag("jms.useCompression", False),
+            waits_for_broker=parsed.failover,
+        )
+
+    @property
+    def uses_stomp(self) -> bool:
+        """STOMP has no pull, cannot move a prefetch, and has no room for a dead letter's cause."""
+        return any(endpoint.is_stomp for endpoint in self.url.endpoints)
+
+    @property
+    def is_embedded(self) -> bool:
+        return any(endpoint.scheme == "vm" for endpoint in self.url.endpoints)
+
+    def deadline(self) -> float:
+        """When a call that starts now must have its answer."""
+        return time.monotonic() + self.send_timeout

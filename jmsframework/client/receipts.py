@@ -1,0 +1,133 @@
+"""Learns when the broker has accepted the sends of a transaction.
+
+A full queue holds a message back, and a commit written meanwhile succeeds without it. So each send needs a
+receipt. A Response is one, but ActiveMQ syncs its disk for each. A ProducerAck is free, but names only the
+producer, and one message may earn several (a virtual topic) or none (a delay). So each open transaction has
+its own producer, whose acks are counted only for destinations that are known to give exactly one.
+"""
+
+import math
+import time
+from collections.abc import Callable
+
+from jmsframework.client.channel import Channel
+from jmsframework.client.envelope import DELAY_MARK
+from jmsframework.model.destination import Destination, Queue
+from jmsframework.model.errors import JmsError
+from jmsframework.transport.future import Future
+from jmsframework.wire.commands import ProducerInfo, RemoveInfo, WireMessage
+from jmsframework.wire.ids import ProducerId
+
+WINDOW_BYTES = 1024 * 1024
+_DISTRUST_SECONDS = 60.0
+_MOST_DESTINATIONS = 10_000
+
+
+class Tally:
+    """A producer, and the receipts that its present transaction still lacks."""
+
+    def __init__(self, producer_id: ProducerId) -> None:
+        self.producer_id = producer_id
+        self.acks_due = 0
+        self.responses_due = 0
+        self.counted: set[Destination] = set()
+        self.error: BaseException | None = None
+        self._waiter: Future[None] | None = None
+
+    def complete(self) -> Future[None]:
+        """Settles once nothing is lacking, or something has failed."""
+        waiter = self._waiter = self._waiter or Future()
+        self.review()
+        return waiter
+
+    def fail(self, error: BaseException) -> None:
+        self.error = self.error or error
+        self.review()
+
+    def review(self) -> None:
+        if self._waiter is not None and (self.error or not (self.acks_due or self.responses_due)):
+            waiter, self._waiter = self._waiter, None
+            waiter.succeed(None)
+
+
+class Receipts:
+    """The tallies of one channel. For the I/O thread."""
+
+    def __init__(self, channel: Channel, new_producer_id: Callable[[], ProducerId]) -> None:
+        self.channel = channel
+        self._new_producer_id = new_producer_id
+        self._tallies: dict[int, Tally] = {}
+        self._idle: list[Tally] = []
+        self._trusted_from: dict[Destination, float] = {}
+        channel.closed.on_done(lambda: self.fail_waiting(channel.closed.result()))
+
+    def can_count(self, message: WireMessage) -> bool:
+        """Whether this message will earn exactly one ProducerAck."""
+        trusted_from = self._trusted_from.get(message.destination, math.inf)
+        return trusted_from <= time.monotonic() and DELAY_MARK not in (message.marshalled_properties or b"")
+
+    def note_accepted(self, destination: Destination) -> None:
+        """The first send to a queue asks for a Response, so that a refusal is blamed on the right sender."""
+        if destination not in self._trusted_from and type(destination) is Queue and "," not in destination.name:
+            if len(self._trusted_from) >= _MOST_DESTINATIONS:
+                self._trusted_from.clear()
+            self._trusted_from[destination] = 0
+
+    def open_tally(self) -> Tally:
+        if self._idle:
+            tally = self._idle.pop()
+            tally.counted.clear()
+            return tally
+        tally = Tally(self._new_producer_id())
+        self._tallies[tally.producer_id.value] = tally
+        self.channel.tell(ProducerInfo(producer_id=tally.producer_id, window_size=WINDOW_BYTES))
+        return tally
+
+    def send(self, tally: Tally, message: WireMessage) -> None:
+        message.producer_id = tally.producer_id
+        if self.can_count(message):
+            self.channel.tell(message)
+            tally.acks_due += 1
+            tally.counted.add(message.destination)
+            return
+
+        def note_response() -> None:
+            tally.responses_due -= 1
+            if response.error is not None:
+                tally.fail(response.error)
+            else:
+                self.note_accepted(message.destination)
+                tally.review()
+
+        tally.responses_due += 1
+        response = self.channel.ask(message, math.inf)
+        response.on_done(note_response)
+
+    def close_tally(self, tally: Tally) -> None:
+        if not (tally.error or tally.acks_due or tally.responses_due):
+            self._idle.insert(0, tally)
+            return
+        # A late ack must not count for another transaction, so this producer is not used again.
+        del self._tallies[tally.producer_id.value]
+        self.channel.tell(RemoveInfo(object_id=tally.producer_id))
+
+    def distrust(self, tally: Tally, seconds: float = _DISTRUST_SECONDS) -> None:
+        """The acks did not add up, so sends to these destinations ask for a Response for a while."""
+        for destination in tally.counted:
+            self._trusted_from[destination] = time.monotonic() + seconds
+
+    def count(self, producer_id: ProducerId) -> None:
+        tally = self._tallies.get(producer_id.value)
+        if tally is None:
+            return
+        if tally.acks_due:
+            tally.acks_due -= 1
+            tally.review()
+        else:
+            self.distrust(tally, math.inf)  # the broker forwards one of these queues to several
+
+    def fail_waiting(self, error: JmsError) -> None:
+        """An error that names no command may be about any send that lacks its ack."""
+        for tally in list(self._tallies.values()):
+            if tally.acks_due:
+                tally.fail(error)

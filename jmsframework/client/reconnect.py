@@ -1,0 +1,156 @@
+"""Keeps a connection supplied with a logged-in channel."""
+
+import logging
+import random
+import time
+from collections.abc import Callable
+
+import anyio
+
+from jmsframework.client.channel import Channel
+from jmsframework.client.options import ConnectionOptions, Dialer
+from jmsframework.model.errors import (
+    InvalidClientIdError,
+    JmsConnectionError,
+    JmsError,
+    JmsSecurityError,
+    JmsTimeoutError,
+)
+from jmsframework.transport.future import suspend
+from jmsframework.transport.io_thread import IoThread
+from jmsframework.transport.socket_link import HANDSHAKE_SECONDS
+from jmsframework.wire.commands import Command, ConnectionInfo
+from jmsframework.wire.ids import ConnectionId
+
+# A link that ends sooner than this counts as a failed attempt, so a broker that drops us is not hammered.
+_STABLE_SECONDS = 1.0
+
+logger = logging.getLogger(__name__)
+
+
+class Reconnector:
+    def __init__(
+        self,
+        io: IoThread,
+        options: ConnectionOptions,
+        connection_id: ConnectionId,
+        client_id: str,
+        *,
+        receive: Callable[[Command], None],
+        connected: Callable[[Channel], None],
+        unreachable: Callable[[JmsError], None],
+    ) -> None:
+        self._io = io
+        self._options = options
+        self._connection_id = connection_id
+        self._client_id = client_id
+        self._receive = receive
+        self._connected = connected
+        self._unreachable = unreachable
+        self._was_connected = False
+        self._stopped = False
+        self._scope: anyio.CancelScope | None = None
+
+    async def run(self) -> None:
+        """Returns after `stop`, with no link left open. Raises when there is no point in trying again."""
+        with anyio.CancelScope() as self._scope:
+            if not self._stopped:
+                await self._stay_connected()
+
+    def stop(self) -> None:
+        self._stopped = True
+        if self._scope is not None:
+            self._scope.cancel()
+
+    async def _stay_connected(self) -> None:
+        policy = self._options.reconnect
+        delays, failures = policy.delays(), 0
+        while True:
+            dialers = list(self._options.dialers)
+            if policy.randomize:
+                random.shuffle(dialers)
+            problems: list[JmsError] = []
+            for dialer in dialers:
+                started = time.monotonic()
+                try:
+                    lost = await self._use(dialer, outage=failures > 0 or self._was_connected)
+                except JmsError as error:
+                    problem = self._explain(error, dialer)
+                    if self._is_final(error):
+                        raise problem from None
+                    problems.append(problem)
+                    continue
+                if policy.max_attempts == 0:
+                    raise JmsConnectionError(f"{lost} maxReconnectAttempts=0 forbids another try.")
+                logger.warning("%s Reconnecting.", lost)
+                self._unreachable(lost)
+                failures = 0
+                if time.monotonic() - started > _STABLE_SECONDS:
+                    delays = policy.delays()
+                break
+            else:
+                failures += 1
+                self._note_failed_attempt(problems, failures)
+            await anyio.sleep(next(delays))
+
+    def _note_failed_attempt(self, problems: list[JmsError], failures: int) -> None:
+        policy = self._options.reconnect
+        problem = problems[0] if len(problems) == 1 else JmsConnectionError(" ".join(map(str, problems)))
+        if self._was_connected:
+            limit = policy.max_attempts
+        else:
+            limit = policy.max_attempts_at_start if self._options.waits_for_broker else 0
+        if limit != -1 and failures >= limit:
+            raise problem
+        if failures == 1 and not self._was_connected:
+            logger.warning("%s Trying again until it answers.", problem)
+        self._unreachable(problem)
+
+    async def _use(self, dialer: Dialer, *, outage: bool) -> JmsError:
+        """Log in, hand the channel over, and give the reason when it ends."""
+        channel = Channel(self._io, dialer.endpoint, self._receive)
+        channel.link = await dialer.dial(self._io, channel, again=self._was_connected)
+        try:
+            await self._log_in(channel)
+            logger.log(logging.INFO if outage else logging.DEBUG, "Connected to %s", dialer.endpoint)
+            self._was_connected = True
+            self._connected(channel)
+            return JmsConnectionError(f"The link to {dialer.endpoint} was lost: {await suspend(channel.closed)}.")
+        finally:
+            channel.link.abort(JmsConnectionError("the connection was closed"))
+            with anyio.CancelScope(shield=True):
+                await suspend(channel.closed)
+
+    async def _log_in(self, channel: Channel) -> None:
+        # The same ConnectionId evicts our half-dead link. `failover_reconnect` stays off: with it,
+        # ActiveMQ confirms and then drops a resent message that it never stored.
+        login = ConnectionInfo(
+            connection_id=self._connection_id,
+            client_id=self._client_id,
+            user_name=self._options.user,
+            password=self._options.password,
+        )
+        try:
+            await suspend(channel.ask(login, time.monotonic() + HANDSHAKE_SECONDS + 1))
+        except JmsTimeoutError:
+            raise JmsConnectionError(f"it did not answer the login within {HANDSHAKE_SECONDS:g}s") from None
+        except JmsConnectionError:
+            raise channel.closed.result() from None
+
+    def _is_final(self, error: JmsError) -> bool:
+        if isinstance(error, JmsSecurityError):
+            return True
+        # A wrong protocol, certificate or client id is a mistake at first, but later it is a passing state:
+        # our own half-dead link may still hold the client id.
+        return not self._was_connected and type(error) is not JmsConnectionError
+
+    def _explain(self, error: JmsError, dialer: Dialer) -> JmsError:
+        reason = str(error).rstrip(".")
+        if isinstance(error, JmsSecurityError):
+            who = f"the user {self._options.user!r}" if self._options.user else "a login without a user"
+            reason = f"it refused {who}. Check spring.activemq.user and spring.activemq.password"
+        elif isinstance(error, InvalidClientIdError):
+            reason += ". Give each running instance its own client id (spring.jms.client-id)"
+        elif type(error) is JmsConnectionError:
+            reason += ". Check that the broker is running, and that the URL is right"
+        return type(error)(f"Cannot connect to {dialer.endpoint}: {reason}.")

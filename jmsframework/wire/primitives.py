@@ -181,6 +181,8 @@ class _Reader:
     def stream(self) -> list[Any]:
         values = []
         while self.position < len(self.data):
+            if self.data[self.position] in (_MAP, _LIST):
+                raise ValueError("it holds a map or a list, and a stream cannot nest")
             values.append(self._value(0))
         return values
 

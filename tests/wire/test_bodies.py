@@ -162,6 +162,7 @@ def test_no_content_reads_as_each_kinds_empty_body(compressed):
         (BodyKind.MAP, bytes(5), False, "do not add up"),
         (BodyKind.MAP, b"\0\0\0\1\0\0" + b"\x0c\0\0\0\1" * 5000, False, "nest more than 32"),
         (BodyKind.STREAM, b"\x0a\x7f\xff\xff\xff", False, "do not add up"),
+        (BodyKind.STREAM, b"\0\x0c\0\0\0\0", False, "cannot nest"),
         (BodyKind.STREAM, b"\x0e", False, "unknown type 14"),
         (BodyKind.STREAM, zlib.compress(bytes(MAX_VALUES + 1)), True, "more than 1000000 values"),
     ],

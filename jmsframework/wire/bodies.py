@@ -47,9 +47,7 @@ def inflate_body(kind: BodyKind, content: bytes | None, compressed: bool) -> byt
         return content
     inflater = zlib.decompressobj()
     try:
-        inflated = inflater.decompress(
-            content[4:] if kind is BodyKind.BYTES else content, MAX_INFLATED_SIZE + 1
-        )
+        inflated = inflater.decompress(content[4:] if kind is BodyKind.BYTES else content, MAX_INFLATED_SIZE + 1)
     except zlib.error as error:
         raise MessageFormatError(f"The message's compressed body is damaged: {error}.") from None
     if len(inflated) > MAX_INFLATED_SIZE:
@@ -88,8 +86,7 @@ def _encode_object(body: str | bytes) -> bytes:
         return _SERIALIZATION_HEADER + tag + len(data).to_bytes(width) + data
     if not body.startswith(_SERIALIZATION_HEADER):
         raise MessageFormatError(
-            "These bytes are not a serialized Java object, which starts with AC ED 00 05. "
-            "Send them in a BytesMessage."
+            "These bytes are not a serialized Java object, which starts with AC ED 00 05. Send them in a BytesMessage."
         )
     return bytes(body)
 

@@ -24,9 +24,7 @@ _GREETINGS = {
 }
 
 
-def wrong_protocol(
-    first_bytes: bytes, expected: Literal["OpenWire", "STOMP"] = "STOMP"
-) -> WrongProtocolError | None:
+def wrong_protocol(first_bytes: bytes, expected: Literal["OpenWire", "STOMP"] = "STOMP") -> WrongProtocolError | None:
     """The error to raise if these bytes open a known protocol other than the expected one."""
     for name, (pattern, cure) in _GREETINGS.items():
         if name != expected and re.match(pattern, first_bytes):

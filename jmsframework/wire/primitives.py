@@ -135,9 +135,7 @@ def _write_value(value: Any, depth: int) -> bytes:
     if isinstance(value, bytes | bytearray):
         return _TAG_AND_U32.pack(_BYTES, len(value)) + value
     if not isinstance(value, Mapping | list | tuple):
-        raise _UnfitError(
-            f"holds a {type(value).__name__}, which JMS cannot carry. Make it a str, int, float or bool."
-        )
+        raise _UnfitError(f"holds a {type(value).__name__}, which JMS cannot carry. Make it a str, int, float or bool.")
     if depth >= MAX_DEPTH:
         raise _UnfitError(f"nests more than {MAX_DEPTH} deep, or contains itself. Flatten it.")
     if isinstance(value, Mapping):

@@ -175,9 +175,7 @@ def test_a_body_that_cannot_be_read_says_why(kind, content, compressed, reason):
 
 def test_a_body_that_inflates_past_the_limit_is_refused():
     deflater = zlib.compressobj()
-    first, repeatable = (
-        deflater.compress(bytes(2**20)) + deflater.flush(zlib.Z_FULL_FLUSH) for _ in range(2)
-    )
+    first, repeatable = (deflater.compress(bytes(2**20)) + deflater.flush(zlib.Z_FULL_FLUSH) for _ in range(2))
     bomb = first + repeatable * (20 * MAX_INFLATED_SIZE // 2**20)
 
     with pytest.raises(MessageTooLargeError, match="inflates to more than"):

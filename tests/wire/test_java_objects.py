@@ -125,7 +125,7 @@ def test_nothing_is_logged_even_at_debug_level(caplog):
         (HEADER + b"\x7c" + b"\xff" * 8, "range"),
         (HEADER + b"\x75" + described(b"[B") + b"\x7f\xff\xff\xff", "ends too early"),
         (HEADER + b"\x75" + described(b"[J") + b"\x7f\xff\xff\xff", "too many values"),
-        (HEADER + b"\x75" + described(b"[LA;") + b"\x7f\xff\xff\xff", "ends too early"),
+        (HEADER + b"\x75" + described(b"[LA;") + b"\x7f\xff\xff\xff", "too many values"),
         (HEADER + b"\x73" + described(b"A", parent=FIRST_HANDLE), "ancestors"),
         (HEADER + b"\x73" + described(b"A", parent=b"") * 5000, "nests more than 64"),
         (HEADER + b"\x73" + described(b"java.lang.Integer"), "lacks the data"),

@@ -205,9 +205,7 @@ def converse(url, codec, until):
 
 def test_activemq_accepts_our_greeting_with_a_command_right_behind_it(activemq, name):
     codec = OpenWireCodec(WireOptions())
-    codec.send(
-        ConnectionInfo(command_id=7, response_required=True, connection_id=ConnectionId(name), client_id=name)
-    )
+    codec.send(ConnectionInfo(command_id=7, response_required=True, connection_id=ConnectionId(name), client_id=name))
 
     converse(activemq.url, codec, until=lambda: any(isinstance(each, Response) for each in codec.incoming))
 

@@ -34,9 +34,7 @@ TEXT = st.text(st.sampled_from("a:\0é中😀"), max_size=6)
 SIMPLE_VALUES = {
     str: TEXT,
     int: st.integers(-(2**31), 2**31 - 1),
-    Destination: st.one_of(
-        [st.builds(kind, TEXT) for kind in (Queue, Topic, TemporaryQueue, TemporaryTopic)]
-    ),
+    Destination: st.one_of([st.builds(kind, TEXT) for kind in (Queue, Topic, TemporaryQueue, TemporaryTopic)]),
     Throwable: st.builds(Throwable, st.sampled_from(sorted(SAFE_CLASS_NAMES)), st.none() | TEXT),
     Command: st.deferred(lambda: values_of(commands.DestinationInfo) | values_of(commands.ConsumerInfo)),
 }
@@ -86,9 +84,7 @@ def test_a_stored_message_comes_back_and_a_damaged_one_says_so():
 
 @pytest.mark.parametrize("length", [255, 256, 257, 512, 65535])
 def test_names_that_differ_only_at_the_end_are_told_apart(length):
-    sent = [
-        message(destination=kind("q" * (length - 1) + last)) for kind in (Queue, Topic) for last in "abab"
-    ]
+    sent = [message(destination=kind("q" * (length - 1) + last)) for kind in (Queue, Topic) for last in "abab"]
 
     assert [decode(encode(each)) for each in sent] == sent
 

@@ -55,15 +55,15 @@ class _Source(io.BytesIO):
 
 
 class _Arrays(ObjectTransformer):
-    """Reads an array of numbers in one go."""
+    """Refuses an array that is too long from its stated size, and reads one of numbers in one go."""
 
     def load_array(self, reader: Any, type_code: int, size: int) -> list[Any] | None:
         source = reader.file_descriptor
         if type_code == TypeCode.TYPE_BYTE:
             return [source.read(size)]
+        source.spend(size)
         if type_code not in _ARRAY_ITEMS:
             return None
-        source.spend(size)
         layout = struct.Struct(f">{size}{_ARRAY_ITEMS[type_code]}")
         return list(layout.unpack(source.read(layout.size)))
 

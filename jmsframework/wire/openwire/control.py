@@ -58,9 +58,7 @@ def _broker_info(*peer: Structure) -> Structure:
 
 
 # Seen only in advisories about the consumers of a network bridge.
-_BRIDGE_FILTER = structure(
-    91, commands.Command, broker_id=OPTIONAL_BROKER_ID, message_ttl=I32, consumer_ttl=I32
-)
+_BRIDGE_FILTER = structure(91, commands.Command, broker_id=OPTIONAL_BROKER_ID, message_ttl=I32, consumer_ttl=I32)
 
 CONTROL_COMMANDS = [
     # A broker lists its peers, but not theirs.

@@ -150,9 +150,7 @@ def structure(code: int, cls: type, /, **fields: Field) -> Structure:
         return cls(**values), at
 
     def write(value: Any) -> bytes:
-        return b"".join(
-            [field.write(getattr(value, name)) if name else field.blank for name, field in writers]
-        )
+        return b"".join([field.write(getattr(value, name)) if name else field.blank for name, field in writers])
 
     return Structure(code, cls, read, write)
 

@@ -1,0 +1,137 @@
+"""A client's messages as SEND frames, and MESSAGE frames as its messages."""
+
+import re
+from contextlib import suppress
+from typing import Any
+from urllib.parse import quote
+
+import orjson
+
+from jmsframework.model.destination import DEAD_LETTER_QUEUE, Destination
+from jmsframework.model.errors import InvalidDestinationError, UnsupportedError
+from jmsframework.wire.commands import BodyKind, WireMessage
+from jmsframework.wire.ids import MessageId, ProducerId
+from jmsframework.wire.java_text import java_text
+from jmsframework.wire.primitives import decode_properties
+from jmsframework.wire.stomp.destinations import DestinationNames, has_prefix
+from jmsframework.wire.stomp.frames import MAX_HEADER_BYTES, Frame, encode_header
+from jmsframework.wire.stomp.messages import (
+    FRAME_HEADERS,
+    JMS_NAMES,
+    in_java_form,
+    plain_body,
+    read_message,
+    write_headers,
+)
+
+#: A broker gives a STOMP message an id of its own, and ActiveMQ hides its group. This header has both.
+ORIGIN_HEADER = "jmsframeworkOrigin"
+
+_RESERVED = FRAME_HEADERS.union(
+    JMS_NAMES,
+    JMS_NAMES.values(),
+    {"original-destination", "persistent", "receipt", "transaction", "transformation"},
+    {"JMSDeliveryMode", "JMSRedelivered", "JMSXDeliveryCount", "JMSXUserID"},
+)
+# ActiveMQ unescapes the value of a header, but not its name.
+_NEEDS_ESCAPE = re.compile(r"[:\\\r\n\0]")
+_SHORTENED_NAME, _SHORTENED_VALUE = 200, 2000
+
+
+def unsupported(what: str) -> UnsupportedError:
+    return UnsupportedError(f"STOMP cannot carry {what}. Use a tcp:// URL, with the broker's OpenWire port.")
+
+
+def fits_header(name: str, value: str) -> bool:
+    if "\0" in value:
+        return False
+    # No character takes more than four bytes, so most headers need no trial.
+    return 4 * (len(name) + len(value)) < MAX_HEADER_BYTES or len(encode_header(name, value)) <= MAX_HEADER_BYTES
+
+
+def write_send(message: WireMessage, names: DestinationNames) -> Frame:
+    """Raises UnsupportedError."""
+    frame = Frame("SEND", write_headers(message, names))
+    if message.kind is BodyKind.BYTES:
+        frame.body = plain_body(message)
+        frame.headers["content-length"] = str(len(frame.body))
+    elif message.kind is BodyKind.TEXT and message.content:
+        frame.body = in_java_form(plain_body(message))
+    elif message.kind in (BodyKind.NONE, BodyKind.TEXT):
+        raise unsupported("a message with no body, only one with an empty str or bytes")
+    else:
+        raise unsupported(f"{message.kind.name.title()}Message bodies, only text and bytes")
+
+    properties = decode_properties(message.marshalled_properties)
+    properties.pop(ORIGIN_HEADER, None)
+    is_dead_letter = message.original_destination is not None and message.destination == DEAD_LETTER_QUEUE
+    frame.headers.update(map(_salvage if is_dead_letter else _write_property, properties, properties.values()))
+    # Each repeat of a scheduled message is a new one, so they must not share an id.
+    if not properties.keys() & {"AMQ_SCHEDULED_REPEAT", "AMQ_SCHEDULED_CRON"}:
+        stamp = _stamp(message, message.destination)
+        origin = [str(message.message_id), message.group_id, message.group_sequence, stamp]
+        with suppress(orjson.JSONEncodeError):  # a lone surrogate
+            frame.headers[ORIGIN_HEADER] = orjson.dumps(origin).decode()
+    return frame
+
+
+def read_delivery(frame: Frame, number: int, subscribed_to: Destination, names: DestinationNames) -> WireMessage:
+    """ActiveMQ lets a sender's property overwrite any header, so none of them is trusted to be well formed."""
+
+    def read_destination(header: str) -> Destination | None:
+        name = frame.headers.get(header, "")
+        with suppress(InvalidDestinationError):
+            if has_prefix(name) or header == "reply-to":
+                return names.read(name)
+        return None
+
+    original_destination = read_destination("original-destination")
+    frame.headers.pop("original-destination", None)
+    origin = frame.headers.pop(ORIGIN_HEADER, None)
+    message = read_message(
+        frame,
+        _received_id(frame.headers.get("message-id", ""), number),
+        read_destination("destination") or subscribed_to,
+        read_destination("reply-to"),
+    )
+    message.original_destination = original_destination
+    if origin is not None:
+        _restore_origin(message, origin, number)
+    return message
+
+
+def _restore_origin(message: WireMessage, origin: str, number: int) -> None:
+    stamps = _stamp(message, message.destination), _stamp(message, message.original_destination)
+    with suppress(orjson.JSONDecodeError):
+        match orjson.loads(origin):
+            case [str(sender_id), str() | None as group, int(sequence), stamp] if stamp in stamps:
+                message.message_id = _received_id(sender_id, number)
+                message.group_id, message.group_sequence = group, sequence
+
+
+def _stamp(message: WireMessage, destination: Destination | None) -> str:
+    """Ties the origin header to one send, because a service that forwards a message copies its properties."""
+    return f"{message.timestamp} {destination}"
+
+
+def _received_id(text: str, number: int) -> MessageId:
+    """Equal for equal text. Its broker sequence id is the delivery's number, which is what an ack names."""
+    return MessageId(ProducerId(text, 0, 0), 0, broker_sequence_id=number, text_view=text)
+
+
+def _write_property(name: str, value: Any) -> tuple[str, str]:
+    if name in _RESERVED:
+        raise unsupported(f"a property named {name!r}, which is one of its own headers")
+    if _NEEDS_ESCAPE.search(name):
+        raise unsupported(f"the property {name!r:.80}, whose name has a colon, backslash, line break or NUL")
+    if not isinstance(value, str | int | float):
+        raise unsupported(f"the {type(value).__name__} in the property {name!r:.80}, only text and numbers")
+    return name, java_text(value)
+
+
+def _salvage(name: str, value: Any) -> tuple[str, str]:
+    """A dead letter that was refused would come back for ever, so its properties are made to fit."""
+    if name in _RESERVED or _NEEDS_ESCAPE.search(name) or len(name) > _SHORTENED_NAME:
+        name = f"original-{quote(name, errors='replace')}"[:_SHORTENED_NAME]
+    text = java_text(value).replace("\0", "\ufffd")
+    return name, text if fits_header(name, text) else text[:_SHORTENED_VALUE]

@@ -1,0 +1,166 @@
+"""STOMP frames to bytes and back, for both ends and for versions 1.0 to 1.2."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+
+from jmsframework.model.errors import ProtocolError
+from jmsframework.wire.modified_utf8 import decode_modified_utf8
+from jmsframework.wire.primitives import MAX_VALUES
+
+# ActiveMQ hangs up on a client that passes either of these.
+MAX_HEADER_BYTES = 10 * 1024
+MAX_HEADERS = 1000
+
+#: ActiveMQ's words for a frame above its limit. A client knows the case by them.
+FRAME_TOO_LARGE = "The maximum frame size was exceeded"
+
+_HEART_BEATS = re.compile(rb"[\r\n]*+")
+_END_OF_HEAD = re.compile(rb"\n\r?\n")
+_NUMBER = re.compile(r"\s*+[+-]?[0-9]{1,19}\s*+", re.ASCII)
+
+
+class Version(StrEnum):
+    V1_0 = "1.0"
+    V1_1 = "1.1"
+    V1_2 = "1.2"
+
+
+# The backslash comes first. Version 1.0 has no escapes, but there too a value must not start a new line.
+_ESCAPES = {
+    Version.V1_0: {"\n": r"\n", "\r": r"\r"},
+    Version.V1_1: {"\\": r"\\", "\n": r"\n", ":": r"\c"},
+    Version.V1_2: {"\\": r"\\", "\n": r"\n", ":": r"\c", "\r": r"\r"},
+}
+# The standard escapes nothing in CONNECT, but ActiveMQ unescapes it. A colon is safe under both.
+_CONNECT_ESCAPES = {"\\": r"\\", "\n": r"\n"}
+
+
+@dataclass(slots=True)
+class Frame:
+    command: str
+    headers: dict[str, str]
+    body: bytes = b""
+
+    def __repr__(self) -> str:
+        return f"<{self.command} frame>"  # its headers may hold a password
+
+
+def parse_number(text: str | None, bits: int = 64) -> int | None:
+    """None unless the text is a whole number that fits."""
+    if text is None or not _NUMBER.fullmatch(text):
+        return None
+    number = int(text)
+    return number if number.bit_length() < bits else None
+
+
+def encode_header(name: str, value: str, escapes: dict[str, str] = _ESCAPES[Version.V1_2]) -> bytes:
+    for character, escape in escapes.items():
+        name, value = name.replace(character, escape), value.replace(character, escape)
+    # Many readers end a frame at its first NUL, so one in a header goes in Java's two-byte form.
+    return f"{name}:{value}".encode("utf-8", "surrogatepass").replace(b"\0", b"\xc0\x80")
+
+
+def encode_frame(frame: Frame, version: Version) -> bytes:
+    escapes = _CONNECT_ESCAPES if frame.command == "CONNECT" else _ESCAPES[version]
+    headers = [encode_header(name, value, escapes) for name, value in frame.headers.items()]
+    return b"\n".join([frame.command.encode(), *headers, b"", frame.body + b"\0\n"])
+
+
+class FrameParser:
+    """Looks at each byte a bounded number of times, however the stream is split."""
+
+    def __init__(self, max_frame_size: int, *, limits_headers: bool = False) -> None:
+        #: These two may change between frames.
+        self.version = Version.V1_0
+        self.max_frame_size = max_frame_size
+        self._max_headers = MAX_HEADERS if limits_headers else MAX_VALUES
+        self._max_header_bytes = MAX_HEADER_BYTES if limits_headers else float("inf")
+        self._buffer = bytearray()
+        #: How much of the buffer is known not to hold the end of the head, or of the body.
+        self._searched = 0
+        self._frame: Frame | None = None
+        self._head_size = 0
+        self._body_size: int | None = None
+
+    def parse(self, data: bytes) -> Iterator[Frame]:
+        """Raises ProtocolError."""
+        self._buffer += data
+        while frame := self._frame or self._read_head():
+            if not self._read_body(frame):
+                self._frame = frame
+                return
+            self._frame = None
+            yield frame
+
+    def _read_head(self) -> Frame | None:
+        buffer = self._buffer
+        if heart_beats := _HEART_BEATS.match(buffer):
+            del buffer[: heart_beats.end()]
+        blank_line = _END_OF_HEAD.search(buffer, self._searched)
+        self._head_size = blank_line.end() if blank_line else len(buffer)
+        self._check_size(0)
+        if blank_line is None:
+            self._searched = max(0, len(buffer) - 2)
+            return None
+        command, *lines = bytes(buffer[: blank_line.start()]).split(b"\n", self._max_headers + 1)
+        self._consume(blank_line.end())
+        if len(lines) > self._max_headers:
+            raise ProtocolError(f"A frame has more than {self._max_headers} headers. Send fewer.")
+        frame = Frame(command.strip().decode("latin-1"), {})
+        for line in lines:
+            frame.headers.setdefault(*self._read_header(line))
+
+        length = frame.headers.get("content-length")
+        self._body_size = parse_number(length)
+        if length is not None and (self._body_size is None or self._body_size < 0):
+            raise ProtocolError("A frame's content-length is not a number of bytes.")
+        self._check_size(self._body_size or 0)
+        return frame
+
+    def _read_header(self, line: bytes) -> tuple[str, str]:
+        if len(line) > self._max_header_bytes:
+            raise ProtocolError(f"A header is above {MAX_HEADER_BYTES} bytes. Put long text in the body.")
+        try:
+            text = decode_modified_utf8(line if self.version is Version.V1_1 else line.removesuffix(b"\r"))
+        except UnicodeDecodeError:
+            raise ProtocolError("A header is not UTF-8.") from None
+        name, colon, value = text.partition(":")
+        if not (name and colon):
+            raise ProtocolError("A header is not of the form name:value. A blank line must precede the body.")
+        if self.version is Version.V1_0:
+            value = value.strip(" \t")
+        return (self._unescape(name), self._unescape(value)) if "\\" in text else (name, value)
+
+    def _unescape(self, text: str) -> str:
+        """As ActiveMQ does it: in every version, and leaving an unknown escape as it stands."""
+        pieces = [piece.replace(r"\n", "\n").replace(r"\c", ":") for piece in text.split("\\\\")]
+        if self.version is Version.V1_2:
+            pieces = [piece.replace(r"\r", "\r") for piece in pieces]
+        return "\\".join(pieces)
+
+    def _read_body(self, frame: Frame) -> bool:
+        buffer, end = self._buffer, self._body_size
+        if end is None:
+            end = buffer.find(0, self._searched)
+            self._searched = end = len(buffer) if end < 0 else end
+            self._check_size(end)
+        if end >= len(buffer):
+            return False
+        if buffer[end]:
+            raise ProtocolError("A frame does not end with NUL where its content-length says. Count bytes.")
+        frame.body = bytes(buffer[:end])
+        self._consume(end + 1)
+        return True
+
+    def _consume(self, size: int) -> None:
+        del self._buffer[:size]  # a bytearray drops its front without moving the rest
+        self._searched = 0
+
+    def _check_size(self, body_size: int) -> None:
+        if self._head_size + body_size > self.max_frame_size:
+            raise ProtocolError(
+                f"{FRAME_TOO_LARGE}: the limit is {self.max_frame_size} bytes. "
+                "Send less, or raise wireFormat.maxFrameSize."
+            )

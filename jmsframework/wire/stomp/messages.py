@@ -1,0 +1,127 @@
+"""What SEND and MESSAGE have in common: a message's headers and body, under ActiveMQ's names."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from jmsframework.model.destination import Destination
+from jmsframework.model.java_types import Long
+from jmsframework.model.message import DEFAULT_PRIORITY
+from jmsframework.wire.bodies import inflate_body
+from jmsframework.wire.commands import BodyKind, WireMessage
+from jmsframework.wire.ids import MessageId
+from jmsframework.wire.modified_utf8 import encode_modified_utf8
+from jmsframework.wire.primitives import encode_properties
+from jmsframework.wire.stomp.destinations import DestinationNames, has_prefix
+from jmsframework.wire.stomp.frames import Frame, parse_number
+
+#: These steer one frame, so they are never properties and no property may stand in for them.
+FRAME_HEADERS = frozenset(
+    {"ack", "amq-msg-type", "content-length", "destination", "message-id", "redelivered", "subscription"}
+)
+
+#: The size in bits of each header that holds a number.
+NUMBER_HEADERS = {
+    "expires": 64,
+    "priority": 32,
+    "timestamp": 64,
+    "JMSXGroupSeq": 32,
+    "AMQ_SCHEDULED_DELAY": 64,
+    "AMQ_SCHEDULED_PERIOD": 64,
+    "AMQ_SCHEDULED_REPEAT": 32,
+}
+
+#: ActiveMQ takes JMS's names in a SEND too.
+JMS_NAMES = {
+    "JMSCorrelationID": "correlation-id",
+    "JMSExpiration": "expires",
+    "JMSPriority": "priority",
+    "JMSReplyTo": "reply-to",
+    "JMSTimestamp": "timestamp",
+    "JMSType": "type",
+}
+
+
+def write_headers(message: WireMessage, names: DestinationNames) -> dict[str, str]:
+    """Without the properties, and without what belongs to one direction alone."""
+    headers = {
+        "destination": names.write(message.destination),
+        "expires": str(message.expiration),
+        "priority": str(message.priority),
+        "timestamp": str(message.timestamp),
+    }
+    if message.persistent:
+        headers["persistent"] = "true"
+    if message.correlation_id is not None:
+        headers["correlation-id"] = message.correlation_id
+    if message.reply_to is not None:
+        headers["reply-to"] = names.write(message.reply_to)
+    if message.type is not None:
+        headers["type"] = message.type
+    if message.group_id is not None:
+        headers["JMSXGroupID"] = message.group_id
+    if message.group_sequence:
+        headers["JMSXGroupSeq"] = str(message.group_sequence)
+    return headers
+
+
+def plain_body(message: WireMessage) -> bytes:
+    """Empty, as from ActiveMQ, for a body that is neither text nor bytes. Raises MessageFormatError."""
+    if message.kind not in (BodyKind.TEXT, BodyKind.BYTES):
+        return b""
+    content = inflate_body(message.kind, message.content, message.compressed) or b""
+    return content[4:] if message.kind is BodyKind.TEXT else content
+
+
+def in_java_form(text: bytes) -> bytes:
+    """The only UTF-8 that Java's getText() reads. It has no NUL, so its frame needs no length."""
+    with suppress(UnicodeDecodeError):  # then it is in that form already, or is no text at all
+        return encode_modified_utf8(text.decode())
+    return text.replace(b"\0", b"\xc0\x80")
+
+
+def body_kind(headers: Mapping[str, str]) -> BodyKind:
+    """A frame that states its length holds bytes, unless `amq-msg-type` says otherwise."""
+    stated = headers.get("amq-msg-type") or ("bytes" if "content-length" in headers else "text")
+    return BodyKind.TEXT if stated.lower() == "text" else BodyKind.BYTES
+
+
+def read_message(
+    frame: Frame, message_id: MessageId, destination: Destination, reply_to: Destination | None
+) -> WireMessage:
+    """Every header that means nothing here, such as `priority:high`, becomes a property."""
+    rest: dict[str, Any] = {name: text for name, text in frame.headers.items() if name not in FRAME_HEADERS}
+    for name in rest.keys() & NUMBER_HEADERS.keys():
+        if (number := parse_number(rest[name], NUMBER_HEADERS[name])) is not None:
+            rest[name] = Long(number) if NUMBER_HEADERS[name] == 64 else number
+
+    def take_number(name: str, default: int = 0) -> int:
+        return int(rest.pop(name)) if isinstance(rest.get(name), int) else default
+
+    if reply_to is not None:
+        del rest["reply-to"]
+    kind, body = body_kind(frame.headers), frame.body
+    return WireMessage(
+        kind=kind,
+        producer_id=message_id.producer_id,
+        message_id=message_id,
+        destination=destination,
+        reply_to=reply_to,
+        correlation_id=rest.pop("correlation-id", None),
+        type=rest.pop("type", None),
+        persistent=rest.pop("persistent", None) == "true",
+        priority=min(9, max(0, take_number("priority", DEFAULT_PRIORITY))),
+        expiration=take_number("expires"),
+        timestamp=take_number("timestamp"),
+        group_id=rest.pop("JMSXGroupID", None),
+        group_sequence=take_number("JMSXGroupSeq"),
+        user_id=rest.pop("JMSXUserID", None),
+        content=len(body).to_bytes(4) + body if kind is BodyKind.TEXT else body or None,
+        marshalled_properties=encode_properties(rest),
+    )
+
+
+def read_reply_to(frame: Frame, names: DestinationNames) -> Destination | None:
+    """As in ActiveMQ, a `reply-to` with no prefix is only a property."""
+    name = frame.headers.get("reply-to", "")
+    return names.read(name) if has_prefix(name) else None

@@ -1,0 +1,86 @@
+"""SEND frames as the broker's messages, and its dispatches as MESSAGE frames."""
+
+import time
+from contextlib import suppress
+
+from jmsframework.model.errors import MessageFormatError, UnsupportedError
+from jmsframework.wire.commands import BodyKind, WireMessage
+from jmsframework.wire.ids import MessageId
+from jmsframework.wire.java_text import java_text
+from jmsframework.wire.modified_utf8 import decode_modified_utf8
+from jmsframework.wire.primitives import decode_properties
+from jmsframework.wire.stomp.destinations import DestinationNames
+from jmsframework.wire.stomp.frames import Frame, parse_number
+from jmsframework.wire.stomp.messages import (
+    FRAME_HEADERS,
+    JMS_NAMES,
+    NUMBER_HEADERS,
+    body_kind,
+    in_java_form,
+    plain_body,
+    read_message,
+    read_reply_to,
+    write_headers,
+)
+
+
+def required_header(frame: Frame, name: str) -> str:
+    if name not in frame.headers:
+        raise MessageFormatError(f"{frame.command} needs the header {name!r}.")
+    return frame.headers[name]
+
+
+def refuse_transformation(frame: Frame) -> None:
+    if frame.headers.get("transformation", "jms-byte") != "jms-byte":
+        raise UnsupportedError("This broker has no transformations. Send JSON as text, or use OpenWire.")
+
+
+def read_send(frame: Frame, message_id: MessageId, names: DestinationNames) -> WireMessage:
+    """Raises a JmsError."""
+    refuse_transformation(frame)
+    headers = {
+        JMS_NAMES.get(name, name): text
+        for name, text in frame.headers.items()
+        if name not in ("receipt", "transaction", "JMSXUserID")
+    }
+    headers.setdefault("timestamp", str(time.time_ns() // 1_000_000))
+    if mode := headers.pop("JMSDeliveryMode", None):
+        headers["persistent"] = java_text(mode.upper() in ("2", "PERSISTENT"))
+    for name in headers.keys() & NUMBER_HEADERS.keys():
+        if parse_number(headers[name], NUMBER_HEADERS[name]) is None:
+            raise MessageFormatError(f"The header {name!r} must be a whole number.")
+    if headers.get("amq-msg-type", "text").lower() not in ("text", "bytes"):
+        raise MessageFormatError("The header 'amq-msg-type' must be text or bytes.")
+
+    send = Frame(frame.command, headers, frame.body)
+    if body_kind(headers) is BodyKind.TEXT:
+        send.body = in_java_form(send.body)
+    destination = names.read(required_header(send, "destination"))
+    return read_message(send, message_id, destination, read_reply_to(send, names))
+
+
+def write_message(message: WireMessage, redelivered: bool, names: DestinationNames) -> Frame:
+    """Raises MessageFormatError."""
+    frame = Frame("MESSAGE", write_headers(message, names), plain_body(message))
+    headers = frame.headers
+    headers["message-id"] = str(message.message_id)
+    if redelivered:
+        headers["redelivered"] = "true"
+    if message.user_id is not None:
+        headers["JMSXUserID"] = message.user_id
+    if message.original_destination is not None:
+        headers["original-destination"] = names.write(message.original_destination)
+    for name, value in decode_properties(message.marshalled_properties).items():
+        # Version 1.0 cannot escape a colon, so a name with one could pose as another header.
+        if (stem := name.partition(":")[0]) and stem not in FRAME_HEADERS:
+            headers[name] = java_text(value)
+
+    if message.kind is BodyKind.TEXT:
+        if not frame.body.isascii():
+            with suppress(UnicodeError):  # what has no standard form is passed on as it is
+                frame.body = decode_modified_utf8(frame.body).encode()
+        if b"\0" in frame.body:
+            headers["amq-msg-type"] = "text"
+    if message.kind is BodyKind.BYTES or "amq-msg-type" in headers:
+        headers["content-length"] = str(len(frame.body))
+    return frame

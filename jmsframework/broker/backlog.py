@@ -1,0 +1,129 @@
+"""Messages in order. Of a stored one that waits, only the key has to be in memory."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections import OrderedDict
+from itertools import islice
+
+from sortedcontainers import SortedList
+
+from jmsframework.broker.context import Context
+from jmsframework.broker.entry import ID_MASK, Entry
+from jmsframework.broker.store.records import Loaded, StoredBacklog
+from jmsframework.broker.store.store import RETRY_SECONDS
+from jmsframework.model.errors import JmsError, MessageFormatError
+from jmsframework.wire.openwire import decode_message
+
+PAGE_LENGTH = 256
+
+logger = logging.getLogger(__name__)
+
+
+class Backlog(ABC):
+    """An entry is added, waits, is taken, and is then either given back or forgotten."""
+
+    def __init__(self, context: Context, id_: int, *, durable: bool) -> None:
+        self.id = id_
+        #: Whether its persistent messages go to the disk.
+        self.stored = durable and context.store.on_disk
+        self.waiting: SortedList[int] = SortedList()
+        self.taken: dict[int, Entry] = {}
+        self.memory_bytes = 0
+        self.deleted = False
+        self._context = context
+        self._unstored: OrderedDict[int, Entry] = OrderedDict()
+        self._loading = False
+
+    @abstractmethod
+    def wake(self) -> None:
+        """Look for work soon, since something has changed."""
+
+    def has_room(self) -> bool:
+        """Whether to take another message that is not stored. One that holds none always does."""
+        limit = self._context.limits.memory_bytes
+        return not self.memory_bytes or (self.memory_bytes < limit / 2 and self._context.memory_bytes < limit)
+
+    def restore(self, stored: StoredBacklog) -> None:
+        self.waiting.update(stored.keys)
+        self.wake()
+
+    def add(self, entry: Entry) -> None:
+        if not entry.stored:
+            self.memory_bytes += entry.size
+            self._context.memory_bytes += entry.size
+        self._put(entry)
+
+    def find(self, key: int) -> Entry | None:
+        """A waiting entry, if it is in memory."""
+        return self._context.cache.get(key) or self._unstored.get(key)
+
+    def load(self, key: int) -> None:
+        """Read a waiting entry and those behind it into memory, and then `wake`."""
+        if not self._loading:
+            self._loading = True
+            page = islice(self.waiting.irange(key), PAGE_LENGTH)
+            self._context.store.load([key for key in page if self.find(key) is None], self._loaded)
+
+    def take(self, entry: Entry) -> None:
+        key = entry.key
+        self.waiting.remove(key)
+        self.taken[key] = entry
+        if entry.stored:
+            self._context.cache.discard(key)
+        else:
+            del self._unstored[key]
+
+    def give_back(self, entry: Entry) -> None:
+        """Let a taken entry wait again, in its old place."""
+        if self.taken.pop(entry.key, None):
+            self._put(entry)
+
+    def forget(self, entry: Entry) -> None:
+        """Let go of a taken entry. Deleting it from the store is the caller's part."""
+        if self.taken.pop(entry.key, None) and not entry.stored:
+            self.memory_bytes -= entry.size
+            self._context.free_memory(entry.size)
+
+    def discard(self, entry: Entry) -> None:
+        """Let go of a taken entry, and delete it from the store."""
+        self.forget(entry)
+        if entry.stored:
+            self._context.store.remove(entry.key & ID_MASK)
+
+    def delete(self) -> None:
+        self.deleted = True
+        if self.stored:
+            self._context.store.define(self.id, None)
+        self.waiting.clear()
+        self.taken.clear()
+        self._unstored.clear()
+        self._context.free_memory(self.memory_bytes)
+        self.memory_bytes = 0
+
+    def _put(self, entry: Entry) -> None:
+        self.waiting.add(entry.key)
+        if entry.stored:
+            self._context.cache.put(entry)
+        else:
+            self._unstored[entry.key] = entry
+        self.wake()
+
+    def _loaded(self, page: list[Loaded] | JmsError) -> None:
+        if isinstance(page, JmsError):
+            logger.error("%s", page)
+            self._context.io.call_later(RETRY_SECONDS, self._loaded, list[Loaded]())
+            return
+        self._loading = False
+        # Backwards, so that the entry that is needed first is the last to be pushed out of the cache.
+        for key, redeliveries, frame in reversed(page):
+            if key in self.waiting and self.find(key) is None:
+                try:
+                    message = decode_message(frame or b"")
+                except MessageFormatError:
+                    logger.error(
+                        "Stored message %d of %s is damaged. It is skipped, and left on disk.", key & ID_MASK, self
+                    )
+                    self.waiting.remove(key)
+                else:
+                    self._context.cache.put(Entry(key, message, message.size, True, redeliveries))
+        self.wake()

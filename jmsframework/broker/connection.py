@@ -1,0 +1,290 @@
+"""Carries out the commands of one client."""
+
+import logging
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from jmsframework.broker import names
+from jmsframework.broker.consumer import Consumer
+from jmsframework.broker.intake import Intake
+from jmsframework.broker.statistics_queries import answer_query, is_query
+from jmsframework.broker.temporaries import is_advisory_consumer
+from jmsframework.broker.topic import DurableName
+from jmsframework.model.errors import (
+    IllegalStateError,
+    JmsConnectionError,
+    JmsError,
+    JmsSecurityError,
+    ResourceAllocationError,
+    UnsupportedError,
+)
+from jmsframework.transport.io_thread import Timer
+from jmsframework.transport.link import Link
+from jmsframework.wire import commands as wire
+from jmsframework.wire.commands import AckType, Command
+from jmsframework.wire.faults import to_throwable
+from jmsframework.wire.ids import BrokerId, ConnectionId, ConsumerId, ProducerId, SessionId
+
+if TYPE_CHECKING:
+    from jmsframework.broker.core import Broker
+
+_LONGEST_FAULT_TEXT = 4000
+
+logger = logging.getLogger(__name__)
+
+
+class Connection:
+    """Each command's method answers it, at once or once the store has it, or raises."""
+
+    def __init__(self, broker: "Broker", link: Link, *, trusted: bool) -> None:
+        #: Whether the client is in this process, and so needs no password.
+        self.trusted = trusted
+        self.consumers: dict[ConsumerId, Consumer] = {}
+        self._broker = broker
+        self._context = broker.context
+        self._destinations = broker.router.destinations
+        self._link = link
+        self._intake = Intake(broker.context, broker.router, link, self._answer)
+        self._id: ConnectionId | None = None
+        self._client_id = ""
+        self._watchers: set[ConsumerId] = set()
+        self._closed = False
+        self._login_timer: Timer | None = None
+        self._await_login()
+
+    def link_received(self, commands: Sequence[Command]) -> None:
+        for command in commands:
+            if self._closed or not self._context.running:
+                return
+            try:
+                if self._id is None and not isinstance(command, _BEFORE_LOGIN):
+                    raise JmsSecurityError("The connection has not logged in.")
+                _HANDLERS.get(type(command), Connection._answer)(self, command)
+            except JmsError as error:
+                self._answer(command, error)
+                if self._id is None:
+                    logger.warning("Refused %s: %s", self._link.peer, error)
+                    self.close()
+
+    def link_drained(self) -> None:
+        for consumer in self.consumers.values():
+            consumer.wake()
+
+    def link_closed(self, error: JmsError | None) -> None:
+        if error is not None and not self._closed:
+            logger.info("The connection from %s has ended: %s", self._link.peer, error)
+        self._end()
+
+    def close(self) -> None:
+        self._end()
+        self._link.close()
+
+    def abort(self, error: JmsError) -> None:
+        self.link_closed(error)
+        self._link.abort(error)
+
+    def _end(self) -> None:
+        self._closed = True
+        self._stop_login_timer()
+        self._log_out(wire.ALL_DELIVERED)
+        self._broker.logins.leave(self)
+
+    def _answer(self, command: Command, error: JmsError | None = None) -> None:
+        if error is not None:
+            fault = to_throwable(error)
+            # The text may quote a name or a selector that is as long as a frame's field can be.
+            fault = wire.Throwable(fault.class_name, str(error)[:_LONGEST_FAULT_TEXT])
+            if command.response_required:
+                self._link.send(wire.ExceptionResponse(correlation_id=command.command_id, exception=fault))
+            else:
+                self._link.send(wire.ConnectionFault(exception=fault, connection_id=self._id))
+        elif command.response_required:
+            self._link.send(wire.Response(correlation_id=command.command_id))
+
+    def _answer_once_written(self, command: Command) -> None:
+        """For what has taken effect whether or not the disk takes it. At worst, a message then comes again."""
+        if command.response_required:
+            self._context.store.flush(lambda _: self._answer(command))
+
+    def _answer_once_defined(self, command: Command) -> None:
+        if self._context.store.defining:
+            self._context.store.flush(partial(self._answer, command))
+        else:
+            self._answer(command)
+
+    # Logging in and out
+
+    def _await_login(self) -> None:
+        if not self.trusted and self._login_timer is None:
+            seconds = self._context.limits.login_seconds
+            late = JmsConnectionError(f"it did not log in within {seconds:g}s")
+            self._login_timer = self._context.io.call_later(seconds, self.abort, late)
+
+    def _stop_login_timer(self) -> None:
+        if self._login_timer is not None:
+            self._login_timer.cancel()
+            self._login_timer = None
+
+    def _log_in(self, login: wire.ConnectionInfo) -> None:
+        if self._id is None:
+            self._broker.logins.log_in(self, login)
+            self._id, self._client_id = login.connection_id, login.client_id or ""
+            self._stop_login_timer()
+            name = self._context.name
+            identity = BrokerId(self._context.broker_id)
+            self._link.send(wire.BrokerInfo(broker_id=identity, broker_name=name, broker_url=f"vm://{name}"))
+        elif self._id != login.connection_id:
+            raise IllegalStateError("This link has a connection already. Open another link.")
+        self._answer(login)
+
+    def _log_out(self, last_delivered: int) -> None:
+        if self._id is not None:
+            self._intake.close()
+            self._remove_consumers([*self.consumers, *self._watchers], last_delivered)
+            self._broker.temporaries.delete_all(self._id)
+            self._broker.logins.log_out(self)
+            self._id = None
+
+    def _shut_down(self, _: wire.ShutdownInfo) -> None:
+        # Answers that wait for the disk go out first.
+        self._log_out(wire.ALL_DELIVERED)
+        self._closed = True
+        self._context.store.flush(lambda _: self.close())
+
+    def _keep_alive(self, command: wire.KeepAliveInfo) -> None:
+        if command.response_required:
+            self._link.send(wire.KeepAliveInfo())
+
+    def _refuse_bridge(self, _: wire.BrokerInfo) -> None:
+        raise UnsupportedError("The embedded broker cannot join a network of brokers. Use ActiveMQ for that.")
+
+    def _remove(self, command: wire.RemoveInfo) -> None:
+        last_delivered = command.last_delivered_sequence_id
+        producers = self._intake.windowed_producers
+        match command.object_id:
+            case ConsumerId() as consumer_id:
+                self._remove_consumers([consumer_id], last_delivered)
+            case ProducerId() as producer_id:
+                producers.discard(producer_id)
+            case SessionId(value=session):
+                consumers = [each for each in (*self.consumers, *self._watchers) if each.session_id == session]
+                self._remove_consumers(consumers, last_delivered)
+                producers -= {each for each in producers if each.session_id == session}
+            case ConnectionId():
+                self._log_out(last_delivered)
+                self._await_login()
+                self._answer_once_written(command)
+                return
+        self._answer(command)
+
+    # Destinations
+
+    def _change_destination(self, command: wire.DestinationInfo) -> None:
+        assert self._id is not None
+        adding, temporaries = command.operation_type is wire.DestinationOperation.ADD, self._broker.temporaries
+        for part in names.split(command.destination):
+            if part.is_temporary:
+                (temporaries.create if adding else temporaries.delete)(part, self._id)
+            elif not adding:
+                self._destinations.delete(part)
+            elif not names.is_wildcard(part):
+                self._destinations.resolve(part)
+        self._answer_once_defined(command)
+
+    def _remove_subscription(self, command: wire.RemoveSubscriptionInfo) -> None:
+        name = DurableName(command.client_id or self._client_id, command.subscription_name or "")
+        self._destinations.delete_durable(name)
+        self._answer_once_defined(command)
+
+    # Sending
+
+    def _add_producer(self, info: wire.ProducerInfo) -> None:
+        if info.window_size > 0:
+            self._intake.windowed_producers.add(info.producer_id)
+        self._answer(info)
+
+    def _send(self, message: wire.WireMessage) -> None:
+        if message.reply_to is not None and is_query(message):
+            answer_query(self._broker, message)
+            self._intake.confirm(message)
+        else:
+            self._intake.send(message)
+
+    def _control_transaction(self, command: wire.TransactionInfo) -> None:
+        self._intake.control(command)
+
+    # Consuming
+
+    def _add_consumer(self, info: wire.ConsumerInfo) -> None:
+        limit = self._context.limits.consumers_per_connection
+        if len(self.consumers) + len(self._watchers) >= limit:
+            raise ResourceAllocationError(
+                f"The connection has its limit of {limit} consumers. "
+                "Close some, or raise the broker's limit `consumers_per_connection`."
+            )
+        if is_advisory_consumer(info):
+            self._watchers.add(info.consumer_id)
+            self._broker.temporaries.watch(self._link, info)
+        elif info.consumer_id not in self.consumers:
+            consumer = Consumer(self._context, self._link, info, self._client_id)
+            self._destinations.subscribe(consumer)
+            self.consumers[info.consumer_id] = consumer
+            if not consumer.readers:
+                self._context.io.after_batch(consumer.end_search)
+        if self._context.store.defining:
+            # A refusal would stop a queue's consumers, which are what makes room on a full disk.
+            self._answer_once_written(info)
+        else:
+            self._answer(info)
+
+    def _remove_consumers(self, consumer_ids: list[ConsumerId], last_delivered: int) -> None:
+        for consumer_id in consumer_ids:
+            self._watchers.discard(consumer_id)
+            self._broker.temporaries.unwatch(self._link, consumer_id)
+            if consumer := self.consumers.pop(consumer_id, None):
+                self._destinations.unsubscribe(consumer, last_delivered)
+
+    def _control_consumer(self, command: wire.ConsumerControl) -> None:
+        if consumer := self.consumers.get(command.consumer_id):
+            consumer.prefetch = command.prefetch
+            consumer.wake()
+        self._answer(command)
+
+    def _pull(self, command: wire.MessagePull) -> None:
+        if consumer := self.consumers.get(command.consumer_id):
+            consumer.pull(command.timeout_ms)
+        self._answer(command)
+
+    def _acknowledge(self, ack: wire.MessageAck) -> None:
+        consumer = self.consumers.get(ack.consumer_id)
+        if consumer is None or ack.ack_type in (AckType.REDELIVERED, AckType.UNMATCHED):
+            self._answer(ack)
+        elif ack.ack_type is AckType.DELIVERED:
+            consumer.extend_window(ack.message_count)
+            self._answer(ack)
+        elif ack.transaction_id is None or ack.ack_type is AckType.EXPIRED:
+            consumer.acknowledge(ack)
+            self._answer_once_written(ack)
+        else:
+            self._intake.transaction(ack.transaction_id).acknowledge(consumer, ack)
+            self._answer(ack)
+
+
+_BEFORE_LOGIN = (wire.ConnectionInfo, wire.ConnectionControl, wire.KeepAliveInfo, wire.ShutdownInfo, wire.RemoveInfo)
+_HANDLERS: dict[type[Command], Callable[[Connection, Any], None]] = {
+    wire.BrokerInfo: Connection._refuse_bridge,
+    wire.ConnectionInfo: Connection._log_in,
+    wire.ConsumerControl: Connection._control_consumer,
+    wire.ConsumerInfo: Connection._add_consumer,
+    wire.DestinationInfo: Connection._change_destination,
+    wire.KeepAliveInfo: Connection._keep_alive,
+    wire.MessageAck: Connection._acknowledge,
+    wire.MessagePull: Connection._pull,
+    wire.ProducerInfo: Connection._add_producer,
+    wire.RemoveInfo: Connection._remove,
+    wire.RemoveSubscriptionInfo: Connection._remove_subscription,
+    wire.ShutdownInfo: Connection._shut_down,
+    wire.TransactionInfo: Connection._control_transaction,
+    wire.WireMessage: Connection._send,
+}

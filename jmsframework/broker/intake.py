@@ -1,0 +1,187 @@
+"""The sends and transactions of one connection, with producer flow control."""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+
+from jmsframework.broker.context import Context
+from jmsframework.broker.limits import MIB
+from jmsframework.broker.router import Router
+from jmsframework.broker.store.store import Done
+from jmsframework.broker.transaction import Transaction
+from jmsframework.model.destination import Destination
+from jmsframework.model.errors import (
+    IllegalStateError,
+    JmsError,
+    ResourceAllocationError,
+    TransactionRolledBackError,
+    UnsupportedError,
+)
+from jmsframework.transport.link import Link
+from jmsframework.wire.commands import Command, ProducerAck, TransactionInfo, TransactionStep, WireMessage
+from jmsframework.wire.ids import LocalTransactionId, ProducerId, TransactionId
+
+Answer = Callable[[Command, JmsError | None], None]
+
+# Past this much in sends that wait for memory or for the disk, the connection is no longer read.
+_UNFINISHED_BYTES = 32 * MIB
+_MOST_TRANSACTIONS = 10_000
+
+logger = logging.getLogger(__name__)
+
+
+class Intake:
+    def __init__(self, context: Context, router: Router, link: Link, answer: Answer) -> None:
+        #: The producers that want a ProducerAck for each send that asks for no Response.
+        self.windowed_producers: set[ProducerId] = set()
+        self._context = context
+        self._router = router
+        self._link = link
+        self._answer = answer
+        self._transactions: dict[int, Transaction] = {}
+        self._transaction_bytes = 0
+        #: Sends that wait for memory. A full destination holds up no other.
+        self._held: dict[Destination, deque[WireMessage]] = {}
+        self._held_commits: list[TransactionInfo] = []
+        self._unfinished_bytes = 0
+        self._paused = False
+
+    def transaction(self, transaction_id: TransactionId | None) -> Transaction:
+        found = self._transactions.get(_local(transaction_id))
+        if found is None:
+            raise TransactionRolledBackError("The transaction has not been started, or has ended.")
+        return found
+
+    def send(self, message: WireMessage) -> None:
+        size = message.size
+        self._count_unfinished(size)
+        try:
+            self._router.check(message)
+        except JmsError as error:
+            self._finish(message, size, error)
+            return
+        if (self._held and message.destination in self._held) or not self._router.has_room(message):
+            self._held.setdefault(message.destination, deque()).append(message)
+            self._context.waiting_for_memory.add(self._release_held)
+        else:
+            self._take(message, size)
+
+    def confirm(self, message: WireMessage) -> None:
+        if message.response_required:
+            self._answer(message, None)
+        elif message.producer_id in self.windowed_producers:
+            self._link.send(ProducerAck(producer_id=message.producer_id, size=message.size))
+
+    def control(self, command: TransactionInfo) -> None:
+        number = _local(command.transaction_id)
+        done: Done = partial(self._answer, command)
+        if command.type is TransactionStep.BEGIN:
+            if len(self._transactions) >= _MOST_TRANSACTIONS:
+                raise ResourceAllocationError(f"The connection has {_MOST_TRANSACTIONS} open transactions. End some.")
+            self._transactions.setdefault(number, Transaction())
+            done(None)
+        elif command.type is TransactionStep.ROLLBACK:
+            self._end(command).roll_back()
+            if self._held:
+                self._drop_held(lambda message: message.transaction_id == command.transaction_id)
+            done(None)
+        elif command.type is not TransactionStep.COMMIT:
+            raise IllegalStateError(f"A local transaction has no step {command.type.name}. Commit it or roll it back.")
+        elif self._held and self._holds_part_of(command):
+            self._held_commits.append(command)
+        else:
+            self._end(command).commit(self._router, done)
+
+    def close(self) -> None:
+        for transaction in self._transactions.values():
+            transaction.roll_back()
+        self._transactions.clear()
+        self._held_commits.clear()
+        if self._held:
+            full = ", ".join(map(str, self._held))
+            logger.warning("%s left while its sends waited for room on %s. They are dropped.", self._link.peer, full)
+            self._drop_held(lambda _: True)
+
+    def _take(self, message: WireMessage, size: int) -> None:
+        if message.transaction_id is None:
+            self._router.commit((message,), partial(self._finish, message, size))
+            return
+        limit = self._context.limits.transaction_bytes
+        try:
+            transaction = self.transaction(message.transaction_id)
+            if self._transaction_bytes + size > limit:
+                raise ResourceAllocationError(
+                    f"The open transactions of this connection hold more than {limit} bytes. "
+                    "Commit more often, or raise the broker's limit `transaction_bytes`."
+                )
+        except JmsError as error:
+            self._finish(message, size, error)
+            return
+        transaction.sent.append(message)
+        transaction.size += size
+        self._transaction_bytes += size
+        self._finish(message, size, None)
+
+    def _finish(self, message: WireMessage, size: int, error: JmsError | None) -> None:
+        self._count_unfinished(-size)
+        if error is None:
+            self.confirm(message)
+            return
+        if not message.response_required and isinstance(message.transaction_id, LocalTransactionId):
+            transaction = self._transactions.get(message.transaction_id.value)
+            if transaction is not None:
+                transaction.failure = error
+        self._answer(message, error)
+
+    def _end(self, command: TransactionInfo) -> Transaction:
+        transaction = self.transaction(command.transaction_id)
+        del self._transactions[_local(command.transaction_id)]
+        self._transaction_bytes -= transaction.size
+        return transaction
+
+    def _holds_part_of(self, commit: TransactionInfo) -> bool:
+        return any(message.transaction_id == commit.transaction_id for held in self._held.values() for message in held)
+
+    def _release_held(self) -> None:
+        for held in self._held.values():
+            while held and self._context.running and self._router.has_room(held[0]):
+                message = held.popleft()
+                self._take(message, message.size)
+        self._held = {destination: held for destination, held in self._held.items() if held}
+        if self._held:
+            self._context.waiting_for_memory.add(self._release_held)
+        commits, self._held_commits = self._held_commits, []
+        for commit in commits:
+            try:
+                self.control(commit)
+            except JmsError as error:
+                self._answer(commit, error)
+
+    def _drop_held(self, is_dropped: Callable[[WireMessage], bool]) -> None:
+        for held in self._held.values():
+            for message in [held.popleft() for _ in range(len(held))]:
+                if not is_dropped(message):
+                    held.append(message)
+                    continue
+                self._count_unfinished(-message.size)
+                if message.response_required:
+                    self._answer(
+                        message, ResourceAllocationError(f"{message.destination} had no room for the message.")
+                    )
+        self._release_held()
+
+    def _count_unfinished(self, size: int) -> None:
+        self._unfinished_bytes += size
+        if self._paused != (self._unfinished_bytes > _UNFINISHED_BYTES):
+            self._paused = not self._paused
+            if self._paused:
+                self._link.pause_reading()
+            else:
+                self._link.resume_reading()
+
+
+def _local(transaction_id: TransactionId | None) -> int:
+    if not isinstance(transaction_id, LocalTransactionId):
+        raise UnsupportedError("The embedded broker has no XA transactions. Use a transacted session, or ActiveMQ.")
+    return transaction_id.value

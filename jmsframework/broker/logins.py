@@ -1,0 +1,82 @@
+"""Who may connect, and who is connected."""
+
+import hashlib
+import hmac
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from jmsframework.broker.limits import BrokerLimits
+from jmsframework.model.errors import (
+    InvalidClientIdError,
+    JmsConnectionError,
+    JmsSecurityError,
+    ResourceAllocationError,
+)
+from jmsframework.wire.commands import ConnectionInfo
+from jmsframework.wire.ids import ConnectionId
+
+if TYPE_CHECKING:
+    from jmsframework.broker.connection import Connection
+
+
+class Logins:
+    def __init__(self, users: Mapping[str, str] | None, limits: BrokerLimits) -> None:
+        #: Every connection, with its login once it has one.
+        self.connections: dict[Connection, ConnectionInfo | None] = {}
+        self._digests = [_digest(user, password) for user, password in (users or {}).items()]
+        self._limit = limits.connections
+        self._strangers: dict[Connection, None] = {}
+        self._remote: set[Connection] = set()
+        self._by_id: dict[ConnectionId, Connection] = {}
+        self._client_ids: set[str | None] = set()
+
+    def arrive(self, connection: "Connection") -> None:
+        self.connections[connection] = None
+        if not connection.trusted:
+            self._strangers[connection] = None
+            if len(self._strangers) > self._limit:
+                next(iter(self._strangers)).abort(JmsConnectionError("too many connections wait to log in"))
+
+    def log_in(self, connection: "Connection", login: ConnectionInfo) -> None:
+        if self._digests and not connection.trusted:
+            offered = _digest(login.user_name or "", login.password or "")
+            # Every digest is compared, so the time taken tells nothing about the name or the password.
+            if not sum(hmac.compare_digest(offered, known) for known in self._digests):
+                raise JmsSecurityError("The user name or password is invalid.")
+        if not login.client_id:
+            raise InvalidClientIdError("The connection has no client id. Give it one.")
+        if old := self._by_id.get(login.connection_id):
+            old_login = self.connections[old]
+            if old_login is not None and old_login.user_name != login.user_name:
+                raise JmsSecurityError("The connection id belongs to another user.")
+            old.abort(JmsConnectionError("the client has connected again"))
+        if login.client_id in self._client_ids:
+            raise InvalidClientIdError(
+                f"The client id {login.client_id!r} is already connected. Give each connection its own."
+            )
+        if not connection.trusted:
+            if len(self._remote) >= self._limit:
+                raise ResourceAllocationError(
+                    f"The broker has its limit of {self._limit} connections. "
+                    "Close some, or raise the limit `connections`."
+                )
+            self._remote.add(connection)
+        self._strangers.pop(connection, None)
+        self.connections[connection] = login
+        self._by_id[login.connection_id] = connection
+        self._client_ids.add(login.client_id)
+
+    def log_out(self, connection: "Connection") -> None:
+        if login := self.connections.get(connection):
+            self.connections[connection] = None
+            self._remote.discard(connection)
+            self._client_ids.remove(login.client_id)
+            del self._by_id[login.connection_id]
+
+    def leave(self, connection: "Connection") -> None:
+        self._strangers.pop(connection, None)
+        self.connections.pop(connection, None)
+
+
+def _digest(user: str, password: str) -> bytes:
+    return hashlib.sha256(ascii((user, password)).encode()).digest()

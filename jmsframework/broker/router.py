@@ -1,0 +1,133 @@
+"""Takes messages to the backlogs where they belong."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from jmsframework.broker import names
+from jmsframework.broker.audit import Audit
+from jmsframework.broker.context import Context
+from jmsframework.broker.destinations import Destinations
+from jmsframework.broker.entry import Entry, admitted_copy, now_ms, rank_by_priority
+from jmsframework.broker.queue import MessageQueue
+from jmsframework.broker.scheduler import SCHEDULE_ID, Scheduler, schedule_of
+from jmsframework.broker.store.records import Recovered
+from jmsframework.broker.store.store import RETRY_SECONDS, Done
+from jmsframework.broker.work import Work
+from jmsframework.model.destination import DEAD_LETTER_QUEUE, Destination
+from jmsframework.model.errors import JmsError, MessageFormatError
+from jmsframework.model.java_types import Long
+from jmsframework.wire.commands import WireMessage
+from jmsframework.wire.primitives import decode_properties, encode_properties
+
+logger = logging.getLogger(__name__)
+
+
+class Router:
+    def __init__(self, context: Context) -> None:
+        self.destinations = Destinations(context, self.dead_letter)
+        self.scheduler = Scheduler(context, self._route_scheduled)
+        self._context = context
+        self._audit = Audit()
+
+    def restore(self, recovered: Recovered) -> None:
+        self.destinations.restore(recovered)
+        if SCHEDULE_ID in recovered.backlogs:
+            self.scheduler.restore(recovered.backlogs[SCHEDULE_ID])
+        for send in recovered.recent_sends:
+            self._audit.record(send)
+
+    def check(self, message: WireMessage) -> None:
+        """Raise if a message cannot be taken."""
+        if message.data_structure is not None:
+            raise MessageFormatError("A message from a client must not carry a command. Send it without one.")
+        schedule_of(message)
+        for part in names.split(message.destination):
+            self.destinations.resolve(part)
+
+    def has_room(self, message: WireMessage) -> bool:
+        context = self._context
+        if context.memory_bytes < context.limits.memory_bytes / 2:
+            return True
+        backlogs = [self.scheduler] if schedule_of(message) else (queue for queue, _ in self._targets(message))
+        return all((message.persistent and backlog.stored) or backlog.has_room() for backlog in backlogs)
+
+    def commit(
+        self, sent: Iterable[WireMessage], done: Done, consumed: Iterable[tuple[MessageQueue, Entry]] = ()
+    ) -> None:
+        """Add messages that passed `check` and remove taken ones, all or none."""
+        work, now = Work(self._context, self._audit), now_ms()
+        try:
+            for message in sent:
+                if schedule := schedule_of(message):
+                    held = admitted_copy(message, message.destination, 0, now)
+                    work.add(self.scheduler, held, now + schedule.delay_ms)
+                else:
+                    self._route(work, message, now)
+        except JmsError as error:
+            work.abandon()
+            done(error)
+            return
+        for queue, entry in consumed:
+            work.remove(queue, entry)
+        work.commit(done)
+
+    def dead_letter(self, queue: MessageQueue, entry: Entry, cause: str | None) -> None:
+        """Move a taken entry to the dead letter queue, or discard it where ActiveMQ does."""
+        message = entry.message
+        if not (message.persistent and queue.redelivers) or queue.destination == DEAD_LETTER_QUEUE:
+            logger.debug("Discarded the message %s on %s", message.message_id, queue)
+            queue.discard(entry)
+            return
+
+        def retry_if_failed(error: JmsError | None) -> None:
+            if error is not None:
+                self._context.io.call_later(RETRY_SECONDS, self.dead_letter, queue, entry, cause)
+
+        letter = replace(message, original_destination=message.destination, destination=DEAD_LETTER_QUEUE, expiration=0)
+        with suppress(MessageFormatError):  # properties that cannot be read stay as they are
+            properties = decode_properties(message.marshalled_properties)
+            properties["originalExpiration"] = Long(message.expiration)
+            if cause is not None:
+                properties["dlqDeliveryFailureCause"] = cause
+            letter.marshalled_properties = encode_properties(properties)
+        # No audit: two queues may each give up on their copy of one message.
+        work = Work(self._context)
+        work.remove(queue, entry)
+        self._route(work, letter, now_ms())
+        work.commit(retry_if_failed)
+
+    def _route(self, work: Work, message: WireMessage, now: int) -> None:
+        rank, copy = rank_by_priority(message.priority), None
+        for queue, destination in self._targets(message, count=True):
+            # A topic's subscriptions share one copy.
+            if copy is None or copy.destination is not destination:
+                copy = admitted_copy(message, destination, next(self._context.ids), now)
+            work.add(queue, copy, rank, expiration=copy.expiration)
+
+    def _route_scheduled(self, work: Work, message: WireMessage) -> None:
+        try:
+            self._route(work, message, message.timestamp)
+        except JmsError as error:
+            logger.error("A scheduled message cannot go to %s, and is dead-lettered: %s", message.destination, error)
+            letter = replace(message, original_destination=message.destination, destination=DEAD_LETTER_QUEUE)
+            self._route(work, letter, message.timestamp)
+
+    def _targets(self, message: WireMessage, *, count: bool = False) -> Iterator[tuple[MessageQueue, Destination]]:
+        """Each queue that gets a copy, with the destination that the copy names."""
+        parts = names.split(message.destination)
+        for part in parts:
+            if part.is_temporary and not self.destinations.exists(part):
+                continue  # it ended while the message was in a transaction, or held back
+            target = self.destinations.resolve(part)
+            named = message.destination if part.name == message.destination.name else part
+            if isinstance(target, MessageQueue):
+                yield target, named
+                continue
+            target.counters.enqueued += count
+            for subscription in target.subscriptions:
+                if subscription.wants(message):
+                    yield subscription, named
+            for queue in target.queues:
+                yield queue, queue.destination

@@ -1,0 +1,1 @@
+"""Keeps persistent messages in SQLite."""

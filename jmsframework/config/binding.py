@@ -59,6 +59,7 @@ class Binder:
     def shape(self, branch: Branch, annotation: Any, place: Place) -> Any:
         """What to give pydantic for this annotation, or UNSET."""
         self._keys[place.location] = place.key
+        branch = self._since_reset(branch)
         if not branch:
             return UNSET
         kind, arguments = _unwrap(annotation)
@@ -80,11 +81,15 @@ class Binder:
         # Raised out here because pydantic's error holds the input, secrets and all.
         raise ConfigurationError("\n".join(problems))
 
+    def _since_reset(self, branch: Branch) -> Branch:
+        """None, which only code can give, cancels all that weaker layers say at and below a key."""
+        resets = [n for n, (rest, _, item) in enumerate(branch.entries, 1) if not rest and item.value is None]
+        if not resets:
+            return branch
+        self.used.update(id(entry.property) for entry in branch.entries[: resets[-1]])
+        return Branch(branch.entries[resets[-1] :])
+
     def _section(self, branch: Branch, model: Any, place: Place) -> Any:
-        if (leaf := branch.leaf) and not isinstance(leaf.value, Mapping | str):
-            if branch.entries[-1].property is leaf and isinstance(leaf.value, model | None):
-                self.used.update(id(entry.property) for entry in branch.entries)
-                return UNSET if leaf.value is None else leaf.value
         self._skip_own_value(branch, place)
         values = {
             name: self.shape(branch.child(name), annotation, place.field(name))
@@ -97,11 +102,16 @@ class Binder:
         kind, _ = _unwrap(annotation)
         plain = not (kind is Any or _is_section(kind) or _is_a(kind, Mapping) or _is_collection(kind))
         values = {
-            name: self.shape(child, annotation, place.item(name))
+            name: self._item(child, annotation, place.item(name))
             for name, child in branch.children(whole_path=plain).items()
         }
         self.origins[place.key] = branch.entries[-1].property.origin
         return {name: value for name, value in values.items() if value is not UNSET} or UNSET
+
+    def _item(self, branch: Branch, annotation: Any, place: Place) -> Any:
+        """An item of a list or map. It exists even if none of its keys is known, so a slip cannot drop it."""
+        value = self.shape(branch, annotation, place)
+        return {} if value is UNSET and not branch.leaf and _is_section(_unwrap(annotation)[0]) else value
 
     def _skip_own_value(self, branch: Branch, place: Place) -> None:
         for rest, _, item in branch.entries:
@@ -123,7 +133,7 @@ class Binder:
         if leaf := branch.leaf:
             text = self._expand(leaf, place, secret=_is_a(_unwrap(annotation(0))[0], _SECRETS))
             if not isinstance(text, str):
-                return UNSET if text is None else text
+                return text
             parts = filter(None, map(str.strip, text.split(",")))
             values = [
                 self._convert(part, *_unwrap(annotation(index)), f"{origin}: {place.key}")
@@ -133,7 +143,7 @@ class Binder:
             items = branch.children()
             if items.keys() != set(map(str, range(len(items)))):
                 raise ConfigurationError(f"{origin}: {place.key} must be numbered from 0, with no gaps.")
-            values = [self.shape(items[str(n)], annotation(n), place.item(n)) for n in range(len(items))]
+            values = [self._item(items[str(n)], annotation(n), place.item(n)) for n in range(len(items))]
         return [value for value in values if value is not UNSET]
 
     def _single(self, branch: Branch, kind: Any, arguments: tuple[Any, ...], place: Place) -> Any:
@@ -146,7 +156,7 @@ class Binder:
                     f"{item.origin}: {place.key} must be one value. If it starts with [ or {{, put it in quotes."
                 )
         leaf = branch.leaf
-        if leaf is None or leaf.value is None:
+        if leaf is None:
             return UNSET
         value = self._expand(leaf, place, secret=secret)
         if secret and isinstance(value, str) and value:
@@ -163,7 +173,8 @@ class Binder:
         if kind in (str, bytes, object) or _is_a(kind, _SECRETS):
             return str(value) if type(value) is int and kind in (str, SecretStr) else value
         if isinstance(value, str):
-            value = value.strip()
+            # .properties files and Docker's env files keep quotes, which only a text could mean.
+            value = value.strip().strip("\"'")
             if not value:
                 return UNSET
             if kind is Literal or _is_a(kind, Enum):
@@ -185,8 +196,8 @@ class Binder:
             for name in error["loc"][len(location) :]:
                 key = Place(key).field(str(name)).key
         problem = _FORMS.get(error["type"], error["msg"])
-        for secret in self._secrets:
-            if error["type"] in ("value_error", "assertion_error"):
+        if error["type"] in ("value_error", "assertion_error"):
+            for secret in self._secrets:
                 problem = problem.replace(secret, MASK)
         problem = problem.replace("Input should", "must").removeprefix("Value error, ").rstrip(".")
         joint = " " if problem.startswith(("must ", "is ")) else ": "
@@ -217,7 +228,9 @@ def _unwrap(annotation: Any) -> tuple[Any, tuple[Any, ...]]:
 def _guess(branch: Branch) -> type:
     """The shape of what was written, where the annotation does not tell."""
     rest = branch.entries[-1].rest
-    return object if not rest else list if rest[0] == "0" else dict
+    if not rest:
+        return object
+    return list if rest[0].isdecimal() and branch.child("0") else dict
 
 
 def _fields(model: Any) -> dict[str, Any]:

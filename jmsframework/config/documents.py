@@ -9,6 +9,7 @@ from jmsframework.config.properties import Layer, Property, Source, split_key
 from jmsframework.model.errors import ConfigurationError
 
 MAX_FILE_BYTES = 1024 * 1024
+MAX_DOCUMENTS = 100
 EXTENSIONS = (".yaml", ".yml", ".properties")  # weakest first
 
 
@@ -18,11 +19,15 @@ def read_documents(path: Path, name: str, extension: str) -> list[Layer]:
     # Stray bytes are harmless in comments and in others' keys. A value that we use is checked later.
     text = data.decode(json.detect_encoding(data), errors="replace")
     if extension == ".properties":
-        return list(_properties_documents(text, name))
-    # Each parser takes tens of milliseconds to import, so only the one that is needed is loaded.
-    from jmsframework.config.yaml_documents import yaml_documents
+        documents = list(_properties_documents(text, name))
+    else:
+        # Each parser takes tens of milliseconds to import, so only the one that is needed is loaded.
+        from jmsframework.config.yaml_documents import yaml_documents
 
-    return yaml_documents(text, name)
+        documents = yaml_documents(text, name)
+    if len(documents) > MAX_DOCUMENTS:
+        raise ConfigurationError(f"{name} has more than {MAX_DOCUMENTS} documents, the limit for one file.")
+    return documents
 
 
 def read_bytes(path: Path, name: str) -> bytes:

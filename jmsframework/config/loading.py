@@ -84,9 +84,7 @@ def _application_json(environ: Mapping[str, str]) -> Layer:
     except (ValueError, RecursionError):
         values = None
     if not isinstance(values, dict):
-        raise ConfigurationError(
-            f'{origin} must be a JSON object, such as {{"spring.activemq.user": "shop"}}.'
-        )
+        raise ConfigurationError(f'{origin} must be a JSON object, such as {{"spring.activemq.user": "shop"}}.')
     return [item for item in from_mapping(values, origin) if item.value is not None]
 
 
@@ -164,9 +162,7 @@ class _Files:
         candidates = []
         for path in paths or [base / pattern]:
             if os.path.isdir(path):
-                candidates += [
-                    _Candidate(path / name, end, end) for name in self._names for end in EXTENSIONS
-                ]
+                candidates += [_Candidate(path / name, end, end) for name in self._names for end in EXTENSIONS]
             elif (kind := hint or path.suffix.lower()) in EXTENSIONS:
                 candidates.append(_Candidate(path.with_suffix(""), path.suffix, kind))
             elif paths:
@@ -190,9 +186,7 @@ class _Files:
                     self._add_group(group, origin, path.parent, depth + 1)
 
     def _applies(self, document: Layer, root: Branch) -> bool:
-        for platform, _ in read_list(
-            Branch.root([document]), "spring.config.activate.on-cloud-platform", root
-        ):
+        for platform, _ in read_list(Branch.root([document]), "spring.config.activate.on-cloud-platform", root):
             if platform.lower() != ("kubernetes" if self._on_kubernetes else "none"):
                 return False
         expressions = conditions(document, root)

@@ -5,8 +5,8 @@ import re
 MASK = "******"
 
 # A password may hold any punctuation, so it ends only where the next option or URL clearly begins.
-_OPTION = re.compile(r"(?is)(password[\w.-]*(?:=|%3D)).*?(?=&[\w.-]+=|,\s*[\w+]+://|\)\?[\w.-]+=|\)?\Z)")
-_USERINFO = re.compile(r"(?s)(://[^:/\[]*:)(?!\d+\)?\?[\w.-]+=)(?:(?!://).)*@")
+_OPTION = re.compile(r"(?is)(password[\w.-]{0,64}(?:=|%3D)).*?(?=&[\w.-]+=|,\s*[\w+]+://|\)\?[\w.-]+=|\)?\Z)")
+_USERINFO = re.compile(r"(?s)((?:\A|://)[^:/\[]*:)(?!//|\d+\)?\?[\w.-]+=)(?:(?!://).)*@")
 
 
 def mask_url(url: str) -> str:

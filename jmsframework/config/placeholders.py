@@ -13,7 +13,7 @@ from jmsframework.model.errors import ConfigurationError
 
 MAX_NESTING = 32
 MAX_EXPANSIONS = 1000
-MAX_LENGTH = 1_000_000
+MAX_LENGTH = 100_000
 
 _UNDECODED = re.compile("[\ufffd\ud800-\udfff]")
 _ONE_PLACEHOLDER = re.compile(r"\s*\$\{[^{}]*\}\s*")
@@ -32,11 +32,13 @@ class Expansion:
 
     def of_property(self, item: Property, depth: int = 0) -> object:
         text = item.value
-        if not isinstance(text, str) or item.source is Source.MOUNTED:
+        if not isinstance(text, str):
             return text
-        if item.source is Source.FILE and _UNDECODED.search(text):
+        if item.source in (Source.FILE, Source.MOUNTED) and _UNDECODED.search(text):
             where = f" (see {item.origin})" if self._open else ""
             raise self._error(f"holds bytes that are not UTF-8{where}. Save the file as UTF-8")
+        if item.source is Source.MOUNTED:
+            return text
         # A generated password may hold "${" by chance, and nobody is there to escape it.
         if self._secret and item.source is not Source.FILE and not _ONE_PLACEHOLDER.fullmatch(text):
             return text
@@ -64,9 +66,7 @@ class Expansion:
             if end is None:
                 if self._secret and start > 0:
                     break
-                raise self._error(
-                    "has a ${ that is never closed. Add the }, or write \\${ for the text itself"
-                )
+                raise self._error("has a ${ that is never closed. Add the }, or write \\${ for the text itself")
             # Part of a password that only looks like a placeholder must not be quoted in an error.
             quotable = not self._secret or text.strip() == text[start : end + 1]
             done += text[position:start] + self._replace(text[start + 2 : end], depth + 1, quotable)

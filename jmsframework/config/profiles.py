@@ -20,9 +20,7 @@ def active_profiles(layers: list[Layer]) -> list[str]:
 
 def included_profiles(layers: list[Layer], root: Branch) -> list[str]:
     """Unlike other lists, those of `include` add up."""
-    return [
-        name for layer in layers for name in _names(Branch.root([layer]), "spring.profiles.include", root)
-    ]
+    return [name for layer in layers for name in _names(Branch.root([layer]), "spring.profiles.include", root)]
 
 
 def with_groups(names: Iterable[str], root: Branch) -> list[str]:
@@ -50,9 +48,7 @@ def _names(scope: Branch, key: str, root: Branch) -> list[str]:
 def conditions(document: Layer, root: Branch) -> list[tuple[str, str]]:
     """A document's profile expressions, each with its origin. `spring.profiles` is the older key."""
     scope = Branch.root([document])
-    return read_list(scope, "spring.config.activate.on-profile", root) or read_list(
-        scope, "spring.profiles", root
-    )
+    return read_list(scope, "spring.config.activate.on-profile", root) or read_list(scope, "spring.profiles", root)
 
 
 def accepts(expressions: list[tuple[str, str]], profiles: Collection[str]) -> bool:

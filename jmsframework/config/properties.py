@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from enum import Enum, auto
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple, Self
 
 from pydantic import BaseModel
@@ -63,6 +63,8 @@ def from_mapping(values: Mapping[str, object], origin: str) -> Layer:
             raise ConfigurationError(f"{origin}: {path[0]} is nested more than {MAX_DEPTH} levels deep.")
         if isinstance(value, BaseModel):
             value = {name: item for name, item in value if name in value.model_fields_set}
+        elif is_dataclass(value):
+            value = {each.name: getattr(value, each.name) for each in fields(value)}
         if isinstance(value, Mapping) and value:
             for key, item in value.items():
                 yield from flatten(path + split_key(str(key)), item)
@@ -90,11 +92,12 @@ class Entry(NamedTuple):
     property: Property
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Branch:
     """The properties at and below one key, weakest first."""
 
     entries: list[Entry]
+    _visited: dict[str, "Branch"] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def root(cls, layers: Iterable[Layer]) -> Self:
@@ -109,18 +112,29 @@ class Branch:
         return next((entry.property for entry in reversed(self.entries) if not entry.rest), None)
 
     def child(self, name: str) -> "Branch":
+        if name not in self._visited:
+            self._visited[name] = Branch(list(self._entries_under(name)))
+        return self._visited[name]
+
+    def _entries_under(self, name: str) -> Iterator[Entry]:
         whole = uniform(name)
         words = _WORD_BREAK.sub(" ", name).lower().split()
-        found = []
-        for rest, rank, item in self.entries:
-            if not rest:
-                continue
+        for position in sorted(n for first in {whole, *words[:1]} for n in self._positions.get(first, [])):
+            rest, rank, item = self.entries[position]
             if uniform(rest[0]) == whole:
-                found.append(Entry(rest[1:], rank, item))
+                yield Entry(rest[1:], rank, item)
             # In a variable's name, an underscore may stand for a dash as well as for a dot.
             elif item.source is Source.ENVIRONMENT and list(map(uniform, rest[: len(words)])) == words:
-                found.append(Entry(rest[len(words) :], rank, item))
-        return Branch(found)
+                yield Entry(rest[len(words) :], rank, item)
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        """Where the entries stand, by their next name."""
+        positions: dict[str, list[int]] = {}
+        for position, entry in enumerate(self.entries):
+            if entry.rest:
+                positions.setdefault(uniform(entry.rest[0]), []).append(position)
+        return positions
 
     def at(self, key: str) -> "Branch":
         branch = self

@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from difflib import get_close_matches
 
+from pydantic import SecretStr
+
 from jmsframework.config.binding import Binder
 from jmsframework.config.properties import Branch, Entry, Property, split_key, uniform
 from jmsframework.config.sections import EMPTY_URL, Spring, keys_and_values
@@ -16,9 +18,7 @@ URL_KEY = "spring.activemq.broker-url"
 RENAMED = {
     "spring.activemq.in-memory": "spring.activemq.embedded.enabled",
     "spring.activemq.pooled": "spring.activemq.pool.enabled",
-    "spring.activemq.pool.maximum-active-session-per-connection": (
-        "spring.activemq.pool.max-sessions-per-connection"
-    ),
+    "spring.activemq.pool.maximum-active-session-per-connection": ("spring.activemq.pool.max-sessions-per-connection"),
     "spring.jms.listener.acknowledge-mode": "spring.jms.listener.session.acknowledge-mode",
     "spring.jms.listener.concurrency": "spring.jms.listener.min-concurrency",
 }
@@ -60,7 +60,7 @@ def review(spring: Spring, root: Branch, binder: Binder) -> list[str]:
     """
     activemq = spring.activemq
     falls_back = activemq.broker_url is None and activemq.embedded.enabled
-    notices = list(_without_effect(spring, binder.origins))
+    notices = [*_without_effect(spring, binder.origins), *_doubtful_texts(spring, binder.origins)]
     for key in REMOVED:
         if item := root.at(key).leaf:
             notices.append(f"{item.origin}: {key} has no effect: Spring Boot 2.1 removed it.")
@@ -91,21 +91,25 @@ def _without_effect(spring: Spring, origins: dict[str, str]) -> Iterator[str]:
             if key.startswith(start) and "[" not in key:
                 yield f"{origin}: {key} has no effect: {reason}."
 
-    activemq = spring.activemq
-    if activemq.broker_url == "" and activemq.embedded.enabled:
+
+def _doubtful_texts(spring: Spring, origins: dict[str, str]) -> Iterator[str]:
+    """Values that are taken as Spring takes them, though that is seldom what was meant."""
+    if spring.activemq.broker_url == "" and spring.activemq.embedded.enabled:
         yield f"{origins[URL_KEY]}: {EMPTY_URL}"
-    password = activemq.password.get_secret_value() if activemq.password else ""
-    if password != password.rstrip():
-        origin = origins["spring.activemq.password"]
-        yield f"{origin}: spring.activemq.password ends in white space, which counts as part of it."
+    for key, value in keys_and_values(spring, "spring."):
+        text = value.get_secret_value() if isinstance(value, SecretStr) else value
+        if isinstance(text, str) and text != text.strip():
+            yield f"{origins[key]}: {key} starts or ends with white space, which counts as part of it."
+        elif isinstance(text, str) and re.fullmatch(r"([\"']).*\1", text):
+            yield f"{origins[key]}: {key} is in quotes, which count as part of it here."
 
 
 def _not_understood(root: Branch, binder: Binder, known: list[str]) -> Iterator[tuple[str, bool]]:
     """A notice for each such key, and whether it could have been meant to name the broker."""
     for key, item in binder.values_for_sections:
-        if key == "spring" or key.startswith(("spring.activemq", "spring.jms")):
+        if key.startswith("spring"):
             notice = f"{item.origin}: {key} takes keys, not a value. Is a space missing after a colon?"
-            yield notice, not key.startswith("spring.jms")
+            yield notice, key == "spring" or key.startswith("spring.activemq")
 
     handled = binder.used | {
         id(entry.property) for key in (*RENAMED, *REMOVED) for entry in root.at(key).entries if not entry.rest

@@ -22,6 +22,7 @@ from jmsframework.model.ack_mode import AckMode
 from jmsframework.model.errors import ConfigurationError
 
 DEFAULT_DATA_DIR = Path("jms-data")
+LOOPBACK = "127.0.0.1"
 EMPTY_URL = (
     "spring.activemq.broker-url is set but empty, and the embedded broker does not start in its place. "
     "Give it a URL or, to fall back on the embedded broker, write ${YOUR_VARIABLE:vm://localhost}."
@@ -40,6 +41,18 @@ def _not_negative(duration: timedelta) -> timedelta:
     if duration < timedelta(0):
         raise ValueError("must not be negative")
     return duration
+
+
+def _not_empty(password: SecretStr) -> SecretStr:
+    if not password:
+        raise ValueError("must not be empty, since users open the broker to the network")
+    return password
+
+
+def _session_limit(limit: int) -> int:
+    if limit == 0:
+        raise ValueError("must be 1 or more, or -1 for no limit")
+    return limit if limit > 0 else 2**31 - 1
 
 
 # Spaces at the end of a .properties line are invisible, and no part of a name.
@@ -81,7 +94,7 @@ class ClientSsl(KeyFiles):
 class Embedded(Section):
     enabled: bool = True
     data_dir: Path = DEFAULT_DATA_DIR
-    users: dict[str, SecretStr] = {}
+    users: dict[str, Annotated[SecretStr, AfterValidator(_not_empty)]] = {}
     connectors: list[Url] = []
     ssl: KeyFiles = DEFAULTS
 
@@ -89,7 +102,7 @@ class Embedded(Section):
 class Pool(Section):
     enabled: bool = True
     max_connections: Count = 1
-    max_sessions_per_connection: int = 500
+    max_sessions_per_connection: Annotated[int, AfterValidator(_session_limit)] = 500
     block_if_full: bool = True
     block_if_full_timeout: timedelta = timedelta(seconds=20)
     idle_timeout: timedelta = timedelta(seconds=30)
@@ -211,14 +224,15 @@ class Spring(Section):
 class ManagementServer(Section):
     # Spring switches the endpoint off with -1.
     port: Annotated[int, Field(ge=-1, le=65535), AfterValidator(lambda n: None if n < 0 else n)] | None = None
-    address: Name = "127.0.0.1"
+    # To a socket, an empty address is every interface.
+    address: Annotated[Name, AfterValidator(lambda address: address or LOOPBACK)] = LOOPBACK
 
 
 class Management(Section):
     server: ManagementServer = DEFAULTS
 
 
-def keys_and_values(section: BaseModel, prefix: str = "") -> Iterator[tuple[str, object]]:
+def keys_and_values(section: BaseModel, prefix: str) -> Iterator[tuple[str, object]]:
     """Every value below a section, under its Spring key."""
     for name, value in section:
         key = prefix + name.replace("_", "-")

@@ -126,7 +126,8 @@ class Settings(BaseSettings):
         """Every key with its value as JSON would hold it, durations in milliseconds, and its origin."""
         return [
             EffectiveValue(key, _as_json(value, show_secrets), self._origins.get(key, "default"))
-            for key, value in keys_and_values(self)
+            for name in Settings.model_fields
+            for key, value in keys_and_values(getattr(self, name), f"{name}.")
         ]
 
 

@@ -9,7 +9,9 @@ from pydantic import TypeAdapter
 
 from jmsframework.config.properties import uniform
 
-DURATION_FORM = "a duration such as 500ms, 30s, 2m or PT30S (units: ns, us, ms, s, m, h, d; a bare number is milliseconds)"
+DURATION_FORM = (
+    "a duration such as 500ms, 30s, 2m or PT30S (units: ns, us, ms, s, m, h, d; a bare number is milliseconds)"
+)
 
 _MICROSECONDS = {"ns": 1e-3, "us": 1, "ms": 1e3, "s": 1e6, "m": 60e6, "h": 3600e6, "d": 86400e6}
 _WITH_UNIT = re.compile(r"([+-]?\d+(?:\.\d+)?) ?(ns|us|ms|s|m|h|d)")

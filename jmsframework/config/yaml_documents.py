@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import yaml
+from yaml._yaml import CParser
 from yaml.composer import Composer
-from yaml.cyaml import CParser
 from yaml.resolver import BaseResolver
 
 from jmsframework.config.properties import MAX_DEPTH, Layer, Property, Source, split_key
@@ -18,9 +18,11 @@ _NULLS = ("~", "null", "Null", "NULL")
 _QUOTE_IT = "Put a value in quotes if it starts with one of @ ` % * & ! { [ or holds ': '."
 # Comments in another encoding can decode to these, which YAML refuses or takes for line ends.
 _CONTROLS = re.compile("[\x7f-\x9f\ufffe\uffff]")
+# Text copied from a web page has no-break spaces for its indentation and after its colons.
+_LAYOUT = re.compile(r"(?m)^[ \xa0-]*(?:[\w.-]+:[ \xa0]+)?")
 
 
-class _Loader(Composer, CParser, BaseResolver):  # type: ignore[misc]
+class _Loader(Composer, CParser, BaseResolver):
     """libyaml's parser under the Python composer, since the C one overflows its stack on deep nesting."""
 
     def __init__(self, text: str) -> None:
@@ -31,8 +33,9 @@ class _Loader(Composer, CParser, BaseResolver):  # type: ignore[misc]
 
 def yaml_documents(text: str, name: str) -> list[Layer]:
     text = _CONTROLS.sub("\ufffd", text)
+    text = _LAYOUT.sub(lambda layout: layout[0].replace("\xa0", " "), text)
     try:
-        roots = list(yaml.compose_all(text, _Loader))
+        roots = list(yaml.compose_all(text, _Loader))  # type: ignore[arg-type]
     except yaml.MarkedYAMLError as error:
         problem = _explain(error, text)
     except yaml.reader.ReaderError as error:
@@ -53,6 +56,8 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
     for number, line in enumerate(text.splitlines()[last : last + 1], last + 1):
         if re.match(r" *\t", line):
             return f", line {number}: the line is indented with a tab. YAML allows only spaces."
+        if line.startswith("```"):
+            return f", line {number}: ``` is Markdown, not YAML. Remove the line."
     problem = re.sub(r"(?<=alias) .*", "", error.problem or "")
     start = f" (in what starts on line {first + 1})" if first != last else ""
     return f", line {last + 1}: not valid YAML: {problem}{start}. Check the indentation. {_QUOTE_IT}"
@@ -70,9 +75,7 @@ class _Flattener:
             return []
         raise self._error(root, "expected `key: value` lines, with a space after the colon.")
 
-    def _flatten(
-        self, path: tuple[str, ...], node: yaml.Node, at: yaml.Node, depth: int
-    ) -> Iterator[Property]:
+    def _flatten(self, path: tuple[str, ...], node: yaml.Node, at: yaml.Node, depth: int) -> Iterator[Property]:
         self._visit(node, depth)
         if not node.tag.startswith("tag:yaml.org,2002:"):
             raise self._error(node, f"YAML reads a value that starts with ! as a tag. {_QUOTE_IT}")
@@ -108,9 +111,7 @@ class _Flattener:
             if not isinstance(key, yaml.ScalarNode):
                 raise self._error(key, f"a key must be plain text. {_QUOTE_IT}")
             if key.value[:1].isspace() and not key.style:
-                raise self._error(
-                    key, "the line is indented with a no-break or wide space. Use plain spaces."
-                )
+                raise self._error(key, "the line is indented with a wide space. Use plain spaces.")
             if key.value == "<<":
                 for other in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                     self._visit(other, depth + 1)
@@ -127,9 +128,7 @@ class _Flattener:
         if depth > MAX_DEPTH:
             raise self._error(node, f"nested more than {MAX_DEPTH} levels deep, or an alias holds itself.")
         if self._visits > MAX_NODES:
-            raise self._error(
-                node, f"with its aliases expanded, the file has over {MAX_NODES} keys and values."
-            )
+            raise self._error(node, f"with its aliases expanded, the file has over {MAX_NODES} keys and values.")
 
     def _origin(self, node: yaml.Node) -> str:
         return f"{self._name}, line {node.start_mark.line + 1}"

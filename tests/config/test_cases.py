@@ -13,8 +13,7 @@ from jmsframework.config import Settings
 from jmsframework.model.errors import ConfigurationError
 
 CASES = {
-    path.parent: json.loads(path.read_bytes())
-    for path in sorted(Path(__file__).parent.glob("cases/*/expected.json"))
+    path.parent: json.loads(path.read_bytes()) for path in sorted(Path(__file__).parent.glob("cases/*/expected.json"))
 }
 
 

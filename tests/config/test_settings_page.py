@@ -1,0 +1,62 @@
+"""docs/settings.md agrees with the code."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from jmsframework.config import Settings
+from jmsframework.config.review import REMOVED, RENAMED
+
+PAGE = (Path(__file__).parents[2] / "docs/settings.md").read_text(encoding="utf-8")
+
+
+def tables(title):
+    """Full key and second column of each row below a heading. A table's header holds its keys' prefix."""
+    section = PAGE.split(f"\n## {title}\n")[1].split("\n## ")[0]
+    rows, prefix = {}, ""
+    for first, second in re.findall(r"(?m)^\| `(\S+)` \| (.*?) ?\|", section):
+        if first.endswith("."):
+            prefix = first
+        else:
+            rows[prefix + first] = second.strip("`")
+    return rows
+
+
+def test_the_tables_hold_every_key_with_its_default():
+    documented = tables("Keys") | tables("Keys without effect")
+    as_documented = Settings.of(
+        {key: text for key, text in documented.items() if text} | {"spring.activemq.broker-url": None}
+    )
+    defaults = {key: value for key, value, _ in Settings.of().effective()}
+
+    assert {key: value for key, value, _ in as_documented.effective()} == defaults
+    assert {key: bool(text) for key, text in documented.items()} == {
+        key: value not in (None, [], {}) for key, value in defaults.items()
+    }
+
+
+def test_exactly_the_keys_listed_as_without_effect_are_reported():
+    rows = Settings.of().effective()
+    settings = Settings.of({key: {"a": "b"} if value == {} else sample(key, value) for key, value, _ in rows})
+
+    reported = {notice.split()[1] for notice in settings.notices if "transacted is true" not in notice}
+    assert reported == tables("Keys without effect").keys()
+
+
+def sample(key, default):
+    return "persistent" if key.endswith("delivery-mode") else default or "1"
+
+
+def test_every_older_key_is_listed():
+    assert tables("Older keys") == RENAMED | dict.fromkeys(REMOVED, "removed")
+
+
+def test_the_example_runs(tmp_path):
+    blocks = dict(re.findall(r"(?s)```(\w+)\n(.*?)```", PAGE))
+    (tmp_path / "application.yaml").write_text(blocks["yaml"], encoding="utf-8")
+    (tmp_path / "example.py").write_text(blocks["python"], encoding="utf-8")
+
+    run = subprocess.run([sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True)
+
+    assert (run.returncode, run.stderr) == (0, "")

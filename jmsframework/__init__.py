@@ -1,1 +1,146 @@
-"""Spring Boot's JMS support for Python."""
+"""Spring Boot's JMS support for Python: listeners, templates, an ActiveMQ client and an embedded broker."""
+
+import importlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jmsframework.application.application import JmsApplication
+from jmsframework.application.health import Health
+from jmsframework.application.hooks import on_shutdown, on_startup
+from jmsframework.client.pool import PoolStats
+from jmsframework.client.retry import Retry
+from jmsframework.config import Settings
+from jmsframework.listener.declaration import Header, jms_listener
+from jmsframework.listener.listener import Listener
+from jmsframework.listener.stats import ListenerStats
+from jmsframework.messaging.conversion import JsonMessageConverter, MessageConverter
+from jmsframework.messaging.interceptors import Interceptor
+from jmsframework.messaging.outgoing import SendOptions
+from jmsframework.messaging.template import AsyncJmsTemplate, JmsTemplate
+from jmsframework.model.ack_mode import AckMode
+from jmsframework.model.destination import DEAD_LETTER_QUEUE, Destination, Queue, TemporaryQueue, TemporaryTopic, Topic
+from jmsframework.model.errors import (
+    BrokerError,
+    ClosedError,
+    ConfigurationError,
+    ConversionError,
+    IllegalStateError,
+    InvalidClientIdError,
+    InvalidDestinationError,
+    InvalidPriorityError,
+    InvalidPropertyError,
+    InvalidSelectorError,
+    JmsConnectionError,
+    JmsError,
+    JmsSecurityError,
+    JmsTimeoutError,
+    MessageFormatError,
+    MessageTooLargeError,
+    PoolExhaustedError,
+    ProtocolError,
+    ResourceAllocationError,
+    SendTimeoutError,
+    StoreError,
+    TlsError,
+    TransactionInDoubtError,
+    TransactionRolledBackError,
+    UnsupportedError,
+    WrongProtocolError,
+)
+from jmsframework.model.java_types import Byte, Char, Float, Long, Short
+from jmsframework.model.message import BytesMessage, MapMessage, Message, ObjectMessage, StreamMessage, TextMessage
+from jmsframework.transport import vm
+from jmsframework.transport.tls import TlsOptions
+
+# Loaded on first use, so that a program that does without them starts sooner.
+_LAZY = {
+    "BrokerService": "jmsframework.broker.service",
+    "Provide": "dependency_injector.wiring",
+}
+
+if TYPE_CHECKING:
+    from dependency_injector.wiring import Provide
+
+    from jmsframework.broker.service import BrokerService
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(_LAZY[name]), name)
+
+
+def _make_broker(name: str, data_dir: Path | None) -> vm.EmbeddedBroker:
+    from jmsframework.broker.core import Broker
+
+    return Broker(name, data_dir)
+
+
+vm.register_broker_factory(_make_broker)
+
+__all__ = [
+    "DEAD_LETTER_QUEUE",
+    "AckMode",
+    "AsyncJmsTemplate",
+    "BrokerError",
+    "BrokerService",
+    "Byte",
+    "BytesMessage",
+    "Char",
+    "ClosedError",
+    "ConfigurationError",
+    "ConversionError",
+    "Destination",
+    "Float",
+    "Header",
+    "Health",
+    "IllegalStateError",
+    "Interceptor",
+    "InvalidClientIdError",
+    "InvalidDestinationError",
+    "InvalidPriorityError",
+    "InvalidPropertyError",
+    "InvalidSelectorError",
+    "JmsApplication",
+    "JmsConnectionError",
+    "JmsError",
+    "JmsSecurityError",
+    "JmsTemplate",
+    "JmsTimeoutError",
+    "JsonMessageConverter",
+    "Listener",
+    "ListenerStats",
+    "Long",
+    "MapMessage",
+    "Message",
+    "MessageConverter",
+    "MessageFormatError",
+    "MessageTooLargeError",
+    "ObjectMessage",
+    "PoolExhaustedError",
+    "PoolStats",
+    "ProtocolError",
+    "Provide",
+    "Queue",
+    "ResourceAllocationError",
+    "Retry",
+    "SendOptions",
+    "SendTimeoutError",
+    "Settings",
+    "Short",
+    "StoreError",
+    "StreamMessage",
+    "TemporaryQueue",
+    "TemporaryTopic",
+    "TextMessage",
+    "TlsError",
+    "TlsOptions",
+    "Topic",
+    "TransactionInDoubtError",
+    "TransactionRolledBackError",
+    "UnsupportedError",
+    "WrongProtocolError",
+    "jms_listener",
+    "on_shutdown",
+    "on_startup",
+]

@@ -55,7 +55,7 @@ class Pool:
     def __init__(self, options: ConnectionOptions, limits: PoolLimits) -> None:
         self.options = options
         self._limits = limits
-        self._closed = False
+        self.closed = False
         self._start_afresh()
         _pools.add(self)
 
@@ -68,7 +68,7 @@ class Pool:
     async def borrow(self, wait: Wait, deadline: float) -> Pooled:
         """Raises PoolExhaustedError if no session is free in time."""
         with self._lock:
-            if self._closed:
+            if self.closed:
                 raise _closed_error()
             if not self._waiters and (member := self._take()):
                 return member
@@ -98,7 +98,7 @@ class Pool:
 
     def close(self, deadline: float | None = None) -> list[Future[None]]:
         with self._lock:
-            self._closed = True
+            self.closed = True
             members, self._members = self._members, []
             while self._waiters:
                 self._waiters.popitem()[0].fail(_closed_error())

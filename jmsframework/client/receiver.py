@@ -60,6 +60,9 @@ class Receiver(Sink):
             taker.timer = self._connection.io.call_later(timeout + grace, self._time_out)
         return await taker.outcome
 
+    async def close(self) -> None:
+        await self.consumer.leave()
+
     def put_back(self, deliveries: Sequence[Delivery]) -> None:
         """Have these taken again, in this order, before all others."""
         self._waiting.extendleft(reversed(deliveries))

@@ -1,0 +1,1 @@
+"""`JmsApplication`: finds listeners and hooks, and starts and stops them in order."""

@@ -1,0 +1,204 @@
+"""The application: listeners, their container and two templates, started and stopped as one."""
+
+import asyncio
+import logging
+import signal
+import sys
+import threading
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from functools import cached_property
+from queue import SimpleQueue
+from typing import Self
+
+import anyio
+
+from jmsframework.application.health import Health
+from jmsframework.application.plan import Plan, make_plan
+from jmsframework.application.runtime import Runtime
+from jmsframework.config import Settings
+from jmsframework.listener.app_loop import AppLoop
+from jmsframework.listener.handling import ErrorHandler
+from jmsframework.listener.listener import Listener
+from jmsframework.messaging.context import MessagingContext, connection_options
+from jmsframework.messaging.conversion import MessageConverter
+from jmsframework.messaging.interceptors import Interceptor
+from jmsframework.messaging.template import AsyncJmsTemplate, JmsTemplate
+from jmsframework.model.errors import IllegalStateError, JmsError
+from jmsframework.transport.future import Wait, block, run_blocking, suspend
+
+logger = logging.getLogger("jmsframework.application")
+
+
+class JmsApplication:
+    """Runs the listeners and hooks found in `sources`: packages or modules, their names, functions, classes, objects.
+
+    Making one reads and imports nothing. Settings are loaded, and sources scanned, when they are first needed.
+    A source that is an Interceptor is used as one too.
+    """
+
+    def __init__(
+        self,
+        *sources: object,
+        container: object = None,
+        settings: Settings | None = None,
+        converter: MessageConverter | None = None,
+        interceptors: Sequence[Interceptor] = (),
+        error_handler: ErrorHandler | None = None,
+    ) -> None:
+        self.sources = sources
+        self.container = container
+        self._given_settings = settings
+        self._converter = converter
+        self._interceptors = interceptors
+        self._error_handler = error_handler
+        self._runtime: Runtime | None = None
+        self._is_started = False
+
+    def with_settings(self, settings: Settings, *more_sources: object) -> "JmsApplication":
+        """A new application, not yet started, with the same parts and other settings."""
+        return JmsApplication(
+            *self.sources,
+            *more_sources,
+            container=self.container,
+            settings=settings,
+            converter=self._converter,
+            interceptors=self._interceptors,
+            error_handler=self._error_handler,
+        )
+
+    @cached_property
+    def settings(self) -> Settings:
+        return self._given_settings or Settings.load()
+
+    @cached_property
+    def template(self) -> JmsTemplate:
+        return JmsTemplate(self._context, owns_pool=False)
+
+    @cached_property
+    def async_template(self) -> AsyncJmsTemplate:
+        return AsyncJmsTemplate(self._context, owns_pool=False)
+
+    @property
+    def listeners(self) -> Mapping[str, Listener]:
+        """By id. Empty until the application has started."""
+        return self._runtime.listeners if self._runtime else {}
+
+    def plan(self) -> Plan:
+        """Scan the sources, without connecting."""
+        return make_plan(self.sources, self._context)
+
+    def health(self) -> Health:
+        """Read from what the connection already knows, so it never waits."""
+        if self._runtime is None:
+            return Health(
+                status="DOWN", broker=str(self._context.options.url), problem="The application is not running."
+            )
+        return self._runtime.health()
+
+    def start(self) -> None:
+        """Async handlers get an event loop on a thread of their own.
+
+        Raises for a mistake: in settings, a listener, or the login. A broker that is down is none:
+        the application starts, is DOWN, and keeps trying.
+        """
+        run_blocking(self._start(AppLoop(None), block))
+
+    def stop(self) -> None:
+        """Let running handlers finish, within `spring.lifecycle.timeout-per-shutdown-phase`, and disconnect."""
+        run_blocking(self._stop(block))
+
+    def run(self) -> None:
+        """Run until SIGINT or SIGTERM. A failure ends the process with one line and status 1."""
+        logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)-7s %(message)s")
+        # Unlike an Event, this queue may be written by a signal handler.
+        reasons: SimpleQueue[JmsError | None] = SimpleQueue()
+        signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+
+        def ask_to_stop(*_: object) -> None:
+            for number in signals:
+                signal.signal(number, signal.SIG_DFL)  # a second one ends the process at once
+            reasons.put(None)
+
+        previous = {number: signal.signal(number, ask_to_stop) for number in signals}
+        try:
+            with self:
+                assert self._runtime is not None
+                failure = self._runtime.failure
+                failure.on_done(lambda: reasons.put(failure.result()))
+                if reason := reasons.get():
+                    raise reason
+                logger.info("Stopping")
+        except JmsError as error:
+            sys.exit(f"error: {error}")
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    @asynccontextmanager
+    async def lifespan(self, _app: object = None) -> AsyncIterator[None]:
+        """For `FastAPI(lifespan=app.lifespan)` and other ASGI frameworks."""
+        async with self:
+            yield
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    async def __aenter__(self) -> Self:
+        await self._start(AppLoop(asyncio.get_running_loop()), suspend)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stop(suspend)
+
+    @cached_property
+    def _context(self) -> MessagingContext:
+        return MessagingContext(
+            self.settings,
+            replace(connection_options(self.settings), waits_for_broker=True),
+            self._converter,
+            [*self._interceptors, *(source for source in self.sources if isinstance(source, Interceptor))],
+            lambda: [endpoint.destination for endpoint, _ in self.plan().listeners],
+        )
+
+    async def _start(self, loop: AppLoop, wait: Wait) -> None:
+        if self._is_started:
+            raise IllegalStateError("The application is already running.")
+        try:
+            by_type = {
+                JmsTemplate: self.template,
+                AsyncJmsTemplate: self.async_template,
+                Settings: self.settings,
+                JmsApplication: self,
+            }
+            self._runtime = Runtime(self.plan(), self._context, loop, by_type, self.container, self._error_handler)
+            self._is_started = True
+            await self._runtime.start(wait)
+        except BaseException:
+            await self._stop(wait)
+            raise
+        logger.info("%s", _summary(self.health().broker, list(self.listeners.values())))
+
+    async def _stop(self, wait: Wait) -> None:
+        if self._is_started and self._runtime is not None:
+            self._is_started = False
+            if wait is block:
+                await self._runtime.stop(wait)
+            else:
+                with anyio.CancelScope(shield=True):
+                    await self._runtime.stop(wait)
+
+
+def _summary(broker: str, listeners: list[Listener]) -> str:
+    rows = [("LISTENER", "DESTINATION", "WORKERS", "ACK", "STATE")] + [
+        (each.id, str(each.endpoint.destination), str(each.endpoint.concurrency), each.endpoint.ack.value, each.state)
+        for each in listeners
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    table = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows] if listeners else []
+    return "\n".join([f"Started {len(listeners)} listener(s) on {broker}", *table])

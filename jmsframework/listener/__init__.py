@@ -1,0 +1,1 @@
+"""`@jms_listener`: declaring handlers, binding their parameters, and running them."""

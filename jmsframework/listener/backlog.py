@@ -1,0 +1,147 @@
+"""Decides which delivered message a worker gets next: in order, by group, and after its wait."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from jmsframework.client.consumer import Delivery
+from jmsframework.listener.endpoint import Endpoint
+from jmsframework.transport.future import Future
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    in_flight: int
+    buffered: int
+    #: Messages that await a retry or their delay.
+    held: int
+
+
+class Backlog:
+    """Shared by the I/O thread, which adds, and the workers, which take. Workers start as they are needed."""
+
+    def __init__(self, endpoint: Endpoint, start_worker: Callable[[], object]) -> None:
+        self._batch_size = endpoint.batch_size or 1
+        self._most_workers = endpoint.concurrency
+        self._keeps_order = endpoint.keeps_order
+        self._start_worker = start_worker
+        self._lock = threading.Lock()
+        self._ready: deque[Delivery] = deque()
+        # For each group with a message ready, running or held: the messages behind it.
+        self._groups: dict[str, deque[Delivery]] = {}
+        self._held: set[Delivery] = set()
+        # The held message that all others wait for, when order is kept.
+        self._blocker: Delivery | None = None
+        self._sleepers: list[Future[None]] = []
+        self._workers = 0
+        self._in_flight = 0
+        self._stopped = False
+        #: Settled after `stop`, once the last worker has left.
+        self.drained: Future[None] = Future()
+
+    def add(self, deliveries: Iterable[Delivery]) -> None:
+        with self._lock:
+            for delivery in deliveries:
+                group = None if self._keeps_order else delivery.message.group_id
+                if group is None:
+                    self._ready.append(delivery)
+                elif group in self._groups:
+                    self._groups[group].append(delivery)
+                else:
+                    self._groups[group] = deque()
+                    self._ready.append(delivery)
+        self._wake()
+
+    def take(self) -> list[Delivery] | Future[None] | None:
+        """Messages to handle, or a future to sleep on, or None when the worker is to leave."""
+        with self._lock:
+            ready = self._ready
+            if self._stopped:
+                return None
+            if not ready or self._blocker is not None:
+                sleeper: Future[None] = Future()
+                self._sleepers.append(sleeper)
+                return sleeper
+            batch = [ready.popleft()]
+            # A message that has been through a failure goes alone, so that it cannot take others with it.
+            while len(batch) < self._batch_size and ready and not (batch[0].seen or ready[0].seen):
+                batch.append(ready.popleft())
+            self._in_flight += len(batch)
+            return batch
+
+    def finish(self, delivery: Delivery) -> None:
+        """A message that was taken is over with, for better or worse."""
+        group = None if self._keeps_order else delivery.message.group_id
+        with self._lock:
+            self._in_flight -= 1
+            if group is None:
+                return
+            if self._groups[group]:
+                self._ready.appendleft(self._groups[group].popleft())
+            else:
+                del self._groups[group]
+        self._wake()
+
+    def put_back(self, deliveries: list[Delivery]) -> None:
+        with self._lock:
+            self._in_flight -= len(deliveries)
+            self._ready.extendleft(reversed(deliveries))
+        self._wake()
+
+    def hold(self, delivery: Delivery, *, in_order: bool) -> None:
+        """Keep a message that was taken until `release`. Its group waits with it."""
+        with self._lock:
+            self._in_flight -= 1
+            self._held.add(delivery)
+            if in_order and self._keeps_order:
+                self._blocker = delivery
+
+    def release(self, delivery: Delivery) -> None:
+        with self._lock:
+            self._held.remove(delivery)
+            if self._blocker is delivery:
+                self._blocker = None
+            self._ready.appendleft(delivery)
+        self._wake()
+
+    def waiting_aside(self) -> int:
+        """How many messages wait without keeping others from a worker, and so need room in the prefetch."""
+        with self._lock:
+            groups = {each.message.group_id for each in self._held}
+            behind = sum(len(self._groups.get(group, ())) for group in groups if group is not None)
+            return len(self._held) + behind - (self._blocker is not None)
+
+    def load(self) -> Load:
+        with self._lock:
+            return Load(self._in_flight, len(self._ready) + sum(map(len, self._groups.values())), len(self._held))
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopped = True
+            sleepers, self._sleepers = self._sleepers, []
+            is_drained = not self._workers
+        for sleeper in sleepers:
+            sleeper.succeed(None)
+        if is_drained:
+            self.drained.succeed(None)
+
+    def worker_left(self) -> None:
+        with self._lock:
+            self._workers -= 1
+            is_drained = self._stopped and not self._workers
+        if is_drained:
+            self.drained.succeed(None)
+
+    def _wake(self) -> None:
+        with self._lock:
+            if self._stopped or self._blocker is not None:
+                return
+            wanted = len(self._ready)
+            sleepers = [self._sleepers.pop() for _ in range(min(wanted, len(self._sleepers)))]
+            new = min(wanted - len(sleepers), self._most_workers - self._workers)
+            self._workers += new
+        for sleeper in sleepers:
+            sleeper.succeed(None)
+        for _ in range(new):
+            self._start_worker()

@@ -1,0 +1,168 @@
+"""Works out, at start-up, where each parameter of a handler, hook or constructor gets its value."""
+
+import inspect
+import types
+import typing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
+
+from pydantic import PydanticUndefinedAnnotation, PydanticUserError
+
+from jmsframework.listener.app_loop import AppLoop
+from jmsframework.listener.declaration import Header
+from jmsframework.listener.headers import header_reader
+from jmsframework.messaging.conversion import JsonMessageConverter, MessageConverter, name_of, read_payload, reader_for
+from jmsframework.model.errors import ConfigurationError
+from jmsframework.model.message import Message
+from jmsframework.transport.future import Wait
+
+if TYPE_CHECKING:
+    from jmsframework.listener.injection import Injector, Supplier
+
+_EMPTY = inspect.Parameter.empty
+
+
+@dataclass(slots=True)
+class Binding:
+    #: What each message gives. A batch listener gets a list of each.
+    readers: dict[str, Callable[[Message], Any]] = field(default_factory=dict)
+    constants: dict[str, Any] = field(default_factory=dict)
+    suppliers: dict[str, "Supplier"] = field(default_factory=dict)
+
+    async def services(self, loop: AppLoop, wait: Wait) -> dict[str, Any]:
+        return self.constants | {name: await supplier.get(loop, wait) for name, supplier in self.suppliers.items()}
+
+
+@dataclass(frozen=True, slots=True)
+class Binder:
+    #: What a parameter gets by its annotation alone: the templates, the settings and the application.
+    by_type: Mapping[type, object]
+    injector: "Injector | None"
+    converter: MessageConverter
+
+    def bind_services(self, function: Callable[..., Any]) -> Binding:
+        """For a hook or a constructor, which has no message."""
+        binding = Binding()
+        for parameter in _parameters(function):
+            with _blaming(parameter):
+                if not self._bind_service(binding, parameter) and parameter.default is _EMPTY:
+                    raise ConfigurationError("nothing provides it. Give it a default of Provide[...]")
+        return binding
+
+    def bind_handler(self, function: Callable[..., Any], *, batch: bool) -> Binding:
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise ConfigurationError("A generator cannot be a handler: its body would never run. Use return.")
+        binding, payload = Binding(), None
+        for parameter in _parameters(function):
+            with _blaming(parameter):
+                if self._bind_service(binding, parameter):
+                    continue
+                target = Any if parameter.annotation is _EMPTY else parameter.annotation
+                header = next((each for each in _extras(parameter) if isinstance(each, Header) or each is Header), None)
+                is_message = _is_message(_item_type(target) if batch and _is_list(target) else target)
+                if header is None and not is_message:
+                    if payload is not None and parameter.default is not _EMPTY:
+                        continue
+                    if payload is not None:
+                        raise ConfigurationError(
+                            f"{payload!r} is the payload already. Mark this one as Annotated[T, Header()], "
+                            "or give it a default of Provide[...]"
+                        )
+                    payload = parameter.name
+                if batch:
+                    target = _item_type(target)
+                if header is None:
+                    binding.readers[parameter.name] = self._payload_reader(target)
+                else:
+                    name = header.name if isinstance(header, Header) else None
+                    binding.readers[parameter.name] = header_reader(name, parameter.name, target, parameter.default)
+        return binding
+
+    def _bind_service(self, binding: Binding, parameter: inspect.Parameter) -> bool:
+        marker = _marker_of(parameter)
+        if marker is not None:
+            if self.injector is None:
+                raise ConfigurationError("it uses Provide[...], but the application has no container. Pass container=")
+            binding.suppliers[parameter.name] = self.injector.for_marker(marker)
+        elif isinstance(parameter.annotation, type) and parameter.annotation in self.by_type:
+            binding.constants[parameter.name] = self.by_type[parameter.annotation]
+        else:
+            return False
+        return True
+
+    def _payload_reader(self, target: Any) -> Callable[[Message], Any]:
+        converter = self.converter
+        if _is_message(target):
+            return lambda message: read_payload(converter, message, target)
+        if type(converter) is JsonMessageConverter:
+            reader_for(target)  # so that a type that pydantic cannot read stops the start
+        return lambda message: converter.from_message(message, target)
+
+
+@contextmanager
+def _blaming(parameter: inspect.Parameter) -> Iterator[None]:
+    try:
+        yield
+    except ConfigurationError as error:
+        raise ConfigurationError(f"The parameter {parameter.name!r} cannot be bound: {error}.") from None
+    except (PydanticUserError, PydanticUndefinedAnnotation, TypeError):
+        raise ConfigurationError(
+            f"The parameter {parameter.name!r} cannot be bound: a message does not convert to "
+            f"{name_of(parameter.annotation)}. Use a pydantic model, a dataclass or plain data for the payload, "
+            "and a default of Provide[...] for a service."
+        ) from None
+
+
+def _parameters(function: Callable[..., Any]) -> Iterator[inspect.Parameter]:
+    """With annotations that were written as strings turned into types."""
+    source = inspect.unwrap(function.__init__ if isinstance(function, type) else function)  # type: ignore[misc]
+    for parameter in inspect.signature(function).parameters.values():
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            continue
+        with _blaming(parameter):
+            if parameter.kind is parameter.POSITIONAL_ONLY:
+                raise ConfigurationError("values are passed by name, so remove the / after it")
+            # The type of an injected service is never needed, and is often imported only for type checkers.
+            if parameter.annotation is not _EMPTY and not _is_marker(parameter.default):
+                parameter = parameter.replace(annotation=_evaluate(parameter.annotation, source))
+        yield parameter
+
+
+def _evaluate(annotation: Any, source: Any) -> Any:
+    holder = types.SimpleNamespace(__annotations__={"it": annotation})
+    try:
+        return typing.get_type_hints(holder, getattr(source, "__globals__", {}), include_extras=True)["it"]
+    except (NameError, AttributeError) as error:
+        raise ConfigurationError(
+            f"its annotation is unknown ({error}). Define or import that at module level"
+        ) from None
+
+
+def _extras(parameter: inspect.Parameter) -> tuple[Any, ...]:
+    return get_args(parameter.annotation)[1:] if get_origin(parameter.annotation) is Annotated else ()
+
+
+def _marker_of(parameter: inspect.Parameter) -> Any:
+    return next(filter(_is_marker, (parameter.default, *_extras(parameter))), None)
+
+
+def _is_marker(value: object) -> bool:
+    return getattr(type(value), "__IS_MARKER__", False) is True
+
+
+def _is_message(target: Any) -> bool:
+    return isinstance(target, type) and issubclass(target, Message)
+
+
+def _is_list(target: Any) -> bool:
+    return (get_origin(target) or target) in (list, Sequence)
+
+
+def _item_type(target: Any) -> Any:
+    if get_origin(target) is Annotated:
+        target = get_args(target)[0]
+    if target is not Any and not _is_list(target):
+        raise ConfigurationError(f"with batch_size it must be a list, as in list[{name_of(target)}]")
+    return next(iter(get_args(target)), Any)

@@ -1,0 +1,92 @@
+"""The decorator. It only marks the function; an application finds the marks and runs them."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import MethodType
+from typing import Any, TypeVar
+
+from jmsframework.client.retry import Retry
+from jmsframework.model.destination import Destination
+from jmsframework.model.durations import Duration
+from jmsframework.model.errors import ConfigurationError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_MARKS = "__jms_marks__"
+
+
+@dataclass(frozen=True, slots=True)
+class Header:
+    """`Annotated[T, Header()]` binds a property or a header, by default the one with the parameter's name."""
+
+    name: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Declaration:
+    destination: Destination | str
+    id: str | None
+    selector: str | None
+    concurrency: int | str | None
+    subscription: str | None
+    ack: str | None
+    send_to: Destination | str | None
+    retry: Retry | None
+    batch_size: int | str | None
+    batch_wait: Duration
+    auto_startup: bool | None
+
+
+def jms_listener(
+    destination: Destination | str,
+    *,
+    id: str | None = None,
+    selector: str | None = None,
+    concurrency: int | str | None = None,
+    subscription: str | None = None,
+    ack: str | None = None,
+    send_to: Destination | str | None = None,
+    retry: Retry | None = None,
+    batch_size: int | str | None = None,
+    batch_wait: Duration = 0.05,
+    auto_startup: bool | None = None,
+) -> Callable[[F], F]:
+    """Have a function or method, `def` or `async def`, handle the messages of a destination.
+
+    Strings take `${key:default}`, and what is left out comes from `spring.jms.listener.*`. A `subscription`
+    is durable. A result other than None is sent to the message's reply-to, or else to `send_to`.
+    `ack` is transacted, auto, client or dups_ok. With `batch_size`, the payload parameter is a list,
+    filled for at most `batch_wait`.
+    """
+    if not isinstance(destination, str | Destination):
+        raise ConfigurationError('@jms_listener needs a destination, as in @jms_listener("orders").')
+    declaration = Declaration(
+        destination=destination,
+        id=id,
+        selector=selector,
+        concurrency=concurrency,
+        subscription=subscription,
+        ack=ack,
+        send_to=send_to,
+        retry=retry,
+        batch_size=batch_size,
+        batch_wait=batch_wait,
+        auto_startup=auto_startup,
+    )
+    return lambda function: add_mark(function, declaration)
+
+
+def add_mark(function: F, mark: object) -> F:
+    # A new tuple each time, since `functools.wraps` shares the old one with the function that it wraps.
+    setattr(_inner(function), _MARKS, (mark, *marks_of(function)))
+    return function
+
+
+def marks_of(value: object) -> tuple[object, ...]:
+    marks: tuple[object, ...] = inspect.getattr_static(_inner(value), _MARKS, ())
+    return marks
+
+
+def _inner(value: Any) -> object:
+    return value.__func__ if type(value) in (MethodType, staticmethod, classmethod) else value

@@ -1,0 +1,113 @@
+"""Resolves `Provide[...]` against one application's own container, so that no wiring is needed or shared.
+
+Imported only where a container or a marker is in use, since dependency-injector is slow to load.
+"""
+
+import inspect
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
+from typing import Any
+
+from dependency_injector import containers, providers, resources, wiring
+
+from jmsframework.listener.app_loop import AppLoop
+from jmsframework.model.errors import ConfigurationError
+from jmsframework.transport.future import Wait
+
+
+class Supplier:
+    """Calls a provider from any worker."""
+
+    def __init__(self, provider: providers.Provider[Any], first_call_lock: threading.RLock) -> None:
+        self._provider = provider
+        self._first_call_lock: threading.RLock | None = first_call_lock
+
+    async def get(self, loop: AppLoop, wait: Wait) -> Any:
+        # An async provider makes futures, which a worker thread has no loop for.
+        if self._provider.is_async_mode_enabled() or (self._first_call_lock and _needs_loop(self._provider)):
+            return await wait(loop.run(self._call))
+        return self._call()
+
+    def _call(self) -> Any:
+        # `Singleton` is not thread-safe, so two workers must not make the first call together.
+        with self._first_call_lock or nullcontext():
+            value = self._provider()
+        self._first_call_lock = None
+        return value
+
+
+class Injector:
+    def __init__(self, container: Any) -> None:
+        self._container = container() if isinstance(container, type) else container
+        if not isinstance(self._container, containers.Container):
+            raise ConfigurationError(f"container must be a dependency-injector container, not {container!r}.")
+        self._providers = wiring.ProvidersMap(self._container)
+        self._first_call_lock = threading.RLock()
+        self._filled: list[providers.Provider[Any]] = []
+
+    def for_marker(self, marker: Any) -> Supplier:
+        if type(marker).__name__ == "Closing":
+            raise ConfigurationError(
+                "Closing[...] would share one object between concurrent handlers. "
+                "Inject a factory, and open and close the object in the handler"
+            )
+        provider = self._providers.resolve_provider(marker.provider, marker.modifier)
+        if not isinstance(provider, providers.Provider):
+            known = ", ".join(self._container.providers)
+            raise ConfigurationError(f"{marker!r} is not in the application's container, which has: {known}")
+        if isinstance(provider, providers.Dependency) and not provider.is_defined:
+            raise ConfigurationError(f"{marker!r} is a Dependency that nothing provides")
+        return Supplier(provider.provider if type(marker).__name__ == "Provider" else provider, self._first_call_lock)
+
+    def for_class(self, kind: type) -> Supplier | None:
+        """The container's provider of a class, if it has one."""
+        makers = (providers.Factory, providers.BaseSingleton)
+        for provider in self._all():
+            if isinstance(provider, makers) and provider.provides is kind:
+                return Supplier(provider, self._first_call_lock)
+        return None
+
+    def fill_dependencies(self, values: Mapping[type, object]) -> None:
+        """Give each empty `providers.Dependency(instance_of=T)` the application's own T."""
+        for provider in self._all():
+            if (
+                isinstance(provider, providers.Dependency)
+                and not provider.is_defined
+                and provider.instance_of in values
+            ):
+                provider.override(providers.Object(values[provider.instance_of]))
+                self._filled.append(provider)
+
+    def empty_dependencies(self) -> None:
+        while self._filled:
+            self._filled.pop().reset_override()
+
+    async def open_resources(self, loop: AppLoop, wait: Wait) -> None:
+        await self._on_resources(self._container.init_resources, loop, wait)
+
+    async def close_resources(self, loop: AppLoop, wait: Wait) -> None:
+        await self._on_resources(self._container.shutdown_resources, loop, wait)
+
+    async def _on_resources(self, action: Callable[[], Any], loop: AppLoop, wait: Wait) -> None:
+        if any(_needs_loop(each) for each in self._all() if isinstance(each, providers.Resource)):
+            await wait(loop.run(action))
+        else:
+            action()
+
+    def _all(self) -> Iterator[providers.Provider[Any]]:
+        yield from self._container.traverse()
+
+
+def _needs_loop(provider: providers.Provider[Any]) -> bool:
+    return any(_is_async(each) for each in (provider, *provider.traverse()))
+
+
+def _is_async(provider: providers.Provider[Any]) -> bool:
+    made_by = getattr(provider, "provides", None)
+    if isinstance(made_by, type):
+        is_resource = isinstance(provider, providers.Resource)
+        return is_resource and (issubclass(made_by, resources.AsyncResource) or hasattr(made_by, "__aenter__"))
+    if inspect.isroutine(made_by):
+        made_by = inspect.unwrap(made_by)
+    return inspect.iscoroutinefunction(made_by) or inspect.isasyncgenfunction(made_by)

@@ -1,0 +1,38 @@
+"""What a listener has done so far."""
+
+import threading
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ListenerStats:
+    """Counts of messages since the application started. `failed` counts each failed try."""
+
+    handled: int
+    failed: int
+    retried: int
+    dead_lettered: int
+    #: With a handler now.
+    in_flight: int
+    #: Prefetched, and not yet with a handler.
+    buffered: int
+    #: Awaiting a retry, or the end of their delay.
+    held: int
+    #: The time in the handler, summed over all `calls`.
+    handler_seconds: float
+    calls: int
+    last_error: str | None
+
+
+class Counters:
+    """Written by all of a listener's workers, under `lock`."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.handled = 0
+        self.failed = 0
+        self.retried = 0
+        self.dead_lettered = 0
+        self.handler_seconds = 0.0
+        self.calls = 0
+        self.last_error: str | None = None

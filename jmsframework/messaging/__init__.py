@@ -1,0 +1,1 @@
+"""Conversion, the two templates and their transactions."""

@@ -1,0 +1,192 @@
+"""What a template does, written once: given `block` it serves JmsTemplate, given `suspend` the async one."""
+
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import ExitStack, asynccontextmanager
+from typing import Any, TypeVar, Unpack
+
+from jmsframework.client.connection import Connection
+from jmsframework.client.consumer import TOPIC_PREFETCH, Delivery, describe_consumer
+from jmsframework.client.envelope import unseal
+from jmsframework.client.receiver import BROWSER_PREFETCH, Receiver
+from jmsframework.messaging.context import MessagingContext
+from jmsframework.messaging.conversion import read_payload
+from jmsframework.messaging.outgoing import Outgoing, SendOptions, prepare
+from jmsframework.messaging.scope import Scope, current_scope, scope_of
+from jmsframework.model.destination import Destination
+from jmsframework.model.durations import Duration, to_seconds
+from jmsframework.model.errors import ConversionError, InvalidDestinationError
+from jmsframework.model.message import Message
+from jmsframework.transport.future import Wait, block
+from jmsframework.transport.socket_link import HANDSHAKE_SECONDS
+
+T = TypeVar("T")
+Where = Destination | str | None
+
+
+class Operations:
+    def __init__(self, context: MessagingContext, wait: Wait) -> None:
+        self.context = context
+        self._wait = wait
+
+    async def send(self, destination: Where, payload: Any, options: SendOptions) -> str:
+        return await self.send_prepared(prepare(self.context, destination, payload, **options), scope_of(self.context))
+
+    async def send_prepared(self, outgoing: Outgoing, scope: Scope | None) -> str:
+        if not self.context.interceptors:
+            return await self._transmit(outgoing, scope)
+        return await self._intercept(outgoing, lambda: self._transmit(outgoing, scope))
+
+    async def send_all(self, destination: Where, payloads: Iterable[Any], options: SendOptions) -> list[str]:
+        if isinstance(payloads, str | bytes | dict | Message) or hasattr(payloads, "model_dump"):
+            raise ConversionError(f"send_all takes many payloads, not one {type(payloads).__name__}. Put it in a list.")
+        async with self.transaction():
+            return [await self.send(destination, payload, options) for payload in payloads]
+
+    async def send_and_receive(
+        self,
+        destination: Where,
+        payload: Any,
+        reply_type: Any,
+        timeout: Duration | None = None,
+        **options: Unpack[SendOptions],
+    ) -> Any:
+        context = self.context
+        if options.get("reply_to") is not None:
+            raise InvalidDestinationError("send_and_receive uses its own reply queue. Leave out reply_to.")
+        outgoing = prepare(context, destination, payload, **options)
+        deadline = time.monotonic() + self._timeout(timeout)
+
+        async def exchange() -> Delivery:
+            pool = context.pool
+            member = await pool.borrow(self._wait, deadline)
+            try:
+                request = outgoing.seal(member.connection)
+                outgoing.message.message_id = str(request.message_id)
+                return await self._wait(member.connection.io.drive(member.replies.request(request, deadline)))
+            finally:
+                pool.give_back(member)
+
+        reply = await self._intercept(outgoing, exchange)
+        return read_payload(context.converter, unseal(reply.message, reply.count), reply_type or Message)
+
+    async def receive(self, destination: Where, target: Any, selector: str | None, timeout: Duration | None) -> Any:
+        seconds, source = self._timeout(timeout), self.context.destination(destination)
+        scope = scope_of(self.context)
+        async with self._connection(scope) as connection:
+            info, _ = describe_consumer(connection, source, selector=selector)
+            # From a queue it pulls, so that it holds nothing that another consumer could have had.
+            info.prefetch_size = TOPIC_PREFETCH if source.is_topic else 0
+            receiver, io = Receiver(connection, info), connection.io
+            consumer, is_kept = receiver.consumer, False
+            try:
+                taken = await self._wait(io.drive(self._open_and_take(receiver, seconds)))
+                if not taken:
+                    return None
+                payload = read_payload(self.context.converter, unseal(taken[0].message, taken[0].count), target)
+                if scope is None:
+                    consumer.acknowledge(taken[0])
+                else:
+                    taken[0].seen = True
+                    scope.consume(taken[0])
+                    is_kept = True
+                return payload
+            finally:
+                if not is_kept:
+                    left = io.drive(receiver.close())
+                    # An await here could be cancelled, which would lose a message that is already acknowledged.
+                    if self._wait is block:
+                        left.result()
+
+    async def browse(self, destination: Where, selector: str | None) -> AsyncGenerator[Message, None]:
+        source = self.context.destination(destination)
+        if source.is_topic:
+            raise InvalidDestinationError(f"Only a queue can be browsed, and {source} is a topic.")
+        async with self._connection(None) as connection:
+            info, fixed = describe_consumer(connection, source, selector=selector, browser=True)
+            info.prefetch_size = fixed or BROWSER_PREFETCH
+            receiver, io, patience = Receiver(connection, info), connection.io, connection.options.send_timeout
+            try:
+                await self._wait(io.drive(receiver.consumer.open_by(connection.options.deadline())))
+                while taken := await self._wait(io.drive(receiver.take(patience, BROWSER_PREFETCH))):
+                    for delivery in taken:
+                        yield unseal(delivery.message, delivery.count)
+            finally:
+                io.drive(receiver.close())
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[None]:
+        if joined := scope_of(self.context):
+            try:
+                yield
+            except BaseException as error:
+                joined.doomed = error
+                raise
+            return
+        async with self._connection(None) as connection:
+            scope = Scope(self.context, connection, outer=current_scope.get())
+            token = current_scope.set(scope)
+            try:
+                yield
+            except BaseException:
+                scope.rollback()
+                raise
+            finally:
+                current_scope.reset(token)
+            if committed := scope.commit():
+                await self._wait(committed)
+
+    async def close(self) -> None:
+        for closed in self.context.close_pool():
+            await self._wait(closed)
+
+    async def _transmit(self, outgoing: Outgoing, scope: Scope | None) -> str:
+        deadline = self.context.options.deadline()
+        if scope is not None:
+            message = outgoing.seal(scope.connection)
+            if room := scope.send(message, deadline):
+                await self._wait(room)
+            message_id = str(message.message_id)
+        else:
+            pool = self.context.pool
+            member = await pool.borrow(self._wait, deadline)
+            try:
+                connection = member.connection
+                message_id = await self._wait(connection.sender.send(outgoing.seal(connection), deadline))
+            finally:
+                pool.give_back(member)
+        outgoing.message.message_id = message_id
+        return message_id
+
+    async def _intercept(self, outgoing: Outgoing, send: Callable[[], Awaitable[T]]) -> T:
+        with ExitStack() as hooks:
+            for interceptor in self.context.interceptors:
+                hooks.enter_context(interceptor.sending(outgoing.destination, outgoing.message))
+            try:
+                return await send()
+            except BaseException as error:
+                failure = error
+                raise
+        raise failure  # an interceptor swallowed it, but a failed send must never look like a sent one
+
+    @asynccontextmanager
+    async def _connection(self, scope: Scope | None) -> AsyncIterator[Connection]:
+        if scope is not None:
+            yield scope.connection
+            return
+        pool = self.context.pool
+        member = await pool.borrow(self._wait, self.context.options.deadline())
+        try:
+            yield member.connection
+        finally:
+            pool.give_back(member)
+
+    async def _open_and_take(self, receiver: Receiver, seconds: float) -> list[Delivery]:
+        started = time.monotonic()
+        # Even "do not wait" leaves the time to connect, or to learn why that fails.
+        least = min(HANDSHAKE_SECONDS + 2, self.context.options.send_timeout)
+        await receiver.consumer.open_by(started + max(seconds, least))
+        return await receiver.take(max(0.0, started + seconds - time.monotonic()))
+
+    def _timeout(self, timeout: Duration | None) -> float:
+        return self.context.receive_timeout if timeout is None else to_seconds(timeout, "timeout")

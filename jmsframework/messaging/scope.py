@@ -1,0 +1,108 @@
+"""The transaction that a template's calls join, found through a context variable."""
+
+import threading
+from collections.abc import Sequence
+from contextvars import ContextVar
+
+from jmsframework.client.connection import Connection
+from jmsframework.client.consumer import Consumer, Delivery
+from jmsframework.client.transaction import Transaction
+from jmsframework.model.errors import IllegalStateError, TransactionRolledBackError
+from jmsframework.transport.future import Future
+from jmsframework.wire.commands import WireMessage
+
+
+class Scope:
+    """One handler call or `transaction()` block. Tasks and threads that copy its context share it."""
+
+    __slots__ = (
+        "_consumers",
+        "_deliveries",
+        "_lock",
+        "_transaction",
+        "connection",
+        "doomed",
+        "is_open",
+        "outer",
+        "owner",
+    )
+
+    def __init__(
+        self, owner: object, connection: Connection, deliveries: Sequence[Delivery] = (), outer: "Scope | None" = None
+    ) -> None:
+        #: Only templates of this owner join.
+        self.owner = owner
+        self.outer = outer
+        self.connection = connection
+        self.is_open = True
+        #: Set when a joined block failed, so that its caller cannot commit half of it.
+        self.doomed: BaseException | None = None
+        self._deliveries = deliveries
+        self._consumers: list[Consumer] = []
+        self._transaction: Transaction | None = None
+        self._lock = threading.Lock()
+
+    def send(self, message: WireMessage, deadline: float) -> Future[None] | None:
+        with self._lock:
+            return self._join().send(message, deadline)
+
+    def consume(self, delivery: Delivery) -> None:
+        """Acknowledge a message with the commit, and close its consumer at the end."""
+        with self._lock:
+            self._join().deliveries.append(delivery)
+            self._consumers.append(delivery.consumer)
+
+    def commit(self) -> Future[None] | None:
+        """Gives None if nothing joined, so that a plain ack will do."""
+        if self.doomed is not None:
+            self.rollback()
+            raise TransactionRolledBackError(
+                "The transaction was rolled back, because a block inside it failed. Nothing of it took effect."
+            ) from self.doomed
+        transaction = self._close()
+        return None if transaction is None else self.connection.io.drive(self._end(transaction, commit=True))
+
+    def rollback(self) -> None:
+        if transaction := self._close():
+            self.connection.io.drive(self._end(transaction, commit=False))
+
+    def check_open(self) -> None:
+        if not self.is_open:
+            raise IllegalStateError(
+                "This task has outlived the handler or transaction block that started it, so its transaction is "
+                "over and nothing was sent. Await the task inside, or start it with context=contextvars.Context()."
+            )
+
+    def _join(self) -> Transaction:
+        self.check_open()
+        if self._transaction is None:
+            self._transaction = Transaction(self.connection, self._deliveries)
+        return self._transaction
+
+    def _close(self) -> Transaction | None:
+        with self._lock:
+            self.is_open = False
+            transaction, self._transaction = self._transaction, None
+            return transaction
+
+    async def _end(self, transaction: Transaction, *, commit: bool) -> None:
+        try:
+            if commit:
+                await transaction.commit(self.connection.options.deadline())
+            else:
+                transaction.rollback()
+        finally:
+            for consumer in self._consumers:
+                consumer.leave()
+
+
+current_scope: ContextVar[Scope | None] = ContextVar("jms_scope", default=None)
+
+
+def scope_of(owner: object) -> Scope | None:
+    scope = current_scope.get()
+    while scope is not None and scope.owner is not owner:
+        scope = scope.outer
+    if scope is not None:
+        scope.check_open()
+    return scope

@@ -1,0 +1,97 @@
+import dataclasses
+import datetime
+import decimal
+import enum
+import uuid
+from typing import Any, Literal
+
+import pytest
+from pydantic import BaseModel, Field
+
+from jmsframework import BytesMessage, ConversionError, JmsTemplate, MapMessage, TextMessage
+
+pytestmark = pytest.mark.brokers("vm")
+
+
+class Order(BaseModel):
+    order_id: int = Field(alias="orderId")
+
+
+@dataclasses.dataclass
+class Payment:
+    amount: decimal.Decimal
+    on: datetime.date
+    reference: uuid.UUID
+
+
+class Colour(enum.StrEnum):
+    RED = "red"
+
+
+@pytest.mark.parametrize(
+    ("payload", "target"),
+    [
+        (Order(orderId=7), Order),
+        ([Order(orderId=7)], list[Order]),
+        (Payment(decimal.Decimal("0.10"), datetime.date(2026, 1, 2), uuid.UUID(int=5)), Payment),
+        ({1: {"a"}}, dict[int, set[str]]),
+        (Colour.RED, Colour),
+        ("", str),
+        ("123", str | None),
+        ("on", Literal["on", "off"]),
+        ('{"left": "as it is"}', Any),
+        (bytes(range(256)), bytes),
+        (12, int),
+    ],
+)
+def test_a_payload_comes_back_equal(template, name, payload, target):
+    template.send(name, payload)
+
+    assert template.receive_and_convert(name, target, timeout=10) == payload
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        TextMessage('{"orderId": 7}'),
+        BytesMessage(b'{"orderId": 7}'),
+        BytesMessage(b'\xef\xbb\xbf{"orderId": 7}'),
+        MapMessage({"orderId": 7}),
+        TextMessage('{"orderId": 7}', properties={"_type": "os.system"}),
+    ],
+)
+def test_the_annotation_decides_whatever_kind_of_message_arrives(template, name, message):
+    template.send(name, message)
+
+    assert template.receive_and_convert(name, Order, timeout=10) == Order(orderId=7)
+
+
+def test_a_conversion_error_names_the_field_but_not_its_value(template, name):
+    template.send(name, {"orderId": "s3cret"})
+
+    with pytest.raises(ConversionError, match="orderId") as raised:
+        template.receive_and_convert(name, Order, timeout=10)
+    assert "s3cret" not in str(raised.value)
+
+
+def test_a_type_id_is_sent_with_json_only(settings, name):
+    converter = {"type-id-property": "_type", "type-id-mappings": {"Order": "order"}}
+    with JmsTemplate.from_settings(settings.with_overrides({"spring.jms.converter": converter})) as jms:
+        jms.send_all(name, [Order(orderId=1), {"a": 1}, "text"])
+
+        assert [each.properties.get("_type") for each in jms.browse(name)] == ["order", "dict", None]
+
+
+def test_a_converter_of_ones_own_replaces_json(broker_url, name):
+    class CommaSeparated:
+        def to_message(self, payload):
+            return TextMessage(",".join(payload))
+
+        def from_message(self, message, target):
+            return target(message.body.split(","))
+
+    with JmsTemplate.from_url(broker_url, converter=CommaSeparated()) as jms:
+        jms.send(name, ["a", "b"])
+
+        assert [each.body for each in jms.browse(name)] == ["a,b"]
+        assert jms.receive_and_convert(name, tuple, timeout=10) == ("a", "b")

@@ -7,22 +7,7 @@ from hypothesis import strategies as st
 from jmsframework.broker.selectors import MAX_SELECTOR_LENGTH, compile_selector
 from jmsframework.model.destination import Queue, Topic
 from jmsframework.model.errors import InvalidSelectorError
-from jmsframework.wire.commands import BodyKind, WireMessage
-from jmsframework.wire.ids import MessageId, ProducerId
-from jmsframework.wire.primitives import encode_properties
-from tests.support.selectors import ANSWERS, PROPERTIES, REFUSED, selectors
-
-PRODUCER = ProducerId("ID:test", 1, 2)
-
-
-def message(properties=PROPERTIES, **headers):
-    return WireMessage(
-        kind=BodyKind.NONE,
-        producer_id=PRODUCER,
-        destination=Queue("orders"),
-        message_id=MessageId(PRODUCER, 3),
-        **{"marshalled_properties": encode_properties(properties), **headers},
-    )
+from tests.support.selectors import ANSWERS, REFUSED, message, selectors
 
 
 def test_selectors_give_the_answers_in_the_table():

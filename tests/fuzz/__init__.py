@@ -8,4 +8,6 @@ TARGETS = {
     "openwire": "tests.fuzz.openwire",
     "bodies": "tests.fuzz.bodies",
     "java-objects": "tests.fuzz.java_objects",
+    "selector": "tests.fuzz.selector",
+    "stomp": "tests.fuzz.stomp",
 }

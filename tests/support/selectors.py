@@ -2,7 +2,11 @@
 
 from hypothesis import strategies as st
 
+from jmsframework.model.destination import Queue
 from jmsframework.model.java_types import Byte, Float, Long, Short
+from jmsframework.wire.commands import BodyKind, WireMessage
+from jmsframework.wire.ids import MessageId, ProducerId
+from jmsframework.wire.primitives import encode_properties
 
 PROPERTIES = {
     "n": 7,
@@ -46,7 +50,7 @@ _MATCHING = [
     "NOT (missing = 1 AND no)",
     "missing = absent AND n <> missing",
     "yes OR no AND no",
-    "n /* seven */ = 7 -- and no more\n",
+    "n /* seven */ = -- and no more\n 7",
     "android IS NULL AND notes IS NULL AND $in_1 IS NULL",
     _CONVERT + "digits = 7 AND digits > 6.5 AND n = '7' AND d = '2.5' AND word = TRUE",
     _CONVERT + "digits BETWEEN 1 AND 10 AND s <> 7",
@@ -101,6 +105,17 @@ REFUSED = {
     "order.id = 1": "ASCII letters",
     "größe = 1": "ASCII letters",
 }
+
+
+def message(properties=PROPERTIES, **headers):
+    producer = ProducerId("ID:test", 1, 2)
+    return WireMessage(
+        kind=BodyKind.NONE,
+        producer_id=producer,
+        destination=Queue("orders"),
+        message_id=MessageId(producer, 3),
+        **{"marshalled_properties": encode_properties(properties), **headers},
+    )
 
 
 def _joined(*parts):

@@ -53,9 +53,7 @@ class Expression:
         if self.kind is Kind.NAME:
             return lambda scope: None if (value := evaluate(scope)) is None else value is True
         if self.kind not in (Kind.CONDITION, Kind.TRUTH, Kind.NULL):
-            raise MistakeError(
-                self.position, "This is a value, not a condition. Compare it, as in total > 5."
-            )
+            raise MistakeError(self.position, "This is a value, not a condition. Compare it, as in total > 5.")
         return evaluate
 
     def as_ordered(self) -> Evaluate:
@@ -102,9 +100,7 @@ def _chain(decisive: bool, left: Expression, right: Expression) -> Expression:
                 outcome = None
         return outcome
 
-    return Expression(
-        Kind.CONDITION, left.position, evaluate, 1 + max(left.depth, right.depth), (decisive, terms)
-    )
+    return Expression(Kind.CONDITION, left.position, evaluate, 1 + max(left.depth, right.depth), (decisive, terms))
 
 
 def _unquote(token: Token) -> str:
@@ -149,9 +145,7 @@ class Builder(Transformer[Token, Expression]):
             right,
         )
 
-    def between(
-        self, operand: Expression, negated: Token | None, low: Expression, high: Expression
-    ) -> Expression:
+    def between(self, operand: Expression, negated: Token | None, low: Expression, high: Expression) -> Expression:
         # NOT BETWEEN is no plain opposite: a string is neither between two numbers nor outside them.
         to_low, to_high = (operator.lt, operator.gt) if negated else (operator.ge, operator.le)
         decisive = bool(negated)
@@ -179,9 +173,7 @@ class Builder(Transformer[Token, Expression]):
             negated=negated,
         )
 
-    def like(
-        self, operand: Expression, negated: Token | None, pattern: Token, escape: Token | None
-    ) -> Expression:
+    def like(self, operand: Expression, negated: Token | None, pattern: Token, escape: Token | None) -> Expression:
         if escape and len(_unquote(escape)) != 1:
             raise MistakeError(escape.start_pos, "ESCAPE takes one character, as in ESCAPE '!'.")
         if len(_unquote(pattern)) > MAX_PATTERN_LENGTH:
@@ -226,9 +218,7 @@ class Builder(Transformer[Token, Expression]):
         digits = token.lower().removesuffix("l")
         base = 16 if digits.startswith("0x") else 8 if digits.startswith("0") else 10
         if len(digits) > 64 or (number := int(digits, base)) >= 2**63:
-            raise MistakeError(
-                token.start_pos, "This does not fit a Java long. Write it with a decimal point."
-            )
+            raise MistakeError(token.start_pos, "This does not fit a Java long. Write it with a decimal point.")
         return _literal(Kind.NUMBER, token, number if number < 2**31 else Long(number))
 
     def lowest_long(self, sign: Token, digits: Token) -> Expression:

@@ -53,6 +53,10 @@ _ACK_COMMANDS = {
 }
 _JAVA_CLASS = re.compile(r"(?:\w{1,100}\.){1,20}[\w$]{1,100}(?:Exception|Error)\b")
 _TOO_LARGE = (FRAME_TOO_LARGE, "The maximum data length was exceeded")
+_ABOVE_BROKERS_LIMIT = Throwable(
+    "org.apache.activemq.MaxFrameSizeExceededException",
+    "The message is above the broker's frame limit. Split it, or raise the broker's wireFormat.maxFrameSize.",
+)
 
 
 @dataclass(slots=True)
@@ -293,11 +297,11 @@ class StompClientCodec(StompPeer):
         receipt = frame.headers.get("receipt-id", "") if self.negotiated else _LOGIN
         if not receipt and self._questions and (cause.message or "").startswith(_TOO_LARGE):
             # The broker gave up before it saw the receipt. Whichever frame it was, our largest is too large.
-            receipt = max(self._questions, key=lambda each: self._questions[each].size)
-            cause = Throwable(
-                "org.apache.activemq.MaxFrameSizeExceededException",
-                "The message is above the broker's frame limit. Split it, or raise its wireFormat.maxFrameSize.",
-            )
+            self._refuse(max(self._questions, key=lambda each: self._questions[each].size), _ABOVE_BROKERS_LIMIT)
+            raise ProtocolError("a frame was above the broker's limit")
+        self._refuse(receipt, cause)
+
+    def _refuse(self, receipt: str, cause: Throwable) -> None:
         question = self._questions.pop(receipt, None)
         command = question.command if question else None
         if isinstance(command, ConsumerInfo):

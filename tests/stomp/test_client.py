@@ -1,0 +1,291 @@
+"""Our client on a stomp:// URL: what the translation adds to the behaviour that all transports share."""
+
+import threading
+import time
+from typing import Annotated
+
+import pytest
+
+from jmsframework import (
+    BrokerService,
+    Header,
+    InvalidClientIdError,
+    InvalidDestinationError,
+    InvalidSelectorError,
+    JmsApplication,
+    JmsSecurityError,
+    JmsTemplate,
+    MapMessage,
+    Message,
+    MessageTooLargeError,
+    ObjectMessage,
+    Queue,
+    Retry,
+    Settings,
+    StreamMessage,
+    TemporaryQueue,
+    TextMessage,
+    TransactionRolledBackError,
+    UnsupportedError,
+    WrongProtocolError,
+    jms_listener,
+)
+from tests.support.activemq import AWKWARD, GUEST, MIB
+from tests.support.dead_letters import dead_letters
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.brokers("stomp")
+
+HARD_TEXT = "你好 😀 \0 \r\n\nSEND\n"
+HARD_VALUE = " a:b\\c\nd\r😀 "
+
+
+@pytest.mark.parametrize("options", ["", "?jms.useCompression=true"])
+def test_bodies_and_properties_arrive_whole_a_byte_at_a_time(broker_url, proxy, name, options):
+    bodies = ["", HARD_TEXT, b"", bytes(range(256))]
+    with JmsTemplate.from_url(proxy(broker_url, one_byte_at_a_time=True).url + options) as template:
+        template.send_all(name, bodies, properties={"hard": HARD_VALUE, "n": 7, "yes": True})
+        received = list(template.browse(name))
+
+    assert [message.body for message in received] == bodies
+    assert received[0].properties == {"hard": HARD_VALUE, "n": "7", "yes": "true"}
+
+
+def test_headers_arrive_and_the_id_is_the_one_that_send_gave(template, name):
+    sent = TextMessage("x", type="order", group_sequence=2)
+    options = {"priority": 7, "time_to_live": 60, "correlation_id": "c", "reply_to": Queue("r"), "group": "g"}
+
+    message_id = template.send(name, sent, **options)
+
+    message = template.receive(name, timeout=10)
+    assert (message.message_id, message.destination, message.reply_to) == (message_id, Queue(name), Queue("r"))
+    assert (message.type, message.correlation_id, message.group, message.group_sequence) == ("order", "c", "g", 2)
+    assert (message.priority, message.persistent, message.expiration - message.timestamp) == (7, True, 60_000)
+    assert (message.redelivered, message.properties) == (False, {})
+
+
+def test_a_forwarded_copy_does_not_pose_as_the_original(template, openwire, name):
+    original_id = template.send(name, "x", group="g")
+    original = openwire.receive(name, timeout=10)
+
+    forwarded_id = openwire.send(f"{name}.next", "y", properties=original.properties)
+
+    forwarded = template.receive(f"{name}.next", timeout=10)
+    assert (forwarded.message_id, forwarded.group) == (forwarded_id, None)
+    assert forwarded_id != original_id
+
+
+def test_text_and_bytes_cross_to_java_and_back(template, java, openwire_url, name):
+    with java.connect(openwire_url) as jms:
+        template.send_all(name, [HARD_TEXT, b"\0\xff"], properties={"hard": "a:b\\c\n好"}, group="g")
+        text, data = jms.receive(name), jms.receive(name)
+        jms.send(name, "text", HARD_TEXT)
+
+    assert (text.kind, text.body, data.kind, data.body) == ("text", HARD_TEXT, "bytes", b"\0\xff")
+    assert (text.properties["hard"], text.group, text.persistent) == (["string", "a:b\\c\n好"], "g", True)
+    assert template.receive(name, timeout=10).body == HARD_TEXT
+
+
+def test_java_answers_a_request_also_after_a_reconnect(broker_url, proxy, java, openwire_url, name):
+    link = proxy(broker_url)
+    with java.connect(openwire_url) as jms, JmsTemplate.from_url(link.url) as template:
+        jms.respond(name)
+        assert template.send_and_receive(name, "first", str, timeout=10) == "first"
+
+        link.cut()
+        template.send(f"{name}.reconnected", "")
+
+        assert template.send_and_receive(name, "second", str, timeout=10) == "second"
+
+
+@pytest.mark.brokers("embedded-stomp")
+@pytest.mark.parametrize(
+    "message",
+    [
+        MapMessage({"a": 1}),
+        StreamMessage([1]),
+        ObjectMessage("a"),
+        Message(),
+        TextMessage(None),
+        *(
+            TextMessage("", properties=properties)
+            for properties in [
+                {"destination": "/queue/other"},
+                {"type": "order"},
+                {"a\nreceipt": "1"},
+                {"list": [1]},
+                {"nul": "\0"},
+                {"long": "a" * 11_000},
+                {f"p{number}": "" for number in range(1000)},
+            ]
+        ),
+    ],
+    ids=range(12),
+)
+def test_what_stomp_cannot_carry_raises_and_names_the_cure(template, name, message):
+    with pytest.raises(UnsupportedError, match="tcp://"):
+        template.send(name, message)
+
+    assert list(template.browse(name)) == []
+
+
+def test_a_failing_listener_is_retried_and_its_dead_letter_fits_a_frame(settings, openwire, name):
+    totals = []
+
+    @jms_listener(name, selector="total > 10", retry=Retry(max_redeliveries=2, initial_delay=0.01))
+    def refuse(body: str, total: Annotated[int, Header()]):
+        totals.append(total)
+        raise ValueError("拒" * 5000)
+
+    awkward = {"total": 50, "timestamp": "noon", "receipt": "r", "long": "a" * 20_000}
+    with JmsApplication(refuse, settings=settings):
+        openwire.send(name, "order", properties=awkward)
+        [letter] = dead_letters(openwire, name)
+
+    assert (totals, letter.body) == ([50] * 3, "order")
+    assert "ValueError: 拒" in letter.properties["dlqDeliveryFailureCause"]
+    assert (letter.properties["original-timestamp"], letter.properties["original-receipt"]) == ("noon", "r")
+
+
+def test_a_transacted_relay_moves_each_message_once(settings, openwire, name, caplog):
+    @jms_listener(name, concurrency=4, send_to=f"{name}.out")
+    def relay(body: str):
+        return body
+
+    numbers = [str(number) for number in range(40)]
+    openwire.send_all(name, numbers)
+    with JmsApplication(relay, settings=settings):
+        wait_until(lambda: len(list(openwire.browse(f"{name}.out"))) >= len(numbers))
+
+    assert sorted((message.body for message in openwire.browse(f"{name}.out")), key=int) == numbers
+    assert list(openwire.browse(name)) == []
+    assert "refused" not in caplog.text
+
+
+def test_a_group_runs_in_order_at_any_concurrency(settings, template, name):
+    handled = []
+
+    @jms_listener(name, concurrency=5)
+    def handle(number: int):
+        time.sleep(0.01 * (5 - number))
+        handled.append(number)
+
+    template.send_all(name, range(5), group="g")
+    with JmsApplication(handle, settings=settings):
+        wait_until(lambda: len(handled) == 5)
+
+    assert handled == [0, 1, 2, 3, 4]
+
+
+def test_a_delayed_message_waits(template, name):
+    template.send(name, "later", delay=0.5)
+
+    assert list(template.browse(name)) == []
+    assert template.receive(name, timeout=10).body == "later"
+
+
+def test_heart_beats_keep_an_idle_link_and_their_absence_ends_it(broker_url, proxy, name):
+    link = proxy(broker_url)
+    with JmsTemplate.from_url(f"{link.url}?wireFormat.maxInactivityDuration=600") as template:
+        assert template.receive(name, timeout=1.4) is None
+        assert link.connections == 1
+
+        link.swallow()
+
+        wait_until(lambda: link.connections > 1)
+
+
+def test_a_declared_queue_exists_before_its_first_consumer_and_loses_nothing(broker_url, openwire, name):
+    queue, topic = f"Consumer.audit.VirtualTopic.{name}", f"topic://VirtualTopic.{name}"
+    settings = Settings.of({"spring.activemq.broker-url": broker_url, "spring.jms.declare-queues": [queue]})
+
+    for body in ("first", "second"):
+        with JmsTemplate.from_settings(settings) as template:
+            template.send(topic, body)
+
+    assert [(each.body, each.redelivered) for each in openwire.browse(queue)] == [("first", False), ("second", False)]
+
+
+def test_refusals_raise_their_own_errors(settings, template, name):
+    @jms_listener(f"topic://{name}", subscription="s")
+    def listen(body: str): ...
+
+    with pytest.raises(InvalidSelectorError):
+        template.receive(name, selector="total >")
+    with pytest.raises(InvalidDestinationError):
+        template.send(TemporaryQueue("ID:gone:1"), "x")
+    with JmsApplication(listen, settings=settings), pytest.raises(InvalidClientIdError):
+        JmsApplication(listen, settings=settings).start()
+
+
+def test_a_port_with_the_other_protocol_is_named(broker_url, openwire_url, name):
+    for url, advice in [
+        (openwire_url.replace("tcp:", "stomp:"), "speaks OpenWire.*tcp://"),
+        (broker_url.replace("stomp:", "tcp:"), "speaks STOMP.*stomp://"),
+    ]:
+        with JmsTemplate.from_url(url) as template, pytest.raises(WrongProtocolError, match=advice):
+            template.send(name, "x")
+
+
+def test_logins_and_permissions_on_activemq(secured_activemq, name):
+    url = secured_activemq.stomp_url
+    with JmsTemplate.from_url(url, AWKWARD.name, AWKWARD.password) as template:
+        template.send(name, "allowed")
+        assert template.receive(name, timeout=10).body == "allowed"
+    with JmsTemplate.from_url(url, GUEST.name, "wrong") as template, pytest.raises(JmsSecurityError):
+        template.send(name, "x")
+    with JmsTemplate.from_url(url, GUEST.name, GUEST.password) as template:
+        with pytest.raises(JmsSecurityError):
+            template.send(name, "x")
+        with pytest.raises(JmsSecurityError):
+            template.receive(name)
+        with pytest.raises(TransactionRolledBackError):
+            template.send_all(name, ["x"])
+
+
+@pytest.mark.parametrize("payload", [bytes(MIB + 1), "a" * (8 * MIB)], ids=["bytes", "text"])
+def test_a_message_above_activemqs_frame_limit_raises(secured_activemq, name, payload):
+    with JmsTemplate.from_url(secured_activemq.stomp_url, GUEST.name, GUEST.password) as template:
+        with pytest.raises(MessageTooLargeError):
+            template.send(f"public.{name}", payload)
+
+        template.send(f"public.{name}", "small")
+        assert [message.body for message in template.browse(f"public.{name}")] == ["small"]
+
+
+def test_our_broker_tells_its_frame_limit_and_checks_logins(name):
+    with BrokerService(name, persistent=False, users={AWKWARD.name: AWKWARD.password}) as broker:
+        url = broker.add_connector("stomp://127.0.0.1:0?wireFormat.maxFrameSize=2000").partition("?")[0]
+        with JmsTemplate.from_url(url, AWKWARD.name, "wrong") as template, pytest.raises(JmsSecurityError):
+            template.send(name, "x")
+        with (
+            JmsTemplate.from_url(url, AWKWARD.name, AWKWARD.password) as template,
+            pytest.raises(MessageTooLargeError, match="limit of 2000"),
+        ):
+            template.send(name, bytes(2000))
+
+
+def test_a_full_queue_holds_its_sender_but_not_the_consumer_on_the_same_link(activemq, name):
+    queue, count = f"small.{name}", 30
+    with JmsTemplate.from_url(activemq.stomp_url) as template:
+
+        def send():
+            for _ in range(count):
+                template.send(queue, bytes(20_000), persistent=False)
+
+        sender = threading.Thread(target=send)
+        sender.start()
+        received = [template.receive(queue, timeout=10) for _ in range(count)]
+        sender.join()
+
+    assert all(received)
+
+
+def test_a_commit_never_goes_ahead_of_a_message_that_a_full_queue_holds(activemq, name):
+    queue = f"small.{name}"
+    with JmsTemplate.from_url(f"{activemq.stomp_url}?jms.sendTimeout=500") as template:
+        with pytest.raises(TransactionRolledBackError), template.transaction():
+            template.send_all(queue, [bytes(40_000)] * 4, persistent=False)
+            template.send(name, "after the held one")
+
+        assert list(template.browse(name)) == []

@@ -49,8 +49,7 @@ class Backlog(ABC):
 
     def add(self, entry: Entry) -> None:
         if not entry.stored:
-            self.memory_bytes += entry.size
-            self._context.memory_bytes += entry.size
+            self._count_memory(entry.size)
         self._put(entry)
 
     def find(self, key: int) -> Entry | None:
@@ -81,8 +80,7 @@ class Backlog(ABC):
     def forget(self, entry: Entry) -> None:
         """Let go of a taken entry. Deleting it from the store is the caller's part."""
         if self.taken.pop(entry.key, None) and not entry.stored:
-            self.memory_bytes -= entry.size
-            self._context.free_memory(entry.size)
+            self._count_memory(-entry.size)
 
     def discard(self, entry: Entry) -> None:
         """Let go of a taken entry, and delete it from the store."""
@@ -97,8 +95,11 @@ class Backlog(ABC):
         self.waiting.clear()
         self.taken.clear()
         self._unstored.clear()
-        self._context.free_memory(self.memory_bytes)
-        self.memory_bytes = 0
+        self._count_memory(-self.memory_bytes)
+
+    def _count_memory(self, size: int) -> None:
+        self.memory_bytes += size
+        self._context.count_memory(size)
 
     def _put(self, entry: Entry) -> None:
         self.waiting.add(entry.key)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from jmsframework.model.errors import (
     JmsConnectionError,
     JmsError,
     JmsSecurityError,
+    ProtocolError,
     ResourceAllocationError,
     UnsupportedError,
 )
@@ -73,7 +75,8 @@ class Connection:
 
     def link_closed(self, error: JmsError | None) -> None:
         if error is not None and not self._closed:
-            logger.info("The connection from %s has ended: %s", self._link.peer, error)
+            level = logging.WARNING if isinstance(error, ProtocolError) else logging.INFO if self._id else logging.DEBUG
+            logger.log(level, "The connection from %s has ended: %s", self._link.peer, error)
         self._end()
 
     def close(self) -> None:
@@ -92,9 +95,8 @@ class Connection:
 
     def _answer(self, command: Command, error: JmsError | None = None) -> None:
         if error is not None:
-            fault = to_throwable(error)
             # The text may quote a name or a selector that is as long as a frame's field can be.
-            fault = wire.Throwable(fault.class_name, str(error)[:_LONGEST_FAULT_TEXT])
+            fault = replace(to_throwable(error), message=str(error)[:_LONGEST_FAULT_TEXT])
             if command.response_required:
                 self._link.send(wire.ExceptionResponse(correlation_id=command.command_id, exception=fault))
             else:

@@ -191,7 +191,7 @@ class Consumer:
             return None
         if message_id.broker_sequence_id:
             found = self.unacknowledged.get(message_id.broker_sequence_id)
-            return found if found and found.message_id.producer_sequence_id == message_id.producer_sequence_id else None
+            return found if found and found.message_id == message_id else None
         return next((each for each in self.unacknowledged.values() if each.message_id == message_id), None)
 
     def _give_back(self, delivery: Delivery, *, seen: bool) -> None:

@@ -67,7 +67,7 @@ class Context:
         sequence = next(self.ids)
         return MessageId(self.producer_id, sequence, sequence)
 
-    def free_memory(self, size: int) -> None:
-        self.memory_bytes -= size
-        while self.waiting_for_memory:
+    def count_memory(self, size: int) -> None:
+        self.memory_bytes += size
+        while size < 0 and self.waiting_for_memory:
             self.io.after_batch(self.waiting_for_memory.pop())

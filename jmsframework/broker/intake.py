@@ -8,7 +8,6 @@ from functools import partial
 from jmsframework.broker.context import Context
 from jmsframework.broker.limits import MIB
 from jmsframework.broker.router import Router
-from jmsframework.broker.store.store import Done
 from jmsframework.broker.transaction import Transaction
 from jmsframework.model.destination import Destination
 from jmsframework.model.errors import (
@@ -24,7 +23,7 @@ from jmsframework.wire.ids import LocalTransactionId, ProducerId, TransactionId
 
 Answer = Callable[[Command, JmsError | None], None]
 
-# Past this much in sends that wait for memory or for the disk, the connection is no longer read.
+# Past this much in sends that wait for memory or for the disk, a connection must wait or is refused.
 _UNFINISHED_BYTES = 32 * MIB
 _MOST_TRANSACTIONS = 10_000
 
@@ -43,6 +42,7 @@ class Intake:
         self._transaction_bytes = 0
         #: Sends that wait for memory. A full destination holds up no other.
         self._held: dict[Destination, deque[WireMessage]] = {}
+        self._held_bytes = 0
         self._held_commits: list[TransactionInfo] = []
         self._unfinished_bytes = 0
         self._paused = False
@@ -54,18 +54,14 @@ class Intake:
         return found
 
     def send(self, message: WireMessage) -> None:
-        size = message.size
-        self._count_unfinished(size)
         try:
             self._router.check(message)
+            if (self._held and message.destination in self._held) or not self._router.has_room(message):
+                self._hold(message)
+            else:
+                self._take(message)
         except JmsError as error:
-            self._finish(message, size, error)
-            return
-        if (self._held and message.destination in self._held) or not self._router.has_room(message):
-            self._held.setdefault(message.destination, deque()).append(message)
-            self._context.waiting_for_memory.add(self._release_held)
-        else:
-            self._take(message, size)
+            self._refuse(message, error)
 
     def confirm(self, message: WireMessage) -> None:
         if message.response_required:
@@ -75,23 +71,24 @@ class Intake:
 
     def control(self, command: TransactionInfo) -> None:
         number = _local(command.transaction_id)
-        done: Done = partial(self._answer, command)
         if command.type is TransactionStep.BEGIN:
             if len(self._transactions) >= _MOST_TRANSACTIONS:
                 raise ResourceAllocationError(f"The connection has {_MOST_TRANSACTIONS} open transactions. End some.")
             self._transactions.setdefault(number, Transaction())
-            done(None)
+            self._answer(command, None)
         elif command.type is TransactionStep.ROLLBACK:
             self._end(command).roll_back()
             if self._held:
                 self._drop_held(lambda message: message.transaction_id == command.transaction_id)
-            done(None)
+            self._answer(command, None)
         elif command.type is not TransactionStep.COMMIT:
             raise IllegalStateError(f"A local transaction has no step {command.type.name}. Commit it or roll it back.")
         elif self._held and self._holds_part_of(command):
             self._held_commits.append(command)
         else:
-            self._end(command).commit(self._router, done)
+            transaction = self._end(command)
+            self._count_unfinished(transaction.size)
+            transaction.commit(self._router, partial(self._end_commit, command, transaction.size))
 
     def close(self) -> None:
         for transaction in self._transactions.values():
@@ -103,36 +100,40 @@ class Intake:
             logger.warning("%s left while its sends waited for room on %s. They are dropped.", self._link.peer, full)
             self._drop_held(lambda _: True)
 
-    def _take(self, message: WireMessage, size: int) -> None:
+    def _take(self, message: WireMessage) -> None:
+        size = message.size
         if message.transaction_id is None:
-            self._router.commit((message,), partial(self._finish, message, size))
+            self._count_unfinished(size)
+            self._router.commit((message,), partial(self._end_send, message, size))
             return
-        limit = self._context.limits.transaction_bytes
-        try:
-            transaction = self.transaction(message.transaction_id)
-            if self._transaction_bytes + size > limit:
-                raise ResourceAllocationError(
-                    f"The open transactions of this connection hold more than {limit} bytes. "
-                    "Commit more often, or raise the broker's limit `transaction_bytes`."
-                )
-        except JmsError as error:
-            self._finish(message, size, error)
-            return
+        transaction, limit = self.transaction(message.transaction_id), self._context.limits.transaction_bytes
+        if self._transaction_bytes + size > limit:
+            raise ResourceAllocationError(
+                f"The open transactions of this connection would hold more than {limit} bytes. "
+                "Commit more often, or raise the broker's limit `transaction_bytes`."
+            )
         transaction.sent.append(message)
         transaction.size += size
         self._transaction_bytes += size
-        self._finish(message, size, None)
+        self.confirm(message)
 
-    def _finish(self, message: WireMessage, size: int, error: JmsError | None) -> None:
+    def _end_send(self, message: WireMessage, size: int, error: JmsError | None) -> None:
         self._count_unfinished(-size)
         if error is None:
             self.confirm(message)
-            return
+        else:
+            self._refuse(message, error)
+
+    def _refuse(self, message: WireMessage, error: JmsError) -> None:
         if not message.response_required and isinstance(message.transaction_id, LocalTransactionId):
             transaction = self._transactions.get(message.transaction_id.value)
             if transaction is not None:
                 transaction.failure = error
         self._answer(message, error)
+
+    def _end_commit(self, command: TransactionInfo, size: int, error: JmsError | None) -> None:
+        self._count_unfinished(-size)
+        self._answer(command, error)
 
     def _end(self, command: TransactionInfo) -> Transaction:
         transaction = self.transaction(command.transaction_id)
@@ -143,11 +144,30 @@ class Intake:
     def _holds_part_of(self, commit: TransactionInfo) -> bool:
         return any(message.transaction_id == commit.transaction_id for held in self._held.values() for message in held)
 
+    def _hold(self, message: WireMessage) -> None:
+        if self._held_bytes > _UNFINISHED_BYTES and _can_refuse(message):
+            raise _no_room(message)
+        self._held.setdefault(message.destination, deque()).append(message)
+        self._count_held(message, message.size)
+        self._context.waiting_for_memory.add(self._release_held)
+
+    def _count_held(self, message: WireMessage, size: int) -> None:
+        self._held_bytes += size
+        # Not reading is the last resort, since it also stops the acks that would make room.
+        if not _can_refuse(message):
+            self._count_unfinished(size)
+
     def _release_held(self) -> None:
         for held in self._held.values():
-            while held and self._context.running and self._router.has_room(held[0]):
-                message = held.popleft()
-                self._take(message, message.size)
+            while held and self._context.running:
+                message = held[0]
+                try:
+                    if not self._router.has_room(message):
+                        break
+                    self._take(message)
+                except JmsError as error:
+                    self._refuse(message, error)
+                self._count_held(held.popleft(), -message.size)
         self._held = {destination: held for destination, held in self._held.items() if held}
         if self._held:
             self._context.waiting_for_memory.add(self._release_held)
@@ -164,11 +184,9 @@ class Intake:
                 if not is_dropped(message):
                     held.append(message)
                     continue
-                self._count_unfinished(-message.size)
+                self._count_held(message, -message.size)
                 if message.response_required:
-                    self._answer(
-                        message, ResourceAllocationError(f"{message.destination} had no room for the message.")
-                    )
+                    self._answer(message, _no_room(message))
         self._release_held()
 
     def _count_unfinished(self, size: int) -> None:
@@ -179,6 +197,17 @@ class Intake:
                 self._link.pause_reading()
             else:
                 self._link.resume_reading()
+
+
+def _can_refuse(message: WireMessage) -> bool:
+    """Whether its sender would learn of a refusal."""
+    return message.response_required or message.transaction_id is not None
+
+
+def _no_room(message: WireMessage) -> JmsError:
+    return ResourceAllocationError(
+        f"{message.destination} is full. Consume from it, or raise the broker's limit `memory_bytes`."
+    )
 
 
 def _local(transaction_id: TransactionId | None) -> int:

@@ -23,7 +23,7 @@ class BrokerLimits:
     #: What the open transactions of one connection have sent.
     transaction_bytes: int = 512 * MIB
     #: What waits for one non-durable topic consumer. Past it, the oldest messages are discarded.
-    topic_backlog_bytes: int = 128 * MIB
+    topic_backlog_bytes: int = 256 * MIB
 
     def __post_init__(self) -> None:
         for limit in fields(self):

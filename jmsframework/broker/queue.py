@@ -150,7 +150,7 @@ class MessageQueue(Backlog):
     def _dispatch(self) -> None:
         if not self._context.running:
             return
-        self._budget = _TURN_BYTES
+        self._awake, self._budget = False, _TURN_BYTES
         for reader in self.readers:
             reader.searching = False
         for tier in self._tiers:
@@ -159,9 +159,8 @@ class MessageQueue(Backlog):
                 reader = tier[0]
                 tier.rotate(-1)
                 idle = 0 if self._serve(reader) else idle + 1
-        if self._budget > 0:
-            self._awake = False
-        else:
+        if self._budget <= 0 and not self._awake:
+            self._awake = True
             self._context.io.call_later(0, self._dispatch)
         for reader in self.readers:
             if not reader.searching:

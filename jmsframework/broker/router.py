@@ -85,17 +85,10 @@ class Router:
             if error is not None:
                 self._context.io.call_later(RETRY_SECONDS, self.dead_letter, queue, entry, cause)
 
-        letter = replace(message, original_destination=message.destination, destination=DEAD_LETTER_QUEUE, expiration=0)
-        with suppress(MessageFormatError):  # properties that cannot be read stay as they are
-            properties = decode_properties(message.marshalled_properties)
-            properties["originalExpiration"] = Long(message.expiration)
-            if cause is not None:
-                properties["dlqDeliveryFailureCause"] = cause
-            letter.marshalled_properties = encode_properties(properties)
         # No audit: two queues may each give up on their copy of one message.
         work = Work(self._context)
         work.remove(queue, entry)
-        self._route(work, letter, now_ms())
+        self._route(work, _as_dead_letter(message, cause), now_ms())
         work.commit(retry_if_failed)
 
     def _route(self, work: Work, message: WireMessage, now: int) -> None:
@@ -111,8 +104,7 @@ class Router:
             self._route(work, message, message.timestamp)
         except JmsError as error:
             logger.error("A scheduled message cannot go to %s, and is dead-lettered: %s", message.destination, error)
-            letter = replace(message, original_destination=message.destination, destination=DEAD_LETTER_QUEUE)
-            self._route(work, letter, message.timestamp)
+            self._route(work, _as_dead_letter(message, str(error)), message.timestamp)
 
     def _targets(self, message: WireMessage, *, count: bool = False) -> Iterator[tuple[MessageQueue, Destination]]:
         """Each queue that gets a copy, with the destination that the copy names."""
@@ -131,3 +123,14 @@ class Router:
                     yield subscription, named
             for queue in target.queues:
                 yield queue, queue.destination
+
+
+def _as_dead_letter(message: WireMessage, cause: str | None) -> WireMessage:
+    letter = replace(message, original_destination=message.destination, destination=DEAD_LETTER_QUEUE, expiration=0)
+    with suppress(MessageFormatError):  # properties that cannot be read stay as they are
+        properties = decode_properties(message.marshalled_properties)
+        properties["originalExpiration"] = Long(message.expiration)
+        if cause is not None:
+            properties["dlqDeliveryFailureCause"] = cause
+        letter.marshalled_properties = encode_properties(properties)
+    return letter

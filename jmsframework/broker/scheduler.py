@@ -45,6 +45,7 @@ def schedule_of(message: WireMessage) -> Schedule | None:
         raise UnsupportedError(f"The embedded broker does not support {_CRON}. Use {_DELAY}, {_PERIOD} and {_REPEAT}.")
     if properties.get(_DELAY) is None and properties.get(_PERIOD) is None:
         return None
+    encode_properties(properties)  # they are rewritten at the release, when it is too late to refuse
     delay, period, repeats = (_number(properties, name) for name in (_DELAY, _PERIOD, _REPEAT))
     if repeats < 0 and period <= 0:
         raise InvalidPropertyError(f"A message that repeats for ever needs an {_PERIOD} above zero.")
@@ -78,7 +79,7 @@ class Scheduler(Backlog):
         return "the schedule"
 
     def fast_forward(self, milliseconds: int, finished: Future[None]) -> None:
-        self._horizon = max(self._horizon, now_ms() + milliseconds)
+        self._horizon = max(self._horizon, min(now_ms() + milliseconds, _LARGEST))
         self._rounds_left = len(self.waiting) + _MOST_FAST_FORWARD_ROUNDS
         self._fast_forwards.append(finished)
         self.wake()
@@ -152,4 +153,7 @@ class Scheduler(Backlog):
         self._horizon = 0
         while self._fast_forwards:
             finished = self._fast_forwards.pop()
-            finished.succeed(None) if error is None else finished.fail(error)
+            if error is None:
+                finished.succeed(None)
+            else:
+                finished.fail(error)

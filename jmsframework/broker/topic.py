@@ -88,6 +88,12 @@ class Subscription(MessageQueue):
         for topic in self.topics.values():
             topic.subscriptions.remove(self)
 
+    def _count_memory(self, size: int) -> None:
+        if self.redelivers:
+            super()._count_memory(size)
+        else:
+            self.memory_bytes += size  # it has a limit of its own, and takes no room from the queues
+
     def _discard_oldest(self) -> None:
         if not self._warned:
             self._warned = True

@@ -78,26 +78,11 @@ class Database:
         self._cleanup.close()
 
     def write(self, changes: Changes) -> None:
-        # Few statements, each for many rows: after every one, this thread must queue for the interpreter lock.
-        run = self._sql.execute
         try:
-            run("BEGIN")
-            for start in range(0, len(changes.added), _ROWS_PER_INSERT):
-                rows = changes.added[start : start + _ROWS_PER_INSERT]
-                self._insert("entries", "(?,?,?,?,?,?,0)", [row[:6] for row in rows])
-                self._insert("frames", "(?,?,?)", [(row.id, crc32(row.frame), row.frame) for row in rows])
-            for count in set(changes.redeliveries.values()):
-                ids = _json([id_ for id_, value in changes.redeliveries.items() if value == count])
-                run("UPDATE entries SET redeliveries = ? WHERE id IN (SELECT value FROM json_each(?))", (count, ids))
-            if changes.removed:
-                ids = _json(changes.removed)
-                run("DELETE FROM entries WHERE id IN (SELECT value FROM json_each(?))", (ids,))
-                run("DELETE FROM frames WHERE id IN (SELECT value FROM json_each(?))", (ids,))
-            for backlog, definition in changes.definitions.items():
-                self._define(backlog, definition)
-            run("COMMIT")
+            with self._sql:
+                self._sql.execute("BEGIN")
+                self._apply(changes)
         except sqlite3.Error as error:
-            self._sql.rollback()
             raise StoreError(
                 f"The broker cannot write to its store: {error}. Free some space on the disk of its data directory."
             ) from None
@@ -176,6 +161,23 @@ class Database:
 
     def _refusal(self, problem: str, cure: str) -> StoreError:
         return StoreError(f"{self._path} {problem}. It was left untouched. {cure}.")
+
+    def _apply(self, changes: Changes) -> None:
+        # Few statements, each for many rows: after every one, this thread must queue for the interpreter lock.
+        run = self._sql.execute
+        for start in range(0, len(changes.added), _ROWS_PER_INSERT):
+            rows = changes.added[start : start + _ROWS_PER_INSERT]
+            self._insert("entries", "(?,?,?,?,?,?,0)", [row[:6] for row in rows])
+            self._insert("frames", "(?,?,?)", [(row.id, crc32(row.frame), row.frame) for row in rows])
+        for count in set(changes.redeliveries.values()):
+            ids = _json([id_ for id_, value in changes.redeliveries.items() if value == count])
+            run("UPDATE entries SET redeliveries = ? WHERE id IN (SELECT value FROM json_each(?))", (count, ids))
+        if changes.removed:
+            ids = _json(changes.removed)
+            run("DELETE FROM entries WHERE id IN (SELECT value FROM json_each(?))", (ids,))
+            run("DELETE FROM frames WHERE id IN (SELECT value FROM json_each(?))", (ids,))
+        for backlog, definition in changes.definitions.items():
+            self._define(backlog, definition)
 
     def _insert(self, table: str, placeholders: str, rows: Sequence[Sequence[object]]) -> None:
         values = ",".join([placeholders] * len(rows))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
-from typing import TypeVar
+from typing import TypeVar, TypeVarTuple
 
 from jmsframework.broker.store.records import Changes, Loaded, Recovered
 from jmsframework.model.errors import JmsError, StoreError
@@ -15,6 +15,7 @@ from jmsframework.transport.future import Future, suspend
 from jmsframework.transport.io_thread import IoThread, Timer
 
 T = TypeVar("T")
+Args = TypeVarTuple("Args")
 #: Told of an outcome: None for success.
 Done = Callable[[JmsError | None], object]
 PageReceiver = Callable[[list[Loaded] | JmsError], object]
@@ -170,12 +171,9 @@ class DiskStore(Store):
         self.defining = bool(self._next.owed.definitions)
         # While these run, the batch still counts as being written, so that no new commit overtakes them.
         for done in waiters:
-            self._io.after_batch(partial(done, error))
+            _attempt(done, error)
         for (_, receive), page in zip(batch.reads, pages, strict=True):
-            self._io.after_batch(partial(receive, page))
-        self._io.after_batch(self._start_next)
-
-    def _start_next(self) -> None:
+            _attempt(receive, page)
         self._writing = None
         if self._due:
             self._start()
@@ -202,17 +200,17 @@ class DiskStore(Store):
         error = None
         batch.proposed.extend(batch.owed)
         if batch.proposed:
-            error = _attempt(partial(self._database.write, batch.proposed))
+            error = _attempt(self._database.write, batch.proposed)
             # Acks must get through on a full disk, since they are what makes room.
-            if error is not None and batch.owed and not _attempt(partial(self._database.write, batch.owed)):
+            if error is not None and batch.owed and not _attempt(self._database.write, batch.owed):
                 batch.owed = Changes()
-        pages = [_attempt(partial(self._database.read, keys)) for keys, _ in batch.reads]
+        pages = [_attempt(self._database.read, keys) for keys, _ in batch.reads]
         self._io.post(self._finish, batch, error, pages)
 
 
-def _attempt(function: Callable[[], T]) -> T | JmsError:
+def _attempt(function: Callable[[*Args], T], *args: *Args) -> T | JmsError:
     try:
-        return function()
+        return function(*args)
     except JmsError as error:
         return error
     except Exception as error:

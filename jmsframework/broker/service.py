@@ -59,6 +59,7 @@ class BrokerService:
         self._limits = limits
         self._connectors: list[_Connector] = []
         self._broker: Broker | None = None
+        self._io: IoThread | None = None
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
@@ -86,24 +87,25 @@ class BrokerService:
         for notice in endpoint.options.notices():
             logger.warning("%s: %s", endpoint, notice)
         with self._lock:
-            server = self._bind(endpoint)
+            io = self._own_io()
+            server = self._bind(io, endpoint)
             connector = _Connector(server.endpoint, server)
             self._connectors.append(connector)
             if self.running:
-                io_thread().run(self._serve, self._running_broker(), connector).result()
+                io.run(self._serve, self._running_broker(), connector).result()
         return str(server.endpoint)
 
     def start(self) -> None:
         """Open the store and serve. Raises StoreError if the data directory is in use or damaged."""
         with self._lock:
             if not self.running:
-                io = io_thread()
+                io = self._own_io()
                 io.run(self._start, io).result()
 
     def stop(self) -> None:
         """Close every connection and the store. The service can be started again, on the same ports."""
         with self._lock:
-            if self._broker is None or self.running:
+            if self._io is not None and not self._io.inherited:
                 self._stop_soon().result()
 
     def statistics(self) -> BrokerStatistics:
@@ -134,9 +136,16 @@ class BrokerService:
             raise IllegalStateError(f"The broker {self.name!r} is not running in this process. Call start() first.")
         return self._broker
 
-    def _bind(self, endpoint: Endpoint) -> SocketServer:
+    def _own_io(self) -> IoThread:
+        if self._io is None or self._io.inherited:
+            # After a fork, the broker and its sockets are the parent's: closing them here would harm it.
+            self._io, self._broker = io_thread(), None
+            self._connectors = [_Connector(connector.endpoint, None) for connector in self._connectors]
+        return self._io
+
+    def _bind(self, io: IoThread, endpoint: Endpoint) -> SocketServer:
         # Judged by the address that was bound, since a host name may stand for any. Nothing is accepted yet.
-        server = SocketServer(io_thread(), endpoint)
+        server = SocketServer(io, endpoint)
         if not self._users and not ipaddress.ip_address(server.address).is_loopback:
             server.close()
             raise ConfigurationError(
@@ -157,7 +166,7 @@ class BrokerService:
             raise
 
     async def _serve(self, broker: Broker, connector: _Connector) -> None:
-        connector.server = connector.server or self._bind(connector.endpoint)
+        connector.server = connector.server or self._bind(broker.context.io, connector.endpoint)
         await connector.server.serve(partial(broker.accept, trusted=False), self._tls)
         broker.connector_urls.append(str(connector.endpoint))
         logger.info("The broker %r listens on %s", self.name, connector.endpoint)

@@ -10,7 +10,7 @@ from operator import attrgetter
 from jmsframework.client.channel import Channel
 from jmsframework.client.connection import Connection
 from jmsframework.model.destination import Destination
-from jmsframework.model.errors import ClosedError, JmsConnectionError, JmsError, JmsTimeoutError
+from jmsframework.model.errors import ClosedError, InvalidSelectorError, JmsConnectionError, JmsError, JmsTimeoutError
 from jmsframework.transport.future import Future, drive
 from jmsframework.transport.url import UrlOptions
 from jmsframework.wire.commands import (
@@ -270,8 +270,8 @@ class Consumer:
             self.closed = True
             self._detach()
             self.connection.consumers.pop(self.info.consumer_id.value, None)
-            self._first_answer.fail(error)
             self._sink.ended(error)
+            self._first_answer.fail(error)
 
     def _detach(self) -> None:
         self._channel = None
@@ -287,6 +287,11 @@ class Consumer:
             return
         except JmsError as error:
             self._detach()
+            if isinstance(error, InvalidSelectorError) and str(error) == self.info.selector:  # all that ActiveMQ says
+                error = InvalidSelectorError(
+                    f"The broker cannot read the selector {self.info.selector!r}. Write an SQL condition on "
+                    "properties, with text in single quotes, such as: region = 'eu' AND total > 100."
+                )
             if not self._first_answer.done:
                 self.end(error)
                 return

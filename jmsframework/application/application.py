@@ -25,8 +25,19 @@ from jmsframework.messaging.context import MessagingContext, connection_options
 from jmsframework.messaging.conversion import MessageConverter
 from jmsframework.messaging.interceptors import Interceptor
 from jmsframework.messaging.template import AsyncJmsTemplate, JmsTemplate
-from jmsframework.model.errors import IllegalStateError, JmsError
+from jmsframework.model.errors import (
+    ConfigurationError,
+    IllegalStateError,
+    InvalidClientIdError,
+    JmsConnectionError,
+    JmsError,
+    JmsSecurityError,
+    StoreError,
+)
 from jmsframework.transport.future import Wait, block, run_blocking, suspend
+
+# Their text is the whole story, and our frames would only bury it.
+_SELF_EXPLAINING = (ConfigurationError, InvalidClientIdError, JmsConnectionError, JmsSecurityError, StoreError)
 
 logger = logging.getLogger("jmsframework.application")
 
@@ -103,7 +114,10 @@ class JmsApplication:
         Raises for a mistake: in settings, a listener, or the login. A broker that is down is none:
         the application starts, is DOWN, and keeps trying.
         """
-        run_blocking(self._start(AppLoop(None), block))
+        try:
+            run_blocking(self._start(AppLoop(None), block))
+        except _SELF_EXPLAINING as error:
+            raise error.with_traceback(None) from None
 
     def stop(self) -> None:
         """Let running handlers finish, within `spring.lifecycle.timeout-per-shutdown-phase`, and disconnect."""
@@ -150,7 +164,10 @@ class JmsApplication:
         self.stop()
 
     async def __aenter__(self) -> Self:
-        await self._start(AppLoop(asyncio.get_running_loop()), suspend)
+        try:
+            await self._start(AppLoop(asyncio.get_running_loop()), suspend)
+        except _SELF_EXPLAINING as error:
+            raise error.with_traceback(None) from None
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -5,6 +5,7 @@ import inspect
 import pkgutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from types import MethodType, ModuleType
 from typing import Any
 
@@ -34,7 +35,7 @@ def scan(sources: Iterable[object]) -> list[Found]:
     candidates: dict[int, object] = {}
     for source in sources:
         found = [each for each in _expand(source) if any(_marks_in(each))]
-        if not found and not isinstance(source, Interceptor | str | ModuleType):
+        if not found and not isinstance(source, Interceptor):
             raise ConfigurationError(
                 f"{source!r} has no @jms_listener, @on_startup or @on_shutdown. "
                 "Pass decorated functions, objects or classes with such methods, modules, or package names."
@@ -71,9 +72,13 @@ def _home_of(value: object) -> object:
 
 def _modules_of(module: ModuleType) -> Iterator[ModuleType]:
     yield module
-    for child in pkgutil.iter_modules(getattr(module, "__path__", [])):
-        if child.name != "__main__":
-            yield from _modules_of(importlib.import_module(f"{module.__name__}.{child.name}"))
+    folders = getattr(module, "__path__", [])
+    names = {child.name for child in pkgutil.iter_modules(folders)}
+    # pkgutil passes over a folder with no __init__.py, whose listeners would then silently never run.
+    names.update(file.parent.name for folder in folders for file in Path(folder).glob("*/*.py"))
+    for name in sorted(names):
+        if name.isidentifier() and name != "__main__":
+            yield from _modules_of(importlib.import_module(f"{module.__name__}.{name}"))
 
 
 def _import(name: str) -> ModuleType:

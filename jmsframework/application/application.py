@@ -60,10 +60,10 @@ class JmsApplication:
     ) -> None:
         self.sources = sources
         self.container = container
-        self._given_settings = settings
+        self.given_settings = settings
         self._converter = converter
         self._interceptors = interceptors
-        self._error_handler = error_handler
+        self.error_handler = error_handler
         self._runtime: Runtime | None = None
         self._is_started = False
 
@@ -76,12 +76,20 @@ class JmsApplication:
             settings=settings,
             converter=self._converter,
             interceptors=self._interceptors,
-            error_handler=self._error_handler,
+            error_handler=self.error_handler,
         )
+
+    def reconfigure(self, settings: Settings | None) -> None:
+        """Give a stopped application other settings, or None to load them again. Its templates follow."""
+        if self._is_started:
+            raise IllegalStateError("The application is running. Stop it before it is given other settings.")
+        self.given_settings, self._runtime = settings, None
+        vars(self).pop("settings", None)
+        vars(self).pop("_context", None)
 
     @cached_property
     def settings(self) -> Settings:
-        return self._given_settings or Settings.load()
+        return self.given_settings or Settings.load()
 
     @cached_property
     def template(self) -> JmsTemplate:
@@ -175,13 +183,17 @@ class JmsApplication:
 
     @cached_property
     def _context(self) -> MessagingContext:
-        return MessagingContext(
+        context = MessagingContext(
             self.settings,
             replace(connection_options(self.settings), waits_for_broker=True),
             self._converter,
             [*self._interceptors, *(source for source in self.sources if isinstance(source, Interceptor))],
             lambda: [endpoint.destination for endpoint, _ in self.plan().listeners],
         )
+        for template in (vars(self).get("template"), vars(self).get("async_template")):
+            if template is not None:  # handed out before `reconfigure`
+                template._operations.context = context
+        return context
 
     async def _start(self, loop: AppLoop, wait: Wait) -> None:
         if self._is_started:
@@ -193,7 +205,7 @@ class JmsApplication:
                 Settings: self.settings,
                 JmsApplication: self,
             }
-            self._runtime = Runtime(self.plan(), self._context, loop, by_type, self.container, self._error_handler)
+            self._runtime = Runtime(self.plan(), self._context, loop, by_type, self.container, self.error_handler)
             self._is_started = True
             await self._runtime.start(wait)
         except BaseException:

@@ -184,6 +184,12 @@ def _reconnects(member: Pooled) -> int:
 _pools: weakref.WeakSet[Pool] = weakref.WeakSet()
 
 
+def disconnect_pools() -> None:
+    """Close every pooled connection in the process. Each pool opens a new one when it is next used."""
+    for closed in [member.connection.close() for pool in list(_pools) for member in pool._members[:]]:
+        closed.result()
+
+
 def _start_pools_afresh() -> None:
     for pool in _pools:
         pool._start_afresh()

@@ -116,6 +116,12 @@ class Backlog:
         with self._lock:
             return Load(self._in_flight, len(self._ready) + sum(map(len, self._groups.values())), len(self._held))
 
+    def is_idle(self) -> bool:
+        """Whether every worker sleeps, and no message is due for one."""
+        with self._lock:
+            has_work = self._ready and self._blocker is None and not self._stopped
+            return not has_work and len(self._sleepers) == self._workers
+
     def stop(self) -> None:
         with self._lock:
             self._stopped = True

@@ -60,6 +60,11 @@ class Listener:
         """Why it failed, or why the broker refuses it for now."""
         return self.failure or (self._container.consumer.refusal if self._running and self._container else None)
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether it has nothing to do until a message arrives or a wait ends."""
+        return self._last_change.done and (self._container is None or self._container.backlog.is_idle())
+
     def start(self) -> Pending:
         """Raises if the broker refuses the consumer. With no broker in reach, it starts once there is one."""
         return self._wait_unless_on_loop(self.begin_start())

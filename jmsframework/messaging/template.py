@@ -55,6 +55,11 @@ class _Template:
         settings = settings or Settings.load()
         return cls(MessagingContext(settings, connection_options(settings), converter, interceptors))
 
+    @property
+    def context(self) -> MessagingContext:
+        """Its settings, converter and interceptors, for packages that build on a template."""
+        return self._operations.context
+
     def pool_stats(self) -> PoolStats:
         return self._operations.context.pool.stats()
 

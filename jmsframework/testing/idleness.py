@@ -1,0 +1,57 @@
+"""Decides whether a broker and its listeners have come to rest."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from jmsframework import BrokerService, JmsError, Listener, ListenerStats
+from jmsframework.broker.statistics import BrokerStatistics
+
+
+class NotIdleError(JmsError, AssertionError):
+    """The application was still working when the test's patience ran out."""
+
+
+@dataclass(frozen=True, slots=True)
+class Activity:
+    """One look at all that can move.
+
+    Its parts are read one after another, so a message can slip between them. But it changes a counter
+    in passing: two equal looks in a row with nothing `busy` are proof of rest.
+    """
+
+    broker: BrokerStatistics
+    listeners: list[tuple[Listener, ListenerStats]]
+    busy: list[str]
+
+    @property
+    def held(self) -> list[Listener]:
+        """The listeners with a message that awaits its retry."""
+        return [listener for listener, stats in self.listeners if stats.held]
+
+    def describe(self) -> str:
+        waits = [
+            f"Listener {listener.id!r} awaits {stats.held} retry(s), after {stats.last_error}"
+            for listener, stats in self.listeners
+            if stats.held
+        ]
+        if self.broker.scheduled:
+            waits.append(f"{self.broker.scheduled} message(s) are scheduled")
+        return "; ".join(self.busy + waits) or "messages keep moving"
+
+
+def look(broker: BrokerService, listeners: Iterable[Listener], others: Mapping[str, Callable[[], object]]) -> Activity:
+    busy = [f"{name} is busy" for name, is_busy in others.items() if is_busy()]
+    statistics = broker.statistics()
+    seen = []
+    for listener in listeners:
+        is_idle, stats = listener.is_idle, listener.stats()
+        seen.append((listener, stats))
+        if not is_idle:
+            busy.append(f"Listener {listener.id!r} is handling {stats.in_flight} message(s), {stats.buffered} waiting")
+
+    # What the broker has dispatched and no listener holds is on its way there, or its ack is on its way back.
+    dispatched = [each for each in (*statistics.queues.values(), *statistics.topics.values()) if each.in_flight]
+    arrived = sum(stats.in_flight + stats.buffered + stats.held for _, stats in seen)
+    if sum(each.in_flight for each in dispatched) > arrived:
+        busy += [f"{each.destination} has {each.in_flight} unacknowledged message(s)" for each in dispatched]
+    return Activity(statistics, seen, busy)

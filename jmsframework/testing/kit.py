@@ -1,0 +1,214 @@
+"""One test's broker, the applications on it, and the ways to drive and inspect them."""
+
+import asyncio
+import math
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+from typing import Any, Self, TypeVar, Unpack, overload
+
+from jmsframework import (
+    DEAD_LETTER_QUEUE,
+    BrokerService,
+    ConfigurationError,
+    Destination,
+    IllegalStateError,
+    JmsApplication,
+    JmsTemplate,
+    Listener,
+    Message,
+    SendOptions,
+    Settings,
+)
+from jmsframework.client.connection import Connection
+from jmsframework.client.options import ConnectionOptions
+from jmsframework.client.pool import disconnect_pools
+from jmsframework.messaging.conversion import read_payload
+from jmsframework.model.durations import Duration, to_seconds
+from jmsframework.testing.idleness import NotIdleError, look
+from jmsframework.testing.overrides import isolated_settings, overridden
+from jmsframework.testing.records import DeadLetter, Failures, Publications, is_failed_assertion
+
+T = TypeVar("T")
+Tolerated = type[BaseException] | tuple[type[BaseException], ...]
+
+_POLL_SECONDS = 0.001
+
+
+class JmsTestKit:
+    """A context manager. Inside it, every connection that the process opens goes to its in-memory broker."""
+
+    def __init__(self) -> None:
+        self.broker = BrokerService(f"test-{uuid.uuid4().hex[:12]}", persistent=False)
+        self.url = f"vm://{self.broker.name}?create=false"
+        self._publications = Publications()
+        self._recorder = JmsApplication(
+            self._publications, settings=Settings.of({"spring.activemq.broker-url": self.url})
+        )
+        #: The test's own, with the settings and converter of the latest application, running or not.
+        self.template = self._recorder.template
+        self._applications: list[JmsApplication] = []
+        self._failures = Failures()
+        self._other_work: dict[str, Callable[[], object]] = {}
+        self._undo = ExitStack()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as undo:
+            undo.enter_context(self.broker)
+            undo.callback(disconnect_pools)
+            undo.callback(setattr, Connection, "detour", Connection.detour)
+            Connection.detour = ConnectionOptions.parse(self.url)
+            disconnect_pools()  # a template at module level may be connected already
+            undo.enter_context(self._recorder)
+            self._undo = undo.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Raises an assertion that failed in a handler, if the test has not looked at it."""
+        self._undo.close()
+        for error in filter(is_failed_assertion, self._failures.take_unchecked()):
+            raise error
+
+    def prepare(
+        self,
+        *sources: object,
+        container: object = None,
+        overrides: Mapping[Any, object] | None = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> JmsApplication:
+        """Set an application up for this test, for `async with` or a web framework's lifespan to start.
+
+        A JmsApplication given as the first source is changed in place, and changed back when the test ends.
+        """
+        if sources and isinstance(sources[0], JmsApplication):
+            app, sources = sources[0], sources[1:]
+        else:
+            app = JmsApplication()
+        own_settings, own_error_handler = app.given_settings, app.error_handler
+        app.reconfigure(isolated_settings(own_settings, settings or {}, self.url))
+        self._undo.callback(app.reconfigure, own_settings)
+
+        def note_failure(error: BaseException, message: Message) -> object:
+            self._failures.errors.append(error)
+            return own_error_handler(error, message) if own_error_handler else None
+
+        container = app.container if container is None else container
+        container = container() if isinstance(container, type) else container
+        if container is not None:
+            self._undo.enter_context(overridden(container, overrides or {}))
+        elif overrides:
+            raise ConfigurationError("overrides replaces providers, and there is no container. Pass container=.")
+        parts = {"sources": (*app.sources, *sources), "container": container, "error_handler": note_failure}
+        for name, part in parts.items():
+            self._undo.callback(setattr, app, name, getattr(app, name))
+            setattr(app, name, part)
+        self._undo.callback(app.stop)
+        app.plan()  # raises mistakes here, and leads templates that were handed out earlier to the new settings
+        converter = app.template.context.converter
+        self.template = self._undo.enter_context(JmsTemplate.from_settings(app.settings, converter=converter))
+        self._applications.append(app)
+        return app
+
+    def start(
+        self,
+        *sources: object,
+        container: object = None,
+        overrides: Mapping[Any, object] | None = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> JmsApplication:
+        """`prepare` an application, and run it until the test ends."""
+        app = self.prepare(*sources, container=container, overrides=overrides, settings=settings)
+        app.start()
+        return app
+
+    def send(self, destination: Destination | str | None, payload: Any, **options: Unpack[SendOptions]) -> str:
+        return self.template.send(destination, payload, **options)
+
+    def wait_until_idle(self, timeout: Duration = 10, *, skip_delays: bool = False, tolerate: Tolerated = ()) -> None:
+        """Return once no listener has anything to do, or raise NotIdleError with what is still busy.
+
+        A message that awaits a retry or its delay is left waiting, unless `skip_delays` is set.
+        An exception from a handler is raised here, unless it is of a class in `tolerate`.
+        """
+        __tracebackhide__ = True
+        if asyncio._get_running_loop() is not None:
+            raise IllegalStateError("This would block the event loop. Use `await jms.async_wait_until_idle()`.")
+        for pause in self._pauses_until_idle(timeout, skip_delays, tolerate):
+            time.sleep(pause)
+
+    async def async_wait_until_idle(
+        self, timeout: Duration = 10, *, skip_delays: bool = False, tolerate: Tolerated = ()
+    ) -> None:
+        __tracebackhide__ = True
+        for pause in self._pauses_until_idle(timeout, skip_delays, tolerate):
+            await asyncio.sleep(pause)
+
+    def also_wait_for(self, name: str, is_busy: Callable[[], object]) -> None:
+        """Count other work, such as a thread that sends, as busy for as long as `is_busy()` is true."""
+        self._other_work[name] = is_busy
+
+    def retry_now(self) -> None:
+        """Give each message that awaits a retry its next try."""
+        for listener in self._listeners():
+            listener.retry_now()
+
+    def fast_forward(self, seconds: Duration) -> None:
+        """Deliver the delayed messages that are due within this time."""
+        self.broker.fast_forward(seconds)
+
+    def messages(self, destination: Destination | str) -> list[Message]:
+        """What is on a queue now, or all that was published to a topic. Nothing is consumed."""
+        source = self.template.context.destination(destination)
+        if not source.is_topic:
+            return list(self.template.browse(source))
+        return [message for message in self._publications.messages if message.destination == source]
+
+    @overload
+    def payloads(self, destination: Destination | str, type: type[T]) -> list[T]: ...
+    @overload
+    def payloads(self, destination: Destination | str, type: Any = ...) -> list[Any]: ...
+    def payloads(self, destination: Destination | str, type: Any = Any) -> list[Any]:
+        converter = self.template.context.converter
+        return [read_payload(converter, message, type) for message in self.messages(destination)]
+
+    def dead_letters(self) -> list[DeadLetter]:
+        return [DeadLetter.of(message) for message in self.messages(DEAD_LETTER_QUEUE)]
+
+    @property
+    def failures(self) -> list[BaseException]:
+        """The exception of each failed try so far. Once read here, it is not raised anywhere else."""
+        self._failures.take_unchecked()
+        return list(self._failures.errors)
+
+    def _listeners(self) -> list[Listener]:
+        return [listener for app in (self._recorder, *self._applications) for listener in app.listeners.values()]
+
+    def _pauses_until_idle(self, timeout: Duration, skip_delays: bool, tolerate: Tolerated) -> Iterator[float]:
+        __tracebackhide__ = True
+        seconds = to_seconds(timeout, "timeout")
+        deadline, previous = time.monotonic() + seconds, None
+        while True:
+            activity = look(self.broker, self._listeners(), self._other_work)
+            self._raise_failures(tolerate)
+            if activity == previous and not activity.busy:
+                if not (skip_delays and (activity.held or activity.broker.scheduled)):
+                    return
+                if activity.held:
+                    self.retry_now()
+                else:
+                    self.fast_forward(math.inf)
+            # A first look that finds nothing busy still gets its second, however short the time-out.
+            if time.monotonic() > deadline and (previous is not None or activity.busy):
+                raise NotIdleError(f"Not idle after {seconds:g}s: {activity.describe()}.")
+            previous = activity
+            yield _POLL_SECONDS
+
+    def _raise_failures(self, tolerate: Tolerated) -> None:
+        __tracebackhide__ = True
+        for error in self._failures.take_unchecked():
+            if not isinstance(error, tolerate):
+                error.add_note(
+                    f"A listener failed with this. If the test expects it, pass tolerate={type(error).__name__}."
+                )
+                raise error

@@ -1,0 +1,56 @@
+"""Puts a test's settings and fakes in place of an application's own."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from jmsframework import ConfigurationError, Settings
+
+_URL_KEY = "spring.activemq.broker-url"
+# Production's values for these often come from variables and files that a test run does not have.
+_UNSET = dict.fromkeys(
+    [
+        "spring.activemq.user",
+        "spring.activemq.password",
+        *(f"spring.activemq.ssl.{name}" for name in ("ca-file", "cert-file", "key-file", "key-password")),
+        "management.server.port",
+    ]
+)
+
+
+def isolated_settings(given: Settings | None, overrides: Mapping[str, Any], url: str) -> Settings:
+    """The application's settings on the test's broker. Only the `jms.*` options of its own URL carry over."""
+
+    def load(values: Mapping[str, Any]) -> Settings:
+        if given is not None:
+            return given.with_overrides(values)
+        return Settings.load(overrides=values)
+
+    options = []
+    with suppress(ConfigurationError):  # if the URL is not the cause, the next load raises it again
+        own_url = load(_UNSET | dict(overrides)).spring.activemq.broker_url or ""
+        options = re.findall(r"[?&](jms\.(?!userName|password)[^&)]+)", own_url)
+    isolation = {_URL_KEY: "&".join([url, *options])}
+    # Twice, since `overrides` may spell the key in another way, and the last layer always wins.
+    return load(_UNSET | isolation | dict(overrides)).with_overrides(isolation)
+
+
+@contextmanager
+def overridden(container: Any, fakes: Mapping[Any, object]) -> Iterator[None]:
+    """Singletons are made afresh on both sides, so that none keeps a real service or a fake."""
+    from dependency_injector import providers, wiring
+
+    with ExitStack() as undo:
+        container.reset_singletons()
+        undo.callback(container.reset_singletons)
+        declared = wiring.ProvidersMap(container)
+        for key, fake in fakes.items():
+            is_own = any(key is provider for provider in container.traverse())
+            provider = key if is_own else isinstance(key, str | providers.Provider) and declared.resolve_provider(key)
+            if not isinstance(provider, providers.Provider):
+                raise ConfigurationError(
+                    f"overrides names {key!r}, which is not in the container. It has: {', '.join(container.providers)}."
+                )
+            undo.enter_context(provider.override(fake))
+        yield

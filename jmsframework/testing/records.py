@@ -1,0 +1,52 @@
+"""What a test can look at afterwards: publications, failures and dead letters."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from jmsframework import Destination, Message, jms_listener
+from jmsframework.client.dead_letters import CAUSE_PROPERTY
+
+
+@dataclass(frozen=True, slots=True)
+class DeadLetter:
+    #: The queue or topic on which it failed.
+    destination: Destination | None
+    #: The exception's class name and text.
+    cause: str
+    message: Message
+
+    @classmethod
+    def of(cls, message: Message) -> Self:
+        cause = message.properties.get(CAUSE_PROPERTY, "").removeprefix("java.lang.Throwable: ")
+        return cls(message.original_destination, cause, message)
+
+
+class Publications:
+    """A subscriber, and not an interceptor, so that it never sees a send that was rolled back."""
+
+    def __init__(self) -> None:
+        self.messages: list[Message] = []
+
+    @jms_listener("topic://>", id="test-kit", ack="auto")
+    def record(self, message: Message) -> None:
+        self.messages.append(message)
+
+
+class Failures:
+    """The exceptions that listeners caught, which a test would otherwise find only in the log."""
+
+    def __init__(self) -> None:
+        self.errors: list[BaseException] = []
+        self._checked = 0
+
+    def take_unchecked(self) -> list[BaseException]:
+        fresh = self.errors[self._checked :]
+        self._checked += len(fresh)
+        return fresh
+
+
+def is_failed_assertion(error: BaseException) -> bool:
+    """An `assert`, or pytest's `fail`, which is no Exception."""
+    if isinstance(error, BaseExceptionGroup):
+        return any(map(is_failed_assertion, error.exceptions))
+    return isinstance(error, AssertionError) or type(error).__name__ == "Failed"

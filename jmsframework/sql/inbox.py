@@ -1,0 +1,110 @@
+"""Remembers which messages have had their effect."""
+
+import time
+import zlib
+from collections.abc import Coroutine
+from datetime import timedelta
+from typing import Any, overload
+
+from sqlalchemy import Connection, Engine, select, tuple_
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import IntegrityError
+from sqlalchemy.ext.asyncio import AsyncEngine
+
+from jmsframework import BytesMessage, ConfigurationError, Message, MessageFormatError, TextMessage
+from jmsframework.client.dead_letters import ORIGINAL_ID_PROPERTY
+from jmsframework.model.durations import Duration, to_seconds
+from jmsframework.sql.database import AsyncDb, BlockingDb, Database, join
+from jmsframework.sql.rows import ID_PROPERTY
+from jmsframework.sql.tables import INBOX, LONGEST_KEY, epoch_ms
+
+_PRUNE_EVERY_SECONDS = 60.0
+_PRUNE_ROWS = 200
+_INSERT_IF_NEW = {
+    "postgresql": postgresql.insert(INBOX).on_conflict_do_nothing(),
+    "sqlite": sqlite.insert(INBOX).on_conflict_do_nothing(),
+}
+
+
+class Inbox:
+    """Keeps the ids of handled messages in the table `jms_inbox`, and forgets each after `keep_for`."""
+
+    def __init__(
+        self, engine: Engine | AsyncEngine, *, keep_for: Duration = timedelta(days=30), create_table: bool = True
+    ) -> None:
+        self._keep_seconds = to_seconds(keep_for, "keep_for")
+        if not self._keep_seconds:
+            raise ConfigurationError("keep_for must be more than zero, or the inbox would remember nothing.")
+        self._prune_at = 0.0
+        if create_table:
+            Database(engine).create(INBOX)
+
+    @overload
+    def first_time(self, db: BlockingDb, consumer: str, message: Message) -> bool: ...
+    @overload
+    def first_time(self, db: AsyncDb, consumer: str, message: Message) -> Coroutine[Any, Any, bool]: ...
+    def first_time(self, db: BlockingDb | AsyncDb, consumer: str, message: Message) -> bool | Coroutine[Any, Any, bool]:
+        """Record, in the transaction of `db`, that `consumer` has handled the message. False if it had already.
+
+        Of two transactions that race on one message, the second waits to learn whether the first commits.
+        """
+        if not (isinstance(consumer, str) and 0 < len(consumer) <= LONGEST_KEY):
+            raise ConfigurationError(
+                f"Name the consumer with a str of 1 to {LONGEST_KEY} characters, such as 'points'."
+            )
+        row = {
+            "consumer": consumer,
+            "message_id": _stable_id(message),
+            "body_crc": _body_crc(message),
+            "keep_until_ms": epoch_ms(self._keep_seconds),
+        }
+
+        def record(connection: Connection) -> bool:
+            is_new = _insert_if_new(connection, row)
+            if time.monotonic() >= self._prune_at:
+                self._prune(connection)
+            return is_new
+
+        return join(db, record, "inbox.first_time")
+
+    def _prune(self, connection: Connection) -> None:
+        """A few rows at a time, skipping those that others prune, since a handler's transaction pays for it."""
+        self._prune_at = time.monotonic() + min(_PRUNE_EVERY_SECONDS, self._keep_seconds)
+        old = select(*INBOX.primary_key).where(INBOX.c.keep_until_ms < epoch_ms()).limit(_PRUNE_ROWS)
+        if keys := connection.execute(old.with_for_update(skip_locked=True)).all():
+            connection.execute(INBOX.delete().where(tuple_(*INBOX.primary_key).in_(keys)))
+        if len(keys) == _PRUNE_ROWS:
+            self._prune_at = 0.0
+
+
+def _insert_if_new(connection: Connection, row: dict[str, Any]) -> bool:
+    if (insert := _INSERT_IF_NEW.get(connection.dialect.name)) is not None:
+        return connection.execute(insert, row, execution_options={"preserve_rowcount": True}).rowcount == 1
+    try:
+        with connection.begin_nested():
+            connection.execute(INBOX.insert(), row)
+    except IntegrityError:
+        return False
+    return True
+
+
+def _stable_id(message: Message) -> str:
+    if not isinstance(message, Message):
+        raise ConfigurationError(
+            f"The inbox takes the Message, not this {type(message).__name__}. "
+            "Give the handler a parameter `message: Message`."
+        )
+    properties = message.properties
+    found = str(properties.get(ID_PROPERTY) or properties.get(ORIGINAL_ID_PROPERTY) or message.message_id or "")
+    if not 0 < len(found) <= LONGEST_KEY:
+        raise MessageFormatError(
+            f"The inbox needs an id of 1 to {LONGEST_KEY} characters, and this message's has {len(found)}. "
+            f"Pass a message that was received, or set its property {ID_PROPERTY}."
+        )
+    return found
+
+
+def _body_crc(message: Message) -> int:
+    """Tells a repeat from a new message that merely inherited the id, with properties that a handler copied."""
+    body = message.body if isinstance(message, TextMessage | BytesMessage) else None
+    return zlib.crc32(body.encode(errors="surrogatepass") if isinstance(body, str) else body or b"")

@@ -1,0 +1,86 @@
+"""A message as a row of the outbox, and back. Any change to what is stored needs a new VERSION."""
+
+import json
+from typing import Any
+
+from sqlalchemy import Row
+
+from jmsframework import Message, MessageFormatError, SendOptions
+from jmsframework.client.envelope import seal, unseal
+from jmsframework.messaging.outgoing import Outgoing
+from jmsframework.model.destination import parse_destination
+from jmsframework.sql.tables import epoch_ms
+from jmsframework.wire.commands import BodyKind, WireMessage
+from jmsframework.wire.ids import MessageId, ProducerId
+
+VERSION = 1
+ID_PROPERTY = "outboxId"
+_NOT_SENT = MessageId(ProducerId("outbox", 0, 0), 0)
+
+
+def to_row(outgoing: Outgoing, outbox_id: str) -> dict[str, Any]:
+    """Encodes as a send does, and so raises for whatever JMS cannot carry."""
+    wire = seal(
+        outgoing.message,
+        outgoing.destination,
+        _NOT_SENT,
+        priority=outgoing.priority,
+        time_to_live=outgoing.time_to_live,
+    )
+    headers = {
+        "kind": wire.kind.name.lower(),
+        "compressed": wire.compressed,
+        "persistent": outgoing.persistent,
+        "priority": wire.priority,
+        "time_to_live_ms": wire.expiration and wire.expiration - wire.timestamp,
+        "delay_ms": round(min(outgoing.delay * 1000, 2**62)),
+        "correlation_id": wire.correlation_id,
+        "reply_to": wire.reply_to and str(wire.reply_to),
+        "type": wire.type,
+        "group": wire.group_id,
+        "group_sequence": wire.group_sequence,
+    }
+    return {
+        "outbox_id": outbox_id,
+        "version": VERSION,
+        "created_ms": wire.timestamp,
+        "destination": str(outgoing.destination),
+        "headers": json.dumps(headers, separators=(",", ":")),
+        "properties": wire.marshalled_properties,
+        "body": wire.content,
+    }
+
+
+def to_message(row: Row[Any]) -> tuple[Message, SendOptions] | None:
+    """What to send now, or None if it has expired. Raises MessageFormatError."""
+    if row.version != VERSION:
+        raise MessageFormatError(f"The row has format {row.version}, and this release reads {VERSION}. Upgrade it.")
+    try:
+        headers = json.loads(row.headers)
+        wire = WireMessage(
+            kind=BodyKind[headers["kind"].upper()],
+            producer_id=_NOT_SENT.producer_id,
+            message_id=_NOT_SENT,
+            destination=parse_destination(row.destination),
+            correlation_id=headers["correlation_id"],
+            type=headers["type"],
+            group_id=headers["group"],
+            group_sequence=headers["group_sequence"],
+            content=row.body,
+            compressed=headers["compressed"],
+            marshalled_properties=row.properties,
+        )
+        due_in_ms = headers["delay_ms"] - max(0, epoch_ms() - row.created_ms)
+        # As on the broker, a delayed message starts to age when it is due.
+        life_left_ms = headers["time_to_live_ms"] and headers["time_to_live_ms"] + min(0, due_in_ms)
+        if headers["time_to_live_ms"] and life_left_ms <= 0:
+            return None
+        return unseal(wire, 0), SendOptions(
+            persistent=headers["persistent"],
+            priority=headers["priority"],
+            reply_to=headers["reply_to"],
+            time_to_live=life_left_ms / 1000,
+            delay=max(0, due_in_ms) / 1000,
+        )
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise MessageFormatError(f"The row's headers are damaged: {error!r}. Repair or discard it.") from None

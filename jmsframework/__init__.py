@@ -55,6 +55,13 @@ from jmsframework.transport.tls import TlsOptions
 # Loaded on first use, so that a program that does without them starts sooner.
 _LAZY = {
     "BrokerService": "jmsframework.broker.service",
+    "Connection": "jmsframework.client.jms",
+    "ConnectionFactory": "jmsframework.client.jms",
+    "DeliveryMode": "jmsframework.client.jms",
+    "MessageConsumer": "jmsframework.client.jms",
+    "MessageProducer": "jmsframework.client.jms",
+    "QueueBrowser": "jmsframework.client.jms",
+    "Session": "jmsframework.client.jms",
     "Provide": "dependency_injector.wiring",
 }
 
@@ -62,6 +69,15 @@ if TYPE_CHECKING:
     from dependency_injector.wiring import Provide
 
     from jmsframework.broker.service import BrokerService
+    from jmsframework.client.jms import (
+        Connection,
+        ConnectionFactory,
+        DeliveryMode,
+        MessageConsumer,
+        MessageProducer,
+        QueueBrowser,
+        Session,
+    )
 else:
 
     def __getattr__(name: str) -> Any:
@@ -89,7 +105,10 @@ __all__ = [
     "Char",
     "ClosedError",
     "ConfigurationError",
+    "Connection",
+    "ConnectionFactory",
     "ConversionError",
+    "DeliveryMode",
     "Destination",
     "Float",
     "Header",
@@ -113,8 +132,10 @@ __all__ = [
     "Long",
     "MapMessage",
     "Message",
+    "MessageConsumer",
     "MessageConverter",
     "MessageFormatError",
+    "MessageProducer",
     "MessageTooLargeError",
     "ObjectMessage",
     "PoolExhaustedError",
@@ -122,10 +143,12 @@ __all__ = [
     "ProtocolError",
     "Provide",
     "Queue",
+    "QueueBrowser",
     "ResourceAllocationError",
     "Retry",
     "SendOptions",
     "SendTimeoutError",
+    "Session",
     "Settings",
     "Short",
     "StoreError",

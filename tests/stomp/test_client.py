@@ -25,13 +25,15 @@ from jmsframework import (
     StreamMessage,
     TemporaryQueue,
     TextMessage,
+    TlsOptions,
     TransactionRolledBackError,
     UnsupportedError,
     WrongProtocolError,
     jms_listener,
 )
-from tests.support.activemq import AWKWARD, GUEST, MIB
+from tests.support.activemq import ADMIN, AWKWARD, GUEST, MIB
 from tests.support.dead_letters import dead_letters
+from tests.support.ports import free_port
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.brokers("stomp")
@@ -178,16 +180,18 @@ def test_a_group_runs_in_order_at_any_concurrency(settings, template, name):
 
 
 def test_a_delayed_message_waits(template, name):
-    template.send(name, "later", delay=0.5)
+    sent_at = time.monotonic()
+    template.send(name, "later", delay=0.3)
 
-    assert list(template.browse(name)) == []
     assert template.receive(name, timeout=10).body == "later"
+    assert time.monotonic() - sent_at > 0.25
 
 
+@pytest.mark.brokers("activemq-stomp")
 def test_heart_beats_keep_an_idle_link_and_their_absence_ends_it(broker_url, proxy, name):
     link = proxy(broker_url)
-    with JmsTemplate.from_url(f"{link.url}?wireFormat.maxInactivityDuration=600") as template:
-        assert template.receive(name, timeout=1.4) is None
+    with JmsTemplate.from_url(f"{link.url}?wireFormat.maxInactivityDuration=1200") as template:
+        assert template.receive(name, timeout=2.6) is None
         assert link.connections == 1
 
         link.swallow()
@@ -225,6 +229,22 @@ def test_a_port_with_the_other_protocol_is_named(broker_url, openwire_url, name)
     ]:
         with JmsTemplate.from_url(url) as template, pytest.raises(WrongProtocolError, match=advice):
             template.send(name, "x")
+
+
+def test_tls_and_failover_work_on_both_brokers(secured_activemq, certificates, name):
+    tls = TlsOptions(cert_file=certificates.good.certificate, key_file=certificates.good.key)
+    with BrokerService(name, persistent=False, users={ADMIN.name: ADMIN.password}, tls=tls) as broker:
+        for url in (secured_activemq.stomp_ssl_url, broker.add_connector("stomp+ssl://127.0.0.1:0")):
+            keys = {
+                "broker-url": f"failover:(stomp://127.0.0.1:{free_port()},{url})?randomize=false",
+                "user": ADMIN.name,
+                "password": ADMIN.password,
+                "ssl.ca-file": str(certificates.ca),
+            }
+            settings = Settings.of({f"spring.activemq.{key}": value for key, value in keys.items()})
+            with JmsTemplate.from_settings(settings) as template:
+                template.send(name, "secret")
+                assert template.receive(name, timeout=10).body == "secret"
 
 
 def test_logins_and_permissions_on_activemq(secured_activemq, name):

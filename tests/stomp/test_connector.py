@@ -100,11 +100,13 @@ def test_an_abort_undoes_sends_and_acks_and_a_commit_applies_both(client, queue,
         assert (bodies_on(openwire, name), bodies_on(openwire, f"{name}.out")) == (waiting, sent)
 
 
-def test_a_nack_dead_letters_at_once(client, queue, name, openwire):
+def test_a_nack_dead_letters_a_persistent_message_and_drops_any_other(client, queue, name, openwire):
+    client.do("SEND", queue, body=b"dropped")
     client.do("SEND", queue, "persistent:true", body=b"bad")
     client.do("SUBSCRIBE", queue, "id:s", "ack:client-individual")
 
-    client.do("NACK", f"id:{client.read().headers['ack']}")
+    for message in [client.read(), client.read()]:
+        client.do("NACK", f"id:{message.headers['ack']}")
 
     assert [message.body for message in dead_letters(openwire, name)] == ["bad"]
 

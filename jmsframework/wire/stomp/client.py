@@ -115,6 +115,13 @@ class StompClientCodec(StompPeer):
             case _:  # sessions, producers and changes of prefetch do not exist in STOMP
                 self._succeed(command)
 
+    def receive(self, data: bytes) -> None:
+        super().receive(data)
+        # ActiveMQ's STOMP sockets use Nagle's algorithm, so its next frame waits until TCP has acknowledged
+        # this one. Left alone that takes 40 ms; a heart-beat carries the acknowledgement at once.
+        if self._is_activemq and not self.outgoing:
+            self.keep_alive()
+
     def _connect(self, info: ConnectionInfo) -> None:
         # ActiveMQ allows no lateness, so we promise a third of the heart-beats that we send.
         inactivity = self.options.max_inactivity_ms

@@ -11,11 +11,11 @@ CONNECTION = ConnectionId("ID:test")
 CONSUMER = ConsumerId(CONNECTION.value, 1, 1)
 
 
-def subscribed_client(version="1.2", *, is_connected=True):
+def subscribed_client(version="1.2", *, server="other", is_connected=True):
     client = StompClientCodec(WireOptions())
     client.send(ConnectionInfo(connection_id=CONNECTION, response_required=True))
     if is_connected:
-        client.receive(f"CONNECTED\nversion:{version}\n\n\0".encode())
+        client.receive(f"CONNECTED\nversion:{version}\nserver:{server}\n\n\0".encode())
         client.send(ConsumerInfo(consumer_id=CONSUMER, destination=Queue("a"), prefetch_size=10))
     client.incoming.clear()
     client.outgoing.clear()

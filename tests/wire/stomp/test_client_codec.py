@@ -1,5 +1,7 @@
 """What neither broker can be made to do on demand. The rest is tested against them, in tests/stomp."""
 
+from dataclasses import replace
+
 import pytest
 
 from jmsframework.model.destination import Queue
@@ -10,6 +12,8 @@ from jmsframework.wire.commands import (
     ConnectionFault,
     MessageAck,
     ProducerAck,
+    TransactionInfo,
+    TransactionStep,
     WireMessage,
 )
 from jmsframework.wire.ids import LocalTransactionId, MessageId, ProducerId
@@ -53,6 +57,28 @@ def test_a_broker_with_only_version_1_1_gets_its_kind_of_ack():
     client.send(ack(AckType.INDIVIDUAL, None, message_id))
 
     assert [frame.headers for frame in written(client)] == [{"message-id": "m0", "subscription": "1"}]
+
+
+@pytest.mark.parametrize(("answer", "then"), [("RECEIPT", [{"id": "a0"}]), ("ERROR", [])])
+def test_activemq_is_made_to_forget_a_transacted_ack_only_once_it_has_committed(answer, then):
+    client, transaction = subscribed_client(server="ActiveMQ/5.17.2"), LocalTransactionId(CONNECTION, 7)
+    [message_id] = delivered(client, 1)
+    client.send(replace(ack(AckType.INDIVIDUAL, None, message_id), transaction_id=transaction))
+    client.send(TransactionInfo(connection_id=CONNECTION, transaction_id=transaction, type=TransactionStep.COMMIT))
+    frames = written(client)
+
+    client.receive(f"{answer}\nreceipt-id:{frames[-1].headers['receipt']}\n\n\0".encode())
+
+    assert [frame.command for frame in frames] == ["ACK", "BEGIN", "ABORT", "COMMIT"]
+    assert [frame.headers for frame in written(client)] == then
+
+
+def test_what_activemq_sends_is_answered_at_once_so_that_tcp_holds_nothing_back():
+    client = subscribed_client(server="ActiveMQ/5.17.2")
+
+    delivered(client, 1)
+
+    assert client.outgoing == [b"\n"]
 
 
 def test_each_send_of_a_transaction_is_vouched_for_by_its_own_receipt_alone():

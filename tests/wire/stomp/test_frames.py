@@ -1,3 +1,5 @@
+import random
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -6,6 +8,8 @@ from jmsframework.model.errors import ProtocolError
 from jmsframework.model.java_types import Float
 from jmsframework.wire.java_text import java_text
 from jmsframework.wire.stomp.frames import Frame, FrameParser, Version, encode_frame
+from tests.fuzz import stomp as fuzz_target
+from tests.wire.test_mutations import mutated
 
 awkward_text = st.text("a :\\ncr\r\n\0é😀")
 
@@ -75,6 +79,13 @@ def test_a_huge_frame_in_small_pieces_is_not_searched_again_for_each():
     [frame] = parse(b"SEND\nlong:", *pieces, b"\n\n", *pieces, b"\0", limit=2**26)
 
     assert len(frame.headers["long"]) == len(frame.body) == 18_000_000
+
+
+def test_damaged_conversations_are_read_or_refused_with_our_own_error():
+    rng, seeds = random.Random(1), fuzz_target.seeds()
+
+    for _ in range(1000):
+        fuzz_target.check(mutated(rng.choice(seeds), rng))
 
 
 def test_a_frames_repr_shows_no_password():

@@ -14,7 +14,10 @@ class Interceptor:
     """
 
     def sending(self, destination: Destination, message: Message) -> AbstractContextManager[object]:
-        """Surrounds one send. `message.properties` may be changed on the way in; on the way out it has its id."""
+        """Surrounds one send. `message.properties` may be changed on the way in; on the way out it has its id.
+
+        It also surrounds `Outbox.send`, after which `message_id` is still None: the relay's send comes later.
+        """
         return nullcontext()
 
     def handling(self, listener_id: str, messages: Sequence[Message]) -> AbstractContextManager[object]:

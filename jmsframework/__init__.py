@@ -1,10 +1,11 @@
 """Spring Boot's JMS support for Python: listeners, templates, an ActiveMQ client and an embedded broker."""
 
 import importlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jmsframework.application.application import JmsApplication
+from jmsframework.application.application import JmsApplication, register_management_factory
 from jmsframework.application.health import Health
 from jmsframework.application.hooks import on_shutdown, on_startup
 from jmsframework.client.pool import PoolStats
@@ -92,7 +93,14 @@ def _make_broker(name: str, data_dir: Path | None) -> vm.EmbeddedBroker:
     return Broker(name, data_dir)
 
 
+def _make_management(sources: Sequence[object]) -> Sequence[object]:
+    from jmsframework.observability.management import management_sources
+
+    return management_sources(sources)
+
+
 vm.register_broker_factory(_make_broker)
+register_management_factory(_make_management)
 
 __all__ = [
     "DEAD_LETTER_QUEUE",

@@ -5,7 +5,7 @@ import logging
 import signal
 import sys
 import threading
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -41,12 +41,21 @@ _SELF_EXPLAINING = (ConfigurationError, InvalidClientIdError, JmsConnectionError
 
 logger = logging.getLogger("jmsframework.application")
 
+#: Given an application's sources, makes the further ones that serve `management.server.port`.
+ManagementFactory = Callable[[Sequence[object]], Sequence[object]]
+_management: ManagementFactory
+
+
+def register_management_factory(factory: ManagementFactory) -> None:
+    global _management
+    _management = factory
+
 
 class JmsApplication:
     """Runs the listeners and hooks found in `sources`: packages or modules, their names, functions, classes, objects.
 
     Making one reads and imports nothing. Settings are loaded, and sources scanned, when they are first needed.
-    A source that is an Interceptor is used as one too.
+    A source that is an Interceptor is used as one too, and each of `interceptors` is a source.
     """
 
     def __init__(
@@ -84,8 +93,8 @@ class JmsApplication:
         if self._is_started:
             raise IllegalStateError("The application is running. Stop it before it is given other settings.")
         self.given_settings, self._runtime = settings, None
-        vars(self).pop("settings", None)
-        vars(self).pop("_context", None)
+        for cached in ("settings", "_all_sources", "_context"):
+            vars(self).pop(cached, None)
 
     @cached_property
     def settings(self) -> Settings:
@@ -104,9 +113,25 @@ class JmsApplication:
         """By id. Empty until the application has started."""
         return self._runtime.listeners if self._runtime else {}
 
+    @property
+    def injectables(self) -> Mapping[type, object]:
+        """What a parameter gets by its annotation alone."""
+        return {
+            JmsTemplate: self.template,
+            AsyncJmsTemplate: self.async_template,
+            Settings: self.settings,
+            JmsApplication: self,
+        }
+
+    @property
+    def reconnects(self) -> int:
+        """How often the listeners' connection has come back since the start."""
+        connection = self._runtime.connection if self._runtime else None
+        return max(0, connection.links_made - 1) if connection else 0
+
     def plan(self) -> Plan:
         """Scan the sources, without connecting."""
-        return make_plan(self.sources, self._context)
+        return make_plan(self._all_sources, self._context)
 
     def health(self) -> Health:
         """Read from what the connection already knows, so it never waits."""
@@ -182,12 +207,17 @@ class JmsApplication:
         await self._stop(suspend)
 
     @cached_property
+    def _all_sources(self) -> list[object]:
+        sources = [*self._interceptors, *self.sources]
+        return sources if self.settings.management.server.port is None else [*sources, *_management(sources)]
+
+    @cached_property
     def _context(self) -> MessagingContext:
         context = MessagingContext(
             self.settings,
             replace(connection_options(self.settings), waits_for_broker=True),
             self._converter,
-            [*self._interceptors, *(source for source in self.sources if isinstance(source, Interceptor))],
+            [source for source in self._all_sources if isinstance(source, Interceptor)],
             lambda: [endpoint.destination for endpoint, _ in self.plan().listeners],
         )
         for template in (vars(self).get("template"), vars(self).get("async_template")):
@@ -199,13 +229,9 @@ class JmsApplication:
         if self._is_started:
             raise IllegalStateError("The application is already running.")
         try:
-            by_type = {
-                JmsTemplate: self.template,
-                AsyncJmsTemplate: self.async_template,
-                Settings: self.settings,
-                JmsApplication: self,
-            }
-            self._runtime = Runtime(self.plan(), self._context, loop, by_type, self.container, self.error_handler)
+            self._runtime = Runtime(
+                self.plan(), self._context, loop, self.injectables, self.container, self.error_handler
+            )
             self._is_started = True
             await self._runtime.start(wait)
         except BaseException:

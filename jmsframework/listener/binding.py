@@ -3,7 +3,7 @@
 import inspect
 import types
 import typing
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
@@ -36,6 +36,16 @@ class Binding:
 
 
 @dataclass(frozen=True, slots=True)
+class MessagePart:
+    """A parameter that each message fills: with a header, or else with the payload or the Message itself."""
+
+    parameter: inspect.Parameter
+    #: The type that one message converts to, also for a batch listener.
+    target: Any
+    header: Header | None
+
+
+@dataclass(frozen=True, slots=True)
 class Binder:
     #: What a parameter gets by its annotation alone: the templates, the settings and the application.
     by_type: Mapping[type, object]
@@ -54,30 +64,18 @@ class Binder:
     def bind_handler(self, function: Callable[..., Any], *, batch: bool) -> Binding:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise ConfigurationError("A generator cannot be a handler: its body would never run. Use return.")
-        binding, payload = Binding(), None
+        binding = Binding()
         for parameter in _parameters(function):
             with _blaming(parameter):
-                if self._bind_service(binding, parameter):
-                    continue
-                target = Any if parameter.annotation is _EMPTY else parameter.annotation
-                header = next((each for each in _extras(parameter) if isinstance(each, Header) or each is Header), None)
-                is_message = _is_message(_item_type(target) if batch and _is_list(target) else target)
-                if header is None and not is_message:
-                    if payload is not None and parameter.default is not _EMPTY:
-                        continue
-                    if payload is not None:
-                        raise ConfigurationError(
-                            f"{payload!r} is the payload already. Mark this one as Annotated[T, Header()], "
-                            "or give it a default of Provide[...]"
-                        )
-                    payload = parameter.name
-                if batch:
-                    target = _item_type(target)
-                if header is None:
-                    binding.readers[parameter.name] = self._payload_reader(target)
+                self._bind_service(binding, parameter)
+        for part in message_parts(function, batch=batch, service_types=self.by_type):
+            parameter = part.parameter
+            with _blaming(parameter):
+                if part.header is None:
+                    reader = self._payload_reader(part.target)
                 else:
-                    name = header.name if isinstance(header, Header) else None
-                    binding.readers[parameter.name] = header_reader(name, parameter.name, target, parameter.default)
+                    reader = header_reader(part.header.name, parameter.name, part.target, parameter.default)
+                binding.readers[parameter.name] = reader
         return binding
 
     def _bind_service(self, binding: Binding, parameter: inspect.Parameter) -> bool:
@@ -94,11 +92,44 @@ class Binder:
 
     def _payload_reader(self, target: Any) -> Callable[[Message], Any]:
         converter = self.converter
-        if _is_message(target):
+        if is_message(target):
             return lambda message: read_payload(converter, message, target)
         if type(converter) is JsonMessageConverter:
             reader_for(target)  # so that a type that pydantic cannot read stops the start
         return lambda message: converter.from_message(message, target)
+
+
+def message_parts(
+    function: Callable[..., Any], *, batch: bool, service_types: Collection[type]
+) -> Iterator[MessagePart]:
+    payload = None
+    for parameter in _parameters(function):
+        target = Any if parameter.annotation is _EMPTY else parameter.annotation
+        if _marker_of(parameter) is not None or (isinstance(target, type) and target in service_types):
+            continue
+        with _blaming(parameter):
+            header = next((each for each in _extras(parameter) if isinstance(each, Header) or each is Header), None)
+            if header is None and not is_message(_item_type(target) if batch and _is_list(target) else target):
+                if payload is not None and parameter.default is not _EMPTY:
+                    continue
+                if payload is not None:
+                    raise ConfigurationError(
+                        f"{payload!r} is the payload already. Mark this one as Annotated[T, Header()], "
+                        "or give it a default of Provide[...]"
+                    )
+                payload = parameter.name
+            if batch:
+                target = _item_type(target)
+        yield MessagePart(parameter, target, Header() if header is Header else header)
+
+
+def result_type(function: Callable[..., Any]) -> Any:
+    """`Any` where it is not annotated, or only for type checkers."""
+    annotation = inspect.signature(function).return_annotation
+    try:
+        return Any if annotation is _EMPTY else _evaluate(annotation, inspect.unwrap(function))
+    except ConfigurationError:
+        return Any
 
 
 @contextmanager
@@ -152,7 +183,7 @@ def _is_marker(value: object) -> bool:
     return getattr(type(value), "__IS_MARKER__", False) is True
 
 
-def _is_message(target: Any) -> bool:
+def is_message(target: Any) -> bool:
     return isinstance(target, type) and issubclass(target, Message)
 
 

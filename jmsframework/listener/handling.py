@@ -37,6 +37,9 @@ ErrorHandler = Callable[[BaseException, Message], object]
 MOST_BROKER_DELIVERIES = 20
 _DEAD_LETTER_RETRY_SECONDS = 30.0
 
+#: The ids of the listener and the message that this worker is on, for log records.
+current_ids: contextvars.ContextVar[tuple[str, str | None] | None] = contextvars.ContextVar("jms_ids", default=None)
+
 logger = logging.getLogger("jmsframework.listener")
 
 
@@ -89,6 +92,8 @@ class Handling:
         if not items:
             return
         handler, endpoint, counters = self._handler, self._endpoint, self._counters
+        if len(deliveries) > 1:
+            current_ids.set((endpoint.id, items[0].message.message_id))
         scope = None
         if endpoint.ack is AckMode.TRANSACTED:
             scope = Scope(handler.context, items[0].delivery.consumer.connection, [item.delivery for item in items])
@@ -126,6 +131,7 @@ class Handling:
             self._backlog.finish(delivery)
             return None
         message = unseal(wire, delivery.count)
+        current_ids.set((self._endpoint.id, message.message_id))
         if delivery.broker_count > MOST_BROKER_DELIVERIES:
             cause = f"Delivered {MOST_BROKER_DELIVERIES} times with no outcome: it may be killing its process."
             await self._give_up(delivery, message, cause, None)

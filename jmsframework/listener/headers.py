@@ -39,6 +39,10 @@ _HEADERS = {prefix + _relaxed(name): name for name in _ATTRIBUTES for prefix in 
 }
 
 
+def is_standard_header(name: str) -> bool:
+    return _relaxed(name) in _HEADERS
+
+
 def header_reader(given_name: str | None, parameter_name: str, target: Any, default: Any) -> Callable[[Message], Any]:
     """A property of exactly that name wins, then a header. A parameter's name also finds `tenantId` as `tenant_id`."""
     name = given_name or parameter_name

@@ -1,0 +1,121 @@
+"""Health and metrics over HTTP, for a worker that has no web server."""
+
+import importlib.util
+import logging
+import socket
+import sys
+import threading
+from collections.abc import Sequence
+from dataclasses import asdict
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+from typing import TYPE_CHECKING, Any
+
+import orjson
+
+from jmsframework import ConfigurationError, JmsApplication, on_shutdown, on_startup
+
+if TYPE_CHECKING:
+    from jmsframework.observability.metrics import Metrics
+
+# Ours, and where Spring Boot's actuator has them.
+_HEALTH_PATHS = ("/health", "/actuator/health")
+_METRICS_PATHS = ("/metrics", "/actuator/prometheus")
+# It is up before every other hook runs, and until all have run.
+_OUTERMOST = -sys.maxsize
+_STOP_CHECK_SECONDS = 0.1
+
+logger = logging.getLogger(__name__)
+
+
+def management_sources(sources: Sequence[object]) -> list[object]:
+    """The server and, unless the application has one or prometheus-client is missing, a Metrics."""
+    if importlib.util.find_spec("prometheus_client") is None:
+        return [Management(None)]
+    from jmsframework.observability.metrics import Metrics
+
+    for source in sources:
+        if isinstance(source, Metrics):
+            return [Management(source)]
+    metrics = Metrics()
+    return [Management(metrics), metrics]
+
+
+class Management:
+    def __init__(self, metrics: "Metrics | None") -> None:
+        self._metrics = metrics
+        self._server: _Server | None = None
+
+    @on_startup(order=_OUTERMOST)
+    def start(self, app: JmsApplication) -> None:
+        where = app.settings.management.server
+        try:
+            server = self._server = _Server(where.address, where.port or 0, app, self._metrics)
+        except (OSError, UnicodeError) as error:
+            raise ConfigurationError(
+                f"The management server cannot listen on {where.address}, port {where.port}: {error}. "
+                "Give each process its own management.server.port, and check management.server.address."
+            ) from None
+        threading.Thread(
+            target=server.serve_forever, args=(_STOP_CHECK_SECONDS,), name="jms-management", daemon=True
+        ).start()
+        logger.info("Health and metrics are served on %s, port %d", *server.server_address[:2])
+
+    @on_shutdown(order=_OUTERMOST)
+    def stop(self) -> None:
+        server, self._server = self._server, None
+        if server is not None:
+            server.shutdown()
+            server.server_close()
+
+
+class _Server(ThreadingTCPServer):
+    """Not an HTTPServer, which looks its own name up in DNS before it serves."""
+
+    allow_reuse_address = True
+    daemon_threads = True
+    request_queue_size = 64
+
+    def __init__(self, address: str, port: int, app: JmsApplication, metrics: "Metrics | None") -> None:
+        self.app = app
+        self.metrics = metrics
+        self.address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        super().__init__((address, port), _Request)
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exception(), OSError):  # a prober that hangs up is no news
+            logger.exception("A request to the management server failed")
+
+
+class _Request(BaseHTTPRequestHandler):
+    server: _Server
+    timeout = 10
+
+    def do_GET(self) -> None:
+        status, content_type, body = self._answer(self.path.partition("?")[0].rstrip("/"))
+        self.send_response(status)
+        self.send_header("Content-Type", content_type)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    do_HEAD = do_GET
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Probes come every few seconds, and would drown the log."""
+
+    def _answer(self, path: str) -> tuple[HTTPStatus, str, bytes]:
+        if path in _HEALTH_PATHS:
+            health = self.server.app.health()
+            status = HTTPStatus.OK if health else HTTPStatus.SERVICE_UNAVAILABLE
+            return status, "application/json", orjson.dumps(asdict(health))
+        if path not in _METRICS_PATHS:
+            return HTTPStatus.NOT_FOUND, "text/plain", b"There is /health and /metrics.\n"
+        if self.server.metrics is None:
+            return HTTPStatus.NOT_FOUND, "text/plain", b'Metrics need: pip install "jmsframework[metrics]"\n'
+        from prometheus_client.exposition import choose_encoder
+
+        encode, content_type = choose_encoder(self.headers.get("Accept", ""))
+        return HTTPStatus.OK, content_type, encode(self.server.metrics.registry)

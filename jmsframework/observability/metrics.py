@@ -1,0 +1,136 @@
+"""Prometheus metrics. What listeners and pools count anyway is read at the scrape, and costs nothing until then."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+
+from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from jmsframework import (
+    AsyncJmsTemplate,
+    ConfigurationError,
+    Destination,
+    Interceptor,
+    JmsApplication,
+    JmsError,
+    JmsTemplate,
+    ListenerStats,
+    Message,
+    on_startup,
+)
+
+#: Every label value is a time series that stays for good, so further destinations share one.
+MOST_DESTINATIONS = 500
+_HANDLER_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+
+# The metric's kind and name, the field that it is read from, and its help text.
+_OF_LISTENERS = (
+    (CounterMetricFamily, "jms_messages_handled", "handled", "Messages handled and acknowledged."),
+    (CounterMetricFamily, "jms_messages_failed", "failed", "Tries that failed."),
+    (CounterMetricFamily, "jms_messages_retried", "retried", "Failed tries that were given another."),
+    (CounterMetricFamily, "jms_messages_dead_lettered", "dead_lettered", "Messages moved to the dead letter queue."),
+    (GaugeMetricFamily, "jms_messages_in_flight", "in_flight", "Messages with a handler now."),
+    (GaugeMetricFamily, "jms_messages_buffered", "buffered", "Messages prefetched and not yet with a handler."),
+    (GaugeMetricFamily, "jms_messages_held", "held", "Messages that await a retry."),
+)
+_OF_POOLS = (
+    (GaugeMetricFamily, "jms_pool_connections", "connections", "Pooled connections."),
+    (GaugeMetricFamily, "jms_pool_sessions_in_use", "sessions_in_use", "Sessions that are lent out."),
+    (GaugeMetricFamily, "jms_pool_waiting", "waiting", "Callers that wait for a session."),
+    (CounterMetricFamily, "jms_pool_exhausted", "times_exhausted", "Calls that got no session in time."),
+)
+
+
+class Metrics(Interceptor):
+    """Give it to an application as a source, or to a template as an interceptor.
+
+    It has a registry of its own unless it is given one. Applications that share a Metrics are summed.
+    """
+
+    def __init__(self, registry: CollectorRegistry | None = None) -> None:
+        self.registry = CollectorRegistry() if registry is None else registry
+        self._destinations: set[str] = set()
+        self._readings = _Readings()
+        try:
+            self.registry.register(self._readings)
+        except ValueError:
+            raise ConfigurationError(
+                "That registry has a Metrics already. Share that one, or give this one another registry."
+            ) from None
+        self._sent = Counter("jms_messages_sent", "Sends that returned.", ["destination"], registry=self.registry)
+        self._send_failures = Counter(
+            "jms_send_failures", "Sends that raised.", ["destination"], registry=self.registry
+        )
+        self._handler_seconds = Histogram(
+            "jms_handler_seconds",
+            "The time of one call of a handler.",
+            ["listener"],
+            buckets=_HANDLER_BUCKETS,
+            registry=self.registry,
+        )
+
+    def watch_pool(self, template: JmsTemplate | AsyncJmsTemplate) -> None:
+        """Report the pool of a template that belongs to no application."""
+        self._readings.templates |= {template}
+
+    @on_startup
+    def watch_application(self, app: JmsApplication) -> None:
+        self._readings.applications |= {app}
+        self.watch_pool(app.template)
+
+    @contextmanager
+    def sending(self, destination: Destination, message: Message) -> Iterator[None]:
+        earlier_id = message.message_id
+        try:
+            yield
+        except JmsError:
+            self._send_failures.labels(self._label(destination)).inc()
+            raise
+        # With no new id, it has only been put in an outbox.
+        if message.message_id not in (None, earlier_id):
+            self._sent.labels(self._label(destination)).inc()
+
+    def handling(self, listener_id: str, messages: Sequence[Message]) -> AbstractContextManager[object]:
+        return self._handler_seconds.labels(listener_id).time()
+
+    def _label(self, destination: Destination) -> str:
+        if destination.is_temporary:
+            return "(temporary)"
+        label = str(destination)
+        if len(self._destinations) < MOST_DESTINATIONS:
+            self._destinations.add(label)
+        return label if label in self._destinations else "(other)"
+
+
+class _Readings(Collector):
+    def __init__(self) -> None:
+        # Replaced and never changed, since a scrape reads them from another thread.
+        self.applications = frozenset[JmsApplication]()
+        self.templates = frozenset[JmsTemplate | AsyncJmsTemplate]()
+
+    def describe(self) -> Iterator[Metric]:
+        return self.collect()
+
+    def collect(self) -> Iterator[Metric]:
+        listeners = defaultdict[str, list[ListenerStats]](list)
+        for app in self.applications:
+            for listener in app.listeners.values():
+                listeners[listener.id].append(listener.stats())
+        for kind, name, field, text in _OF_LISTENERS:
+            family = kind(name, text, labels=["listener"])
+            for listener_id, stats in listeners.items():
+                family.add_metric([listener_id], sum(getattr(each, field) for each in stats))
+            yield family
+
+        pools = [template.pool_stats() for template in self.templates]
+        for kind, name, field, text in _OF_POOLS:
+            yield kind(name, text, sum(getattr(pool, field) for pool in pools))
+
+        reconnects = CounterMetricFamily("jms_reconnects", "Lost connections that came back.", labels=["connection"])
+        reconnects.add_metric(["listeners"], sum(app.reconnects for app in self.applications))
+        reconnects.add_metric(["pool"], sum(pool.reconnects for pool in pools))
+        yield reconnects
+        if self.applications:
+            yield GaugeMetricFamily("jms_up", "1 while health is UP.", all(app.health() for app in self.applications))

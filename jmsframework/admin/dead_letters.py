@@ -1,0 +1,167 @@
+"""Lists, replays and deletes dead letters."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from jmsframework.admin.browsing import BROWSE_LIMIT
+from jmsframework.admin.session import Held, Session, open_session
+from jmsframework.client.consumer import TOPIC_PREFETCH
+from jmsframework.client.dead_letters import (
+    CAUSE_PROPERTY,
+    ORIGINAL_DESTINATION_PROPERTY,
+    ORIGINAL_ID_PROPERTY,
+    SUBSCRIPTION_PROPERTY,
+)
+from jmsframework.client.envelope import DELAY_MARK
+from jmsframework.messaging.template import JmsTemplate
+from jmsframework.model.destination import DEAD_LETTER_QUEUE, Destination, Queue, parse_destination
+from jmsframework.model.errors import (
+    InvalidDestinationError,
+    JmsError,
+    MessageFormatError,
+    TransactionRolledBackError,
+    UnsupportedError,
+)
+from jmsframework.model.message import Message
+
+_ADDED_ON_DEATH = {
+    CAUSE_PROPERTY,
+    ORIGINAL_DESTINATION_PROPERTY,
+    SUBSCRIPTION_PROPERTY,
+    "originalDeliveryMode",
+    "originalExpiration",
+}
+# A pull is timed by the broker. STOMP has none, so there silence is all there is to go by.
+_PULL_SECONDS, _STOMP_SILENCE_SECONDS = 0.1, 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class DeadLetter:
+    message: Message
+
+    @property
+    def id(self) -> str:
+        return str(self.message.message_id)
+
+    @property
+    def origin(self) -> Destination | None:
+        """Where it failed. For a consumer of a virtual topic, that is the consumer's own queue."""
+        if self.message.original_destination is not None:
+            return self.message.original_destination
+        with suppress(InvalidDestinationError):
+            return parse_destination(self._property(ORIGINAL_DESTINATION_PROPERTY))
+        return None
+
+    @property
+    def cause(self) -> str | None:
+        cause = self._property(CAUSE_PROPERTY)
+        # A poison ack can only carry a Java exception, so ours come wrapped in the plainest one.
+        return None if cause is None else str(cause).removeprefix("java.lang.Throwable: ")
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why it cannot go back to where it came from."""
+        if self.origin is None:
+            return "It does not say where it failed."
+        if self.origin.is_temporary:
+            return "It came from a temporary destination, which ended with its connection."
+        if self.origin.is_topic:
+            subscription = self._property(SUBSCRIPTION_PROPERTY)
+            failed = f"the subscription {subscription}" if subscription else "the one that failed"
+            return f"It came from {self.origin}, where every subscriber would get it again, not only {failed}."
+        return None
+
+    def _property(self, name: str) -> Any:
+        with suppress(MessageFormatError):  # damaged properties may be why it is here
+            return self.message.properties.get(name)
+        return None
+
+
+@dataclass(frozen=True, slots=True)
+class Replayed:
+    id: str
+    queue: Destination
+    new_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Refused:
+    """The letter is where it was."""
+
+    id: str
+    reason: str
+
+
+class DeadLetters:
+    def __init__(self, template: JmsTemplate, queue: Destination = DEAD_LETTER_QUEUE) -> None:
+        self.queue = queue
+        self._template = template
+
+    def read(self) -> list[DeadLetter]:
+        """All of them, oldest first."""
+        messages = list(self._template.browse(self.queue))
+        if len(messages) == BROWSE_LIMIT:
+            with self._holding(None) as (_, held):
+                behind = {str(each.delivery.message.message_id): each.read() for each in held}
+            # One that another consumer holds just now shows in the browse alone.
+            messages = list(({str(each.message_id): each for each in messages} | behind).values())
+        return list(map(DeadLetter, messages))
+
+    def replay(self, ids: Collection[str], to: Destination | None = None) -> Iterator[Replayed | Refused]:
+        """Move each to the queue where it failed, or else `to`, in a transaction of its own."""
+        if to is not None and (type(to) is not Queue or to == self.queue):
+            raise InvalidDestinationError(f"A dead letter can be replayed only to another queue, not to {to}.")
+        missing = dict.fromkeys(ids)
+        with self._holding(ids) as (session, held):
+            for each in held:
+                missing.pop(DeadLetter(each.read()).id, None)
+                yield _replay(session, each, to)
+        yield from (Refused(each, f"It is not on {self.queue.name}, or another consumer holds it.") for each in missing)
+
+    def purge(self, ids: Collection[str]) -> int:
+        """Delete these in one transaction, and tell how many of them were there."""
+        with self._holding(ids) as (session, held):
+            session.consume(held)
+        return len(held)
+
+    @contextmanager
+    def _holding(self, ids: Collection[str] | None) -> Iterator[tuple[Session, list[Held]]]:
+        """The letters with these ids, or all. Those ahead of them are held too, so the broker pages on."""
+        with open_session(self._template) as session:
+            prefetch, silence = (TOPIC_PREFETCH, _STOMP_SILENCE_SECONDS) if session.uses_stomp else (0, _PULL_SECONDS)
+            with session.reader(self.queue, prefetch=prefetch) as reader:
+                if ids is None:
+                    yield session, list(reader.until_silent(silence))
+                    return
+                wanted, found, letters = set(ids), [], reader.until_silent(silence)
+                while wanted and (held := next(letters, None)):
+                    if (letter_id := DeadLetter(held.read()).id) in wanted:
+                        wanted.remove(letter_id)
+                        found.append(held)
+                yield session, found
+
+
+def _replay(session: Session, held: Held, to: Destination | None) -> Replayed | Refused:
+    letter = DeadLetter(held.read())
+    queue = to or (None if letter.obstacle else letter.origin)
+    if queue is None:
+        return Refused(letter.id, f"{letter.obstacle} Name a queue to replay it to.")
+    try:
+        held.check_body_arrived()
+        return Replayed(letter.id, queue, session.move(held, _revived(letter), queue))
+    except (MessageFormatError, UnsupportedError, TransactionRolledBackError) as error:
+        return Refused(letter.id, str(error))
+    except JmsError as error:
+        raise type(error)(f"Replaying {letter.id} failed. {error}") from error
+
+
+def _revived(letter: DeadLetter) -> Message:
+    message = letter.message
+    message.properties = {ORIGINAL_ID_PROPERTY: letter.id} | {
+        name: value
+        for name, value in message.properties.items()
+        if name not in _ADDED_ON_DEATH and not name.startswith(DELAY_MARK.decode())
+    }
+    return message

@@ -1,0 +1,128 @@
+"""A connection borrowed from a template, for the one thing that JMS has no call for.
+
+A JMS transaction consumes all that it has received. Here each message is looked at first, and then consumed,
+moved or left. That is how to get at a message behind the few hundred that ActiveMQ lets a selector see.
+"""
+
+from collections.abc import Coroutine, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from jmsframework.client.connection import Connection
+from jmsframework.client.consumer import TOPIC_PREFETCH, Delivery, describe_consumer
+from jmsframework.client.envelope import seal, unseal
+from jmsframework.client.receiver import Receiver
+from jmsframework.client.transaction import Transaction
+from jmsframework.messaging.context import MessagingContext
+from jmsframework.messaging.template import JmsTemplate
+from jmsframework.model.destination import Destination, TemporaryQueue
+from jmsframework.model.errors import UnsupportedError
+from jmsframework.model.message import Message, TextMessage
+from jmsframework.transport.future import block, run_blocking
+
+T = TypeVar("T")
+
+
+def context_of(template: JmsTemplate) -> MessagingContext:
+    return template._operations.context
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    """A message that no other consumer gets until its reader is closed."""
+
+    delivery: Delivery
+
+    def read(self) -> Message:
+        """A new Message each time, so one whose body is not read is sent on as the bytes that came."""
+        return unseal(self.delivery.message, self.delivery.count)
+
+    def check_body_arrived(self) -> None:
+        message = self.read()
+        if self.delivery.consumer.connection.options.uses_stomp and type(message) is TextMessage and not message.body:
+            raise UnsupportedError(
+                f"Message {message.message_id} shows no body, but STOMP hides that of a Map, Stream or Object "
+                "message, so it stays where it is. Use a tcp:// URL, with the broker's OpenWire port."
+            )
+
+    def acknowledge(self) -> None:
+        self.delivery.consumer.acknowledge(self.delivery)
+
+
+class Reader:
+    def __init__(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+
+    def until_silent(self, seconds: float) -> Iterator[Held]:
+        """Messages, until none has come for this long."""
+        while taken := _run(self._receiver.consumer.connection, self._receiver.take(seconds)):
+            yield Held(taken[0])
+
+
+class Session:
+    """Its calls block."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self.uses_stomp = connection.options.uses_stomp
+        #: How long a broker may take over an answer that is certain to come.
+        self.patience = connection.options.send_timeout
+
+    @contextmanager
+    def reader(self, source: Destination, *, selector: str | None = None, prefetch: int = 0) -> Iterator[Reader]:
+        """What is not consumed by the end goes back, in order and unmarked."""
+        connection = self._connection
+        info, _ = describe_consumer(connection, source, selector=selector)
+        info.prefetch_size = TOPIC_PREFETCH if source.is_topic else prefetch
+        receiver = Receiver(connection, info)
+        try:
+            _run(connection, receiver.consumer.open_by(connection.options.deadline()))
+            yield Reader(receiver)
+        finally:
+            _run(connection, receiver.close())
+
+    @contextmanager
+    def temporary_queue(self) -> Iterator[TemporaryQueue]:
+        connection, deadline = self._connection, self._connection.options.deadline
+        queue = _run(connection, connection.create_temporary(TemporaryQueue, deadline()))
+        try:
+            yield queue
+        finally:
+            _run(connection, connection.delete_temporary(queue, deadline()))
+
+    def send(self, destination: Destination, message: Message) -> None:
+        """Returns once the broker has dealt with the message. No interceptor sees it."""
+        connection = self._connection
+        command = seal(message, destination, connection.new_message_id(), persistent=False)
+        _run(connection, connection.ask(lambda: replace(command), connection.options.deadline()))
+
+    def consume(self, held: Sequence[Held]) -> None:
+        """All of them or none."""
+        transaction = Transaction(self._connection, [each.delivery for each in held])
+        _run(self._connection, transaction.commit(self._connection.options.deadline()))
+
+    def move(self, held: Held, message: Message, destination: Destination) -> str:
+        """Consume one message and send another in its place, in one transaction. Gives the new id."""
+        connection = self._connection
+        command = seal(message, destination, connection.new_message_id(), priority=message.priority)
+        command.timestamp = message.timestamp
+        transaction = Transaction(connection, [held.delivery])
+        connection.io.post(transaction.write, command)
+        _run(connection, transaction.commit(connection.options.deadline()))
+        return str(command.message_id)
+
+
+@contextmanager
+def open_session(template: JmsTemplate) -> Iterator[Session]:
+    context = context_of(template)
+    pool = context.pool
+    member = run_blocking(pool.borrow(block, context.options.deadline()))
+    try:
+        yield Session(member.connection)
+    finally:
+        pool.give_back(member)
+
+
+def _run(connection: Connection, work: Coroutine[Any, Any, T]) -> T:
+    return connection.io.drive(work).result()

@@ -1,0 +1,147 @@
+"""A broker's figures, asked for as ActiveMQ's statistics plugin wants. The embedded broker answers alike."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from jmsframework.admin.browsing import BROWSE_LIMIT, count_by_browsing
+from jmsframework.admin.session import Session, context_of, open_session
+from jmsframework.client.consumer import TOPIC_PREFETCH
+from jmsframework.messaging.template import JmsTemplate
+from jmsframework.model.destination import DEAD_LETTER_QUEUE, Destination, Queue, Topic, parse_destination
+from jmsframework.model.errors import JmsSecurityError, JmsTimeoutError
+from jmsframework.model.message import MapMessage, Message
+from jmsframework.wire.commands import Command, ConsumerInfo, DestinationInfo
+
+# Asked first, and on a topic: a broker without the plugin drops it, where a queue would keep every request.
+_ABOUT_BROKER = Topic("ActiveMQ.Statistics.Broker")
+_ABOUT_DESTINATIONS = Queue("ActiveMQ.Statistics.Destination.>"), Topic("ActiveMQ.Statistics.Destination.>")
+_ABOUT_SUBSCRIPTIONS = Topic("ActiveMQ.Statistics.Subscription")
+_BROKERS_OWN = ("ActiveMQ.Advisory.", "ActiveMQ.Statistics.")
+_ADVISORY_SILENCE_SECONDS = 0.3
+
+_COUNTED = "Depths are counted by browsing."
+_NO_PLUGIN = f"This broker gives no statistics: add <statisticsBrokerPlugin/> to its plugins. {_COUNTED}"
+_NOT_ALLOWED = f"This user may not ask for statistics, on ActiveMQ.Statistics.>. {_COUNTED}"
+_OVER_STOMP = f"STOMP cannot carry statistics, nor list queues: use a tcp:// URL for those. {_COUNTED}"
+
+
+@dataclass(frozen=True, slots=True)
+class Figures:
+    """None is unknown. `enqueued` and `dequeued` count from the broker's start."""
+
+    destination: Destination
+    depth: int | None = None
+    consumers: int | None = None
+    enqueued: int | None = None
+    dequeued: int | None = None
+    #: Whether the true depth may be greater.
+    is_at_least: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Statistics:
+    #: Queues first, by name.
+    destinations: list[Figures]
+    #: Why figures are missing, if any are.
+    notice: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Subscription:
+    client_id: str
+    name: str
+    topic: str
+    selector: str | None
+    active: bool
+    pending: int | None = None
+
+
+def read_statistics(template: JmsTemplate, queues: Iterable[Destination] = ()) -> Statistics:
+    """Where the broker gives none, this counts what it can: `queues`, the application's, and those announced."""
+    with open_session(template) as session:
+        notice = _OVER_STOMP if session.uses_stomp else _NO_PLUGIN
+        try:
+            if _ask(session, _ABOUT_BROKER):
+                return Statistics(_in_order(map(_figures, _ask(session, *_ABOUT_DESTINATIONS))))
+        except JmsSecurityError:
+            notice = _NOT_ALLOWED
+        announced = _announced(session, "ActiveMQ.Advisory.Queue,ActiveMQ.Advisory.Topic")
+    known = {DEAD_LETTER_QUEUE, *queues, *context_of(template).pool.options.declared_queues}
+    known.update(each.destination for each in announced if isinstance(each, DestinationInfo))
+    return Statistics(_in_order(_count(template, each) for each in known), notice)
+
+
+def read_subscriptions(template: JmsTemplate) -> tuple[list[Subscription], str | None]:
+    """The durable subscriptions, and why the list is incomplete if it is."""
+    with open_session(template) as session:
+        if session.uses_stomp:
+            return [], "STOMP cannot list subscriptions. Use a tcp:// URL, with the broker's OpenWire port."
+        with suppress(JmsSecurityError):
+            # ActiveMQ, known by its store's figures, leaves the durable ones out of its answer.
+            if any("storeUsage" not in totals for totals in _ask(session, _ABOUT_BROKER)):
+                answers = _ask(session, _ABOUT_SUBSCRIPTIONS)
+                return [_subscription(each) for each in answers if "subscriptionName" in each], None
+        connected = [
+            Subscription(each.client_id or "", each.subscription_name, each.destination.name, each.selector, True)
+            for each in _announced(session, "ActiveMQ.Advisory.Consumer.Topic.>")
+            if isinstance(each, ConsumerInfo) and each.subscription_name
+        ]
+    return connected, "ActiveMQ tells a client only of the subscribers that are connected. JMX has the others."
+
+
+def _ask(session: Session, *subjects: Destination) -> list[dict[str, Any]]:
+    if session.uses_stomp:  # the answers are MapMessages
+        return []
+    answers: list[dict[str, Any]] = []
+    with session.temporary_queue() as queue, session.reader(queue, prefetch=TOPIC_PREFETCH) as reader:
+        for subject in subjects:
+            session.send(subject, Message(reply_to=queue))
+        # The broker has answered by now, if it ever will. So this marks the end, and no time-out has to.
+        session.send(queue, Message())
+        for held in reader.until_silent(session.patience):
+            held.acknowledge()
+            if not isinstance(answer := held.read(), MapMessage):
+                return answers
+            answers.append(answer.body)
+    raise JmsTimeoutError("The broker's statistics did not arrive in time. Try again.")
+
+
+def _announced(session: Session, advisory_topics: str) -> list[Command | None]:
+    """What exists now: ActiveMQ tells each new consumer of an advisory topic."""
+    if not session.uses_stomp:
+        with suppress(JmsSecurityError), session.reader(Topic(advisory_topics)) as reader:
+            return [held.delivery.message.data_structure for held in reader.until_silent(_ADVISORY_SILENCE_SECONDS)]
+    return []
+
+
+def _figures(answer: dict[str, Any]) -> Figures:
+    destination = parse_destination(answer["destinationName"])
+    consumers, enqueued, dequeued = (int(answer[key]) for key in ("consumerCount", "enqueueCount", "dequeueCount"))
+    return Figures(destination, None if destination.is_topic else int(answer["size"]), consumers, enqueued, dequeued)
+
+
+def _count(template: JmsTemplate, destination: Destination) -> Figures:
+    if not destination.is_topic:
+        with suppress(JmsSecurityError):
+            depth = count_by_browsing(template, destination)
+            return Figures(destination, min(depth, BROWSE_LIMIT), is_at_least=depth >= BROWSE_LIMIT)
+    return Figures(destination)
+
+
+def _in_order(figures: Iterable[Figures]) -> list[Figures]:
+    users_own = (each for each in figures if not each.destination.name.startswith(_BROKERS_OWN))
+    lasting = (each for each in users_own if not each.destination.is_temporary)
+    return sorted(lasting, key=lambda each: (each.destination.is_topic, each.destination.name.casefold()))
+
+
+def _subscription(answer: dict[str, Any]) -> Subscription:
+    return Subscription(
+        answer["clientId"],
+        answer["subscriptionName"],
+        answer["destinationName"],
+        answer.get("selector"),
+        answer["active"],
+        answer["pendingQueueSize"] + answer["dispatchedQueueSize"],
+    )

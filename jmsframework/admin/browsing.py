@@ -7,7 +7,6 @@ from jmsframework.model.destination import Destination
 
 #: ActiveMQ ends a browse here, without a word, unless `maxBrowsePageSize` is raised.
 BROWSE_LIMIT = 400
-CUT_SHORT = f"ActiveMQ shows a browser only the first {BROWSE_LIMIT} messages of a queue, so there may be more."
 
 
 def count_by_browsing(template: JmsTemplate, queue: Destination) -> int:

@@ -1,0 +1,119 @@
+"""`jms run` and `jms asyncapi`, which import the user's application."""
+
+import importlib
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from jmsframework.application.application import JmsApplication
+from jmsframework.cli.options import URL_KEY, load_settings
+from jmsframework.cli.output import show_json, start_logging, tell
+from jmsframework.model.errors import ConfigurationError
+
+_SETTINGS_FILES = (".yaml", ".yml", ".properties")
+_CLOSING_SECONDS = 5
+
+Target = Annotated[
+    str,
+    typer.Argument(metavar="MODULE[:app]", help="A module or package. One with no JmsApplication is scanned."),
+]
+
+
+def run(
+    context: typer.Context,
+    target: Target,
+    reload: Annotated[bool, typer.Option("--reload", help="Restart when code or settings change.")] = False,
+) -> None:
+    """Run an application until it is interrupted."""
+    choices = target, context.meta.get("url"), context.meta.get("profile")
+    if not reload:
+        _serve(*choices)
+        return
+    try:
+        import watchfiles
+    except ModuleNotFoundError:
+        raise ConfigurationError("--reload needs watchfiles: pip install 'jmsframework[reload]'") from None
+    drain = load_settings(context).spring.lifecycle.timeout_per_shutdown_phase
+    watchfiles.run_process(
+        ".",
+        target=_serve_in_child,
+        args=choices,
+        watch_filter=watchfiles.PythonFilter(extra_extensions=_SETTINGS_FILES),
+        callback=lambda _: tell("A file has changed: restarting."),
+        sigint_timeout=int(drain.total_seconds()) + _CLOSING_SECONDS,
+    )
+
+
+def asyncapi(context: typer.Context, target: Target) -> None:
+    """Describe an application's listeners in AsyncAPI 3."""
+    from jmsframework.observability.asyncapi import asyncapi_document
+
+    show_json(asyncapi_document(_load(target, context.meta.get("url"), context.meta.get("profile"))), indent=2)
+
+
+def _serve(target: str, url: str | None, profiles: str | None) -> None:
+    application = _load(target, url, profiles)
+    start_logging()
+    application.run()
+
+
+def _serve_in_child(target: str, url: str | None, profiles: str | None) -> None:
+    try:
+        _serve(target, url, profiles)
+    except ConfigurationError as error:
+        tell(f"error: {error}")
+
+
+def _load(target: str, url: str | None, profiles: str | None) -> JmsApplication:
+    # Through the environment, so that they hold for whatever settings the module loads as it is imported.
+    if profiles is not None:
+        os.environ["SPRING_PROFILES_ACTIVE"] = profiles
+    if url is not None:
+        os.environ["SPRING_ACTIVEMQ_BROKERURL"] = url
+    application = _find(target)
+    settings = application.settings
+    if missing := {name.strip() for name in (profiles or "").split(",")} - {"", *settings.profiles}:
+        raise ConfigurationError(
+            f"{target} makes its own settings, in which the profile {missing.pop()} is not active. "
+            "Let it call Settings.load(), or give it no settings."
+        )
+    if url is not None and settings.spring.activemq.broker_url != url.strip():
+        return application.with_settings(settings.with_overrides({URL_KEY: url}))
+    return application
+
+
+def _find(target: str) -> JmsApplication:
+    path, _, attribute = target.partition(":")
+    name = os.path.normpath(path.removesuffix(".py")).replace(os.sep, ".")
+    sys.path.insert(0, os.getcwd())
+    missing = ConfigurationError(f"There is no module {path!r}. Check the name, and run from the folder that holds it.")
+    if not all(name.split(".")):
+        raise missing
+    try:
+        module = importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise  # the module's own mistake, which its traceback shows best
+        raise missing from None
+
+    # By its type, since isinstance would wake a lazy proxy.
+    found: dict[str, JmsApplication] = {
+        key: value for key, value in vars(module).items() if issubclass(type(value), JmsApplication)
+    }
+    if application := found.get(attribute or "app"):
+        return application
+    if attribute:
+        raise ConfigurationError(f"{name} has no JmsApplication named {attribute!r}.")
+    if len(set(found.values())) > 1:
+        raise ConfigurationError(f"{name} has several applications. Name one, as in {name}:{next(iter(found))}.")
+    return next(iter(found.values()), None) or _scan(name)
+
+
+def _scan(name: str) -> JmsApplication:
+    application = JmsApplication(name)
+    plan = application.plan()
+    if not (plan.listeners or plan.startup_hooks):
+        raise ConfigurationError(f"{name} has no JmsApplication and no @jms_listener, so there is nothing to run.")
+    return application

@@ -1,0 +1,64 @@
+"""The options that every command takes, before or after its name, and the settings that they lead to."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand, TyperGroup, TyperOption
+
+from jmsframework.config import Settings
+from jmsframework.messaging.template import JmsTemplate
+from jmsframework.model.errors import StoreError
+
+URL_KEY = "spring.activemq.broker-url"
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
+
+
+def _remember(context: Any, option: Any, value: str | None) -> None:
+    if value is not None:
+        context.meta[option.name] = value  # which nested commands share
+
+
+def _shared_options() -> list[TyperOption]:
+    return [
+        TyperOption(param_decls=[name], metavar=metavar, help=summary, callback=_remember, expose_value=False)
+        for name, metavar, summary in (
+            ("--url", "URL", f"The broker, in place of {URL_KEY}."),
+            ("--profile", "NAMES", "The active profiles, with commas between them."),
+        )
+    ]
+
+
+class Command(TyperCommand):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.params.extend(_shared_options())
+
+
+class Group(TyperGroup):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.params.extend(_shared_options())
+
+
+def load_settings(context: typer.Context) -> Settings:
+    url = context.meta.get("url")
+    return Settings.load(profiles=context.meta.get("profile"), overrides=None if url is None else {URL_KEY: url})
+
+
+@contextmanager
+def connect(context: typer.Context) -> Iterator[JmsTemplate]:
+    try:
+        with JmsTemplate.from_settings(load_settings(context)) as template:
+            yield template
+    except StoreError as error:
+        # The store's own advice is for a second application.
+        what, is_locked, _ = str(error).partition(" To share one")
+        if not is_locked:
+            raise
+        raise StoreError(
+            f"{what} If that is `jms broker`, add --url tcp://127.0.0.1:61616, or the connector that you gave it. "
+            "If it is an application, use its console, or stop it first."
+        ) from error

@@ -17,8 +17,9 @@ class _Jms(Group):
         """An error is one line on standard error."""
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8")  # a narrower encoding would lose what `receive` consumes
+        options["standalone_mode"] = False
         try:
-            sys.exit(super().main(*args, **options | {"standalone_mode": False}) or 0)
+            sys.exit(super().main(*args, **options) or 0)
         except typer.TyperException as error:
             tell(f"error: {error.format_message()} See --help.")
             sys.exit(error.exit_code)

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand, TyperGroup, TyperOption
+from typer.core import TyperCommand, TyperGroup
 
 from jmsframework.config import Settings
 from jmsframework.messaging.template import JmsTemplate
@@ -16,19 +17,27 @@ URL_KEY = "spring.activemq.broker-url"
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
 
 
-def _remember(context: Any, option: Any, value: str | None) -> None:
+def _remember(context: typer.Context, option: typer.CallbackParam, value: str | None) -> None:
     if value is not None:
-        context.meta[option.name] = value  # which nested commands share
+        context.meta[str(option.name)] = value  # which nested commands share
 
 
-def _shared_options() -> list[TyperOption]:
-    return [
-        TyperOption(param_decls=[name], metavar=metavar, help=summary, callback=_remember, expose_value=False)
-        for name, metavar, summary in (
-            ("--url", "URL", f"The broker, in place of {URL_KEY}."),
-            ("--profile", "NAMES", "The active profiles, with commas between them."),
-        )
-    ]
+def _shared(name: str, metavar: str, summary: str) -> Any:
+    return typer.Option(None, name, metavar=metavar, help=summary, callback=_remember, expose_value=False)
+
+
+@cache
+def _shared_options() -> list[Any]:
+    holder = typer.Typer(add_completion=False)
+
+    @holder.command()
+    def declare(
+        url: str | None = _shared("--url", "URL", f"The broker, in place of {URL_KEY}."),
+        profile: str | None = _shared("--profile", "NAMES", "The active profiles, with commas between them."),
+    ) -> None:
+        """Typer makes options from a signature only."""
+
+    return typer.main.get_command(holder).params
 
 
 class Command(TyperCommand):

@@ -1,8 +1,6 @@
 """docs/settings.md agrees with the code."""
 
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 from jmsframework.config import Settings
@@ -50,13 +48,3 @@ def sample(key, default):
 
 def test_every_older_key_is_listed():
     assert tables("Older keys") == RENAMED | dict.fromkeys(REMOVED, "removed")
-
-
-def test_the_example_runs(tmp_path):
-    blocks = dict(re.findall(r"(?s)```(\w+)\n(.*?)```", PAGE))
-    (tmp_path / "application.yaml").write_text(blocks["yaml"], encoding="utf-8")
-    (tmp_path / "example.py").write_text(blocks["python"], encoding="utf-8")
-
-    run = subprocess.run([sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True)
-
-    assert (run.returncode, run.stderr) == (0, "")

@@ -132,7 +132,7 @@ class Connection(Resource):
             if not (self._closed or self._engine.io.inherited):
                 self._set_started(False)
                 for session in list(self._sessions):
-                    session.close()
+                    session._begin_closing()  # one wait for the broker, below, covers them all
         finally:
             self._closed = True
             left = self._engine.close()

@@ -86,7 +86,7 @@ class MessageConsumer(Resource):
 
         What an open transaction has received stays in it, until its commit or rollback.
         """
-        if self.closed:
+        if self.closed or self._work.io.inherited:
             return
         self._dispatcher.remove(self._inbox)
         self._dispatcher.finish_own_delivery(self._inbox)

@@ -49,8 +49,7 @@ class Dispatcher:
             self._work.handled(*self._current)
 
     def _wake(self) -> None:
-        if not self._work.io.inherited:
-            self._work.io.post(lambda: self._wait.succeed(None))
+        self._work.io.post(lambda: self._wait.succeed(None))
 
     def _run(self) -> None:
         with suppress(JmsError):  # the connection has ended, which is for its exception listener to report

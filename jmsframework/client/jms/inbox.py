@@ -43,7 +43,8 @@ class Inbox(Receiver):
             self.consumer.acknowledge(delivery)  # only our own copy can ever be delivered again
         elif make_room and prefetch and not delivery.seen:
             self._uncredited.append(delivery)
-            if 2 * len(self._uncredited) >= prefetch:
+            # ActiveMQ reads a backlog in pages of 200, and may not turn the page until some ack wakes it.
+            if 2 * len(self._uncredited) >= prefetch or not self._waiting:
                 self._credit()
         delivery.seen = True
 

@@ -15,6 +15,7 @@ from jmsframework.model.ack_mode import AckMode
 from jmsframework.model.destination import Destination, Queue, TemporaryQueue, TemporaryTopic, Topic, parse_destination
 from jmsframework.model.errors import IllegalStateError, InvalidClientIdError, InvalidDestinationError
 from jmsframework.model.message import BytesMessage, MapMessage, Message, ObjectMessage, StreamMessage, TextMessage
+from jmsframework.transport.future import Future
 from jmsframework.wire.commands import RemoveSubscriptionInfo
 
 if TYPE_CHECKING:
@@ -117,7 +118,7 @@ class Session(Resource):
         engine = self._engine
         if any(consumer.info.subscription_name == name for consumer in list(engine.consumers.values())):
             raise IllegalStateError(
-                f"The subscription {name!r} is in use. Close its consumer, and end any transaction that received from it."
+                f"The subscription {name!r} is in use. Close its consumer, and end that session's transaction."
             )
 
         def removal() -> RemoveSubscriptionInfo:
@@ -155,14 +156,16 @@ class Session(Resource):
 
     def close(self) -> None:
         """Wait for a running listener, roll back an open transaction, and give back what is not acknowledged."""
-        if self._closed:
-            return
+        if not (self._closed or self._engine.io.inherited):
+            self._begin_closing().result()
+
+    def _begin_closing(self) -> Future[None]:
         self._dispatcher.stop()
         self._dispatcher.finish_own_delivery()
         with self._work.between_deliveries():
             self._closed = True
-        self._work.close()
         self._connection._forget(self)
+        return self._work.close()
 
     def _subscribe(
         self, destination: Destination, selector: str | None, no_local: bool, subscription: str | None
@@ -192,9 +195,7 @@ class Session(Resource):
     def _check_subscription(self, name: str) -> None:
         self._check_open()
         if self._connection.client_id is None:
-            raise InvalidClientIdError(
-                "A durable subscription needs a client id. Use create_connection(client_id=...)."
-            )
+            raise InvalidClientIdError("A durable subscription needs a client id. Give create_connection a client_id.")
         if not isinstance(name, str) or not name:
             raise InvalidDestinationError(f"{name!r} is not a subscription's name. Give a string such as 'billing'.")
 

@@ -13,7 +13,7 @@ from jmsframework.client.transaction import Transaction
 from jmsframework.model.ack_mode import AckMode
 from jmsframework.model.errors import ClosedError, JmsConnectionError, JmsError
 from jmsframework.model.message import Message
-from jmsframework.transport.future import drive
+from jmsframework.transport.future import Future, drive
 from jmsframework.wire.commands import WireMessage
 
 
@@ -85,13 +85,11 @@ class Work:
         self.io.drive(self._redeliver_all(cause)).result()
 
     def close_inbox(self, inbox: Inbox) -> None:
-        if not self.io.inherited:
-            self.io.drive(self._close_inbox(inbox)).result()
+        self.io.drive(self._close_inbox(inbox)).result()
 
-    def close(self) -> None:
-        if not self.io.inherited:
-            self.io.post(self._end_transaction().rollback)
-            self.io.drive(self._leave(*self._inboxes.copy())).result()
+    def close(self) -> Future[None]:
+        self.io.post(self._end_transaction().rollback)
+        return self.io.drive(self._leave(*self._inboxes.copy()))
 
     def _end_transaction(self) -> Transaction:
         ended, self._transaction = self._transaction, Transaction(self.connection)
@@ -117,7 +115,7 @@ class Work:
                 "The message's consumer is closed, which gave back what was not acknowledged. Acknowledge first."
             )
         if self.mode is AckMode.CLIENT:
-            covered = {each: each.release() for each in self._inboxes}
+            covered = self._release_all()
         else:
             covered = {inbox: [delivery] if delivery in inbox.held else []}
         lost = 0
@@ -142,19 +140,23 @@ class Work:
             await inbox.redeliver([delivery], cause)
 
     async def _commit(self, transaction: Transaction) -> None:
-        inboxes = list(self._inboxes)
-        transaction.deliveries = [delivery for inbox in inboxes for delivery in inbox.held]
+        received = self._release_all()
+        transaction.deliveries = [delivery for deliveries in received.values() for delivery in deliveries]
         try:
             await transaction.commit(self.connection.options.deadline())
         except JmsError as error:
-            await self._redeliver_all(str(error))
+            await self._redeliver(received, str(error))
             raise
-        for inbox in inboxes:
-            inbox.release()
         await self._leave_retired()
 
     async def _redeliver_all(self, cause: str) -> None:
-        for redelivered in [drive(inbox.redeliver(inbox.release(), cause)) for inbox in self._inboxes]:
+        await self._redeliver(self._release_all(), cause)
+
+    def _release_all(self) -> dict[Inbox, list[Delivery]]:
+        return {inbox: inbox.release() for inbox in self._inboxes}
+
+    async def _redeliver(self, received: dict[Inbox, list[Delivery]], cause: str) -> None:
+        for redelivered in [drive(inbox.redeliver(deliveries, cause)) for inbox, deliveries in received.items()]:
             await redelivered
         await self._leave_retired()
 

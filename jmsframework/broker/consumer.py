@@ -23,6 +23,9 @@ from jmsframework.wire.commands import (
 )
 from jmsframework.wire.ids import MessageId
 
+# How long a pull may overrun to finish looking through a deep queue. The next one goes on from there.
+_LONGEST_SEARCH_SECONDS = 4.0
+
 logger = logging.getLogger(__name__)
 
 
@@ -108,13 +111,7 @@ class Consumer:
     def end_search(self) -> None:
         """End a browse, or a pull that may wait no longer, if no queue has anything more."""
         if self._impatient and not any(reader.searching for reader in self.readers):
-            self._end_pull()
-            self._impatient = False
-            end = MessageDispatch(consumer_id=self.info.consumer_id, destination=self.info.destination, message=None)
-            if self._awaiting_store:
-                self._send_after_store(end)
-            else:
-                self._send(end)
+            self._send_null()
 
     def acknowledge(self, ack: MessageAck) -> None:
         """Consume, poison or expire messages, outside any transaction."""
@@ -220,8 +217,19 @@ class Consumer:
         self._awaiting_store += 1
         self._context.store.flush(send)
 
+    def _send_null(self) -> None:
+        self._end_pull()
+        self._impatient = False
+        null = MessageDispatch(consumer_id=self.info.consumer_id, destination=self.info.destination, message=None)
+        if self._awaiting_store:
+            self._send_after_store(null)
+        else:
+            self._send(null)
+
     def _stop_waiting(self) -> None:
         self._impatient = True
+        if not self.info.browser:  # for which a null would mean that there is no more
+            self._pull_timer = self._context.io.call_later(_LONGEST_SEARCH_SECONDS, self._send_null)
         for reader in self.readers:
             reader.searching = True
         self.wake()

@@ -155,6 +155,8 @@ def test_pull_gets_one_message_or_a_null(client, name):
         consumer.pull(timeout)
         assert consumer.next().message is None
 
+    # A new consumer, since ActiveMQ can lose a pull that comes right behind one that timed out.
+    consumer = client.subscribe(name, prefetch=0)
     consumer.pull(wire.PULL_FOREVER)
     client.send(name, "a", "b")
 

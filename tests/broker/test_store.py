@@ -289,6 +289,19 @@ def test_message_with_a_flipped_byte_is_reported_and_never_delivered(service, fi
     assert "of queue://q is damaged" in caplog.text
 
 
+def test_damage_among_the_bodies_of_a_large_file_costs_only_those_messages(service, file, caplog):
+    bodies = [f"message {number:03} {'x' * 1000}" for number in range(100)]
+    send(service, *bodies)
+    overwrite(file, file.read_bytes().index(b"message 050") // 4096 * 4096)
+    with file.open("r+b") as padded:
+        padded.truncate(200_000_000)
+
+    left = waiting(service)
+
+    assert left == [body for body in bodies if body in left] and 95 <= len(left) < 100
+    assert caplog.text.count("is damaged") == 100 - len(left)
+
+
 def test_store_in_format_1_opens(service, file, dial):
     file.parent.mkdir()
     run_sql(file, Path(__file__).with_name("store_format_1.sql").read_text())

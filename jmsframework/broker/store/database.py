@@ -40,6 +40,8 @@ COMMIT;
 _ROWS_PER_INSERT = 100
 _PAGE_BYTES = 4 * MIB
 _RECENT_SENDS = 50_000
+# Reading a larger file from end to end would delay the start. Its bodies are checked as they are delivered.
+_WHOLE_CHECK_BYTES = 128 * MIB
 _NOT_DAMAGE = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY}
 
 
@@ -104,6 +106,8 @@ class Database:
                     if size >= _PAGE_BYTES:
                         break
         except sqlite3.Error as error:
+            if _code_of(error) == sqlite3.SQLITE_CORRUPT:  # find the message to blame, so that the others flow
+                return self.read(keys[:1]) if len(keys) > 1 else [Loaded(keys[0], 0, None)]
             raise StoreError(f"The broker cannot read {self._path}: {error}. Check the disk.") from None
         return page
 
@@ -142,12 +146,14 @@ class Database:
                     raise self._refusal(
                         f"has format {version}, and this version reads up to {FORMAT_VERSION}", "Upgrade jmsframework"
                     )
-                (verdict,) = sql.execute("PRAGMA quick_check(1)").fetchone()
-                if verdict != "ok":
-                    raise self._damaged(verdict)
+                whole = self._path.stat().st_size <= _WHOLE_CHECK_BYTES
+                for scope in ["1"] if whole else ["backlogs", "entries"]:
+                    (verdict,) = sql.execute(f"PRAGMA quick_check({scope})").fetchone()
+                    if verdict != "ok":
+                        raise self._damaged(verdict)
                 return _recover(sql, crashed)
         except sqlite3.DatabaseError as error:
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _NOT_DAMAGE:
+            if _code_of(error) in _NOT_DAMAGE:
                 raise
             raise self._damaged(error) from None
         except (TypeError, ValueError):
@@ -205,6 +211,10 @@ def _recover(sql: sqlite3.Connection, crashed: bool) -> Recovered:
     newest = sql.execute("SELECT backlog, producer, sequence FROM entries ORDER BY id DESC LIMIT ?", (_RECENT_SENDS,))
     recovered.recent_sends = newest.fetchall()[::-1]
     return recovered
+
+
+def _code_of(error: sqlite3.Error) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
 def _json(numbers: list[int]) -> str:

@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Coroutine, Generator
 from contextlib import suppress
+from contextvars import Context
 from typing import Any, Generic, Protocol, TypeVar, TypeVarTuple
 
 import anyio
@@ -105,7 +106,8 @@ class Mailbox:
         if not self._woken:
             self._woken = True
             with suppress(anyio.RunFinishedError):  # then nobody is left to wait for the call
-                self._token.try_run_sync_soon(self._drain)
+                # In an empty context, or the whole batch would log under the ids of the handler that posted first.
+                Context().run(self._token.try_run_sync_soon, self._drain)
 
     def _drain(self) -> None:
         self._woken = False

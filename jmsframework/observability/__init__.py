@@ -21,7 +21,7 @@ else:
             return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
         except ModuleNotFoundError as missing:
             raise ConfigurationError(
-                f'{name} needs {missing.name}. Install it with: pip install "jmsframework[{_LAZY[name]}]"'
+                f'{name} needs {missing.name}. In a clone of jmsframework, run: pip install ".[{_LAZY[name]}]"'
             ) from None
 
 

@@ -114,7 +114,7 @@ class _Request(BaseHTTPRequestHandler):
         if path not in _METRICS_PATHS:
             return HTTPStatus.NOT_FOUND, "text/plain", b"There is /health and /metrics.\n"
         if self.server.metrics is None:
-            return HTTPStatus.NOT_FOUND, "text/plain", b'Metrics need: pip install "jmsframework[metrics]"\n'
+            return HTTPStatus.NOT_FOUND, "text/plain", b"Install prometheus-client to get metrics.\n"
         from prometheus_client.exposition import choose_encoder
 
         encode, content_type = choose_encoder(self.headers.get("Accept", ""))

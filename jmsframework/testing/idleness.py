@@ -1,10 +1,14 @@
 """Decides whether a broker and its listeners have come to rest."""
 
-from collections.abc import Callable, Iterable, Mapping
+import sys
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from jmsframework import BrokerService, JmsError, Listener, ListenerStats
+from jmsframework import BrokerService, JmsApplication, JmsError, Listener, ListenerStats
 from jmsframework.broker.statistics import BrokerStatistics
+
+#: A name, and a call that is true while there is work under that name.
+OtherWork = tuple[str, Callable[[], object]]
 
 
 class NotIdleError(JmsError, AssertionError):
@@ -39,8 +43,15 @@ class Activity:
         return "; ".join(self.busy + waits) or "messages keep moving"
 
 
-def look(broker: BrokerService, listeners: Iterable[Listener], others: Mapping[str, Callable[[], object]]) -> Activity:
-    busy = [f"{name} is busy" for name, is_busy in others.items() if is_busy()]
+def outboxes_of(app: JmsApplication) -> list[OtherWork]:
+    sql = sys.modules.get("jmsframework.sql")  # with no outbox, SQLAlchemy need not be there
+    owners = [hook.owner for hook in app.plan().startup_hooks]
+    outboxes = [owner for owner in owners if sql is not None and isinstance(owner, sql.Outbox)]
+    return [("The outbox", lambda: app.health() and any(outbox.pending() for outbox in outboxes))] if outboxes else []
+
+
+def look(broker: BrokerService, listeners: Iterable[Listener], others: Iterable[OtherWork]) -> Activity:
+    busy = [f"{name} is busy" for name, is_busy in others if is_busy()]
     statistics = broker.statistics()
     seen = []
     for listener in listeners:

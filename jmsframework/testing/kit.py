@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any, Self, TypeVar, Unpack, overload
 
@@ -26,7 +26,7 @@ from jmsframework.client.options import ConnectionOptions
 from jmsframework.client.pool import disconnect_pools
 from jmsframework.messaging.conversion import read_payload
 from jmsframework.model.durations import Duration, to_seconds
-from jmsframework.testing.idleness import NotIdleError, look
+from jmsframework.testing.idleness import NotIdleError, OtherWork, look, outboxes_of
 from jmsframework.testing.overrides import isolated_settings, overridden
 from jmsframework.testing.records import DeadLetter, Failures, Publications, is_failed_assertion
 
@@ -50,7 +50,7 @@ class JmsTestKit:
         self.template = self._recorder.template
         self._applications: list[JmsApplication] = []
         self._failures = Failures()
-        self._other_work: dict[str, Callable[[], object]] = {}
+        self._other_work: list[OtherWork] = []
         self._undo = ExitStack()
 
     def __enter__(self) -> Self:
@@ -104,7 +104,7 @@ class JmsTestKit:
             self._undo.callback(setattr, app, name, getattr(app, name))
             setattr(app, name, part)
         self._undo.callback(app.stop)
-        app.plan()  # raises mistakes here, and leads templates that were handed out earlier to the new settings
+        self._other_work += outboxes_of(app)
         converter = app.template.context.converter
         self.template = self._undo.enter_context(JmsTemplate.from_settings(app.settings, converter=converter))
         self._applications.append(app)
@@ -134,19 +134,17 @@ class JmsTestKit:
         __tracebackhide__ = True
         if asyncio._get_running_loop() is not None:
             raise IllegalStateError("This would block the event loop. Use `await jms.async_wait_until_idle()`.")
-        for pause in self._pauses_until_idle(timeout, skip_delays, tolerate):
-            time.sleep(pause)
+        self._wait(timeout, skip_delays, tolerate)
 
     async def async_wait_until_idle(
         self, timeout: Duration = 10, *, skip_delays: bool = False, tolerate: Tolerated = ()
     ) -> None:
         __tracebackhide__ = True
-        for pause in self._pauses_until_idle(timeout, skip_delays, tolerate):
-            await asyncio.sleep(pause)
+        await asyncio.to_thread(self._wait, timeout, skip_delays, tolerate)
 
     def also_wait_for(self, name: str, is_busy: Callable[[], object]) -> None:
         """Count other work, such as a thread that sends, as busy for as long as `is_busy()` is true."""
-        self._other_work[name] = is_busy
+        self._other_work.append((name, is_busy))
 
     def retry_now(self) -> None:
         """Give each message that awaits a retry its next try."""
@@ -184,7 +182,7 @@ class JmsTestKit:
     def _listeners(self) -> list[Listener]:
         return [listener for app in (self._recorder, *self._applications) for listener in app.listeners.values()]
 
-    def _pauses_until_idle(self, timeout: Duration, skip_delays: bool, tolerate: Tolerated) -> Iterator[float]:
+    def _wait(self, timeout: Duration, skip_delays: bool, tolerate: Tolerated) -> None:
         __tracebackhide__ = True
         seconds = to_seconds(timeout, "timeout")
         deadline, previous = time.monotonic() + seconds, None
@@ -202,7 +200,7 @@ class JmsTestKit:
             if time.monotonic() > deadline and (previous is not None or activity.busy):
                 raise NotIdleError(f"Not idle after {seconds:g}s: {activity.describe()}.")
             previous = activity
-            yield _POLL_SECONDS
+            time.sleep(_POLL_SECONDS)
 
     def _raise_failures(self, tolerate: Tolerated) -> None:
         __tracebackhide__ = True

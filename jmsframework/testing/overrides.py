@@ -38,11 +38,10 @@ def isolated_settings(given: Settings | None, overrides: Mapping[str, Any], url:
 
 @contextmanager
 def overridden(container: Any, fakes: Mapping[Any, object]) -> Iterator[None]:
-    """Singletons are made afresh on both sides, so that none keeps a real service or a fake."""
+    """No singleton keeps the real service during the test, or anything of the test after it."""
     from dependency_injector import providers, wiring
 
     with ExitStack() as undo:
-        container.reset_singletons()
         undo.callback(container.reset_singletons)
         declared = wiring.ProvidersMap(container)
         for key, fake in fakes.items():
@@ -53,4 +52,7 @@ def overridden(container: Any, fakes: Mapping[Any, object]) -> Iterator[None]:
                     f"overrides names {key!r}, which is not in the container. It has: {', '.join(container.providers)}."
                 )
             undo.enter_context(provider.override(fake))
+            for singleton in container.traverse(types=[providers.BaseSingleton]):
+                if provider in singleton.traverse():
+                    singleton.reset()
         yield

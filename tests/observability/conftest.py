@@ -1,0 +1,1 @@
+from tests.testing.conftest import project  # noqa: F401

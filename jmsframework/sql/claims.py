@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Row, func, select
 
 from jmsframework.sql.tables import OUTBOX, epoch_ms
 
-_BATCH_BYTES = 4 * 1024 * 1024
+_BATCH_BYTES = 1024 * 1024
 _UNCLAIMED = {"claimed_by": None, "claimed_until_ms": 0}
 
 

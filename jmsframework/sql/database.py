@@ -90,7 +90,8 @@ class _MustBeAwaited(Coroutine[Any, Any, T]):
 
     def __init__(self, db: AsyncConnection | AsyncSession, work: Work[T], call: str) -> None:
         self._call = call
-        guarded = (db.sync_session, "before_commit") if isinstance(db, AsyncSession) else (db.sync_connection, "commit")
+        guarded = db.sync_session if isinstance(db, AsyncSession) else db.sync_connection
+        moment = "before_commit" if isinstance(db, AsyncSession) else "commit"
 
         def refuse_commit(committing: Connection | Session) -> None:
             if isinstance(committing, Connection):
@@ -98,10 +99,10 @@ class _MustBeAwaited(Coroutine[Any, Any, T]):
             self._complain()
 
         async def run() -> T:
-            event.remove(*guarded, refuse_commit)
+            event.remove(guarded, moment, refuse_commit)
             return await db.run_sync(lambda blocking: work(_connection_of(blocking)))
 
-        event.listen(*guarded, refuse_commit, once=True)
+        event.listen(guarded, moment, refuse_commit, once=True)
         self._coroutine = run()
 
     def __bool__(self) -> bool:

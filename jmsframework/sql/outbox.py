@@ -83,10 +83,8 @@ class Outbox:
         self, db: BlockingDb | AsyncDb, destination: Where, payload: Any, **options: Unpack[SendOptions]
     ) -> str | Coroutine[Any, Any, str]:
         """Add a message to the transaction of `db`, and give its `outboxId`. This never touches the broker."""
-        if self._template is None:
-            self._template = JmsTemplate.from_settings()
-        operations = self._template._operations
-        outgoing = prepare(operations.context, destination, payload, **options)
+        template = self._template = self._template or JmsTemplate.from_settings()
+        outgoing = prepare(template.context, destination, payload, **options)
         outbox_id, message = str(uuid.uuid4()), outgoing.message
         # A received message that is sent on is a new one, and keeps none of its ids.
         message.message_id = None
@@ -97,7 +95,7 @@ class Outbox:
             async def insert() -> None:
                 connection.execute(_INSERT, to_row(outgoing, outbox_id))
 
-            run_blocking(operations._intercept(outgoing, insert))
+            run_blocking(template._operations._intercept(outgoing, insert))
             connection.info[self] = True
             return outbox_id
 
@@ -110,7 +108,7 @@ class Outbox:
 
     def failed(self) -> list[FailedMessage]:
         """The messages that were set aside, oldest first."""
-        query = select(OUTBOX.c["outbox_id", "destination", "created_ms", "error"]).where(_HAS_FAILED)
+        query = select(*OUTBOX.c["outbox_id", "destination", "created_ms", "error"]).where(_HAS_FAILED)
         rows = self._database.run_blocking(lambda db: db.execute(query.order_by(OUTBOX.c.position)).all())
         return [
             FailedMessage(row.outbox_id, row.destination, datetime.fromtimestamp(row.created_ms / 1000, UTC), row.error)
@@ -125,8 +123,8 @@ class Outbox:
         return self._database.run_blocking(lambda db: db.execute(revive).rowcount)
 
     def discard(self, id: str) -> bool:
-        """Delete a failed message for good. Returns whether there was one."""
-        delete = OUTBOX.delete().where(_HAS_FAILED, OUTBOX.c.outbox_id == id)
+        """Delete a message for good, failed or waiting. Returns whether there was one."""
+        delete = OUTBOX.delete().where(OUTBOX.c.outbox_id == id)
         return self._database.run_blocking(lambda db: db.execute(delete).rowcount > 0)
 
     @on_startup(order=_HOOK_ORDER)

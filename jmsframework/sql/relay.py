@@ -18,6 +18,7 @@ from jmsframework import (
     InvalidDestinationError,
     JmsError,
     JmsSecurityError,
+    JmsTimeoutError,
     MessageFormatError,
     TransactionRolledBackError,
     UnsupportedError,
@@ -27,6 +28,7 @@ from jmsframework.sql.database import Database
 from jmsframework.sql.rows import to_message
 
 _BATCH_ROWS = 500
+_SMALL_BATCHES_SECONDS = 60.0
 _SENDS_PER_TURN = 25  # then the application's other tasks get the loop
 _PAUSE_SECONDS = 1.0
 _REFUSALS_TO_SET_ASIDE = 3
@@ -34,6 +36,22 @@ _REFUSALS_TO_SET_ASIDE = 3
 _DRAIN_SECONDS, _STOP_SECONDS = 0.5, 1.5
 
 logger = logging.getLogger("jmsframework.sql")
+
+
+class _BatchSize:
+    """A transaction that outgrows its queue's memory never commits, however fast the consumers are."""
+
+    def __init__(self) -> None:
+        self.rows = self._ceiling = _BATCH_ROWS
+        self._ceiling_until = 0.0
+
+    def note_held_up(self, rows: int) -> None:
+        self.rows = 1
+        if rows > 1:
+            self._ceiling, self._ceiling_until = rows // 2, time.monotonic() + _SMALL_BATCHES_SECONDS
+
+    def note_sent(self) -> None:
+        self.rows = min(2 * self.rows, self._ceiling if time.monotonic() < self._ceiling_until else _BATCH_ROWS)
 
 
 class Relay:
@@ -44,6 +62,7 @@ class Relay:
         self._template = template
         self._claims = claims
         self._poll_seconds = poll_seconds
+        self._batch_size = _BatchSize()
         self._wake = asyncio.Event()
         self._stop_at = math.inf
         self._pid = os.getpid()
@@ -79,10 +98,8 @@ class Relay:
                 while await self._relay_batch() and time.monotonic() < self._stop_at:
                     pass
             except Exception as error:
-                if (problem := str(error)) != last_problem:
-                    logger.warning(
-                        "The outbox keeps its messages, and will try again. %s: %s", type(error).__name__, problem
-                    )
+                if (problem := " ".join([str(error) or repr(error), *getattr(error, "__notes__", [])])) != last_problem:
+                    logger.warning("The outbox keeps its messages, and will try again. %s", problem)
                 last_problem = problem
                 if self._stop_at < math.inf:
                     return
@@ -98,7 +115,7 @@ class Relay:
     async def _relay_batch(self) -> bool:
         """False if there is nothing to take."""
         database, claims = self._database, self._claims
-        positions = await database.run(lambda db: claims.next_batch(db, _BATCH_ROWS))
+        positions = await database.run(lambda db: claims.next_batch(db, self._batch_size.rows))
         if not positions or not (rows := await database.run(lambda db: claims.claim(db, positions))):
             return False
         delivery = asyncio.create_task(self._deliver(rows))
@@ -111,6 +128,7 @@ class Relay:
             await asyncio.wait([delivery])
             await database.run(lambda db: claims.release(db, positions))  # another relay may have better luck
             raise
+        self._batch_size.note_sent()
         return True
 
     async def _deliver(self, rows: Sequence[Row[Any]], tries: int = _REFUSALS_TO_SET_ASIDE) -> None:
@@ -119,7 +137,10 @@ class Relay:
         try:
             await self._send(rows)
         except JmsError as error:
-            if (refusal := _refusal_in(error)) is None:
+            if isinstance(error.__cause__, JmsTimeoutError):
+                self._batch_size.note_held_up(len(rows))
+            if (refusal := _refusal_in(error, rows)) is None:
+                error.add_note(f"The next in line is {rows[0].outbox_id}, to {rows[0].destination}.")
                 raise
             if half := len(rows) // 2:  # a refusal does not name its message
                 await self._deliver(rows[:half])
@@ -148,12 +169,14 @@ class Relay:
                     await asyncio.sleep(0)
 
 
-def _refusal_in(error: JmsError) -> BaseException | None:
+def _refusal_in(error: JmsError, rows: Sequence[Row[Any]]) -> BaseException | None:
     """The cause, if it lies with a message: not with an outage, a full queue, the login or the broker's disk."""
     is_rollback = isinstance(error, TransactionRolledBackError)
     cause = error.__cause__ if is_rollback else error
     if isinstance(cause, MessageFormatError | InvalidDestinationError | UnsupportedError):
         return cause
-    # The same errors come for a refused login, which is no rollback, and for a commit that the store fails.
-    was_a_send = is_rollback and str(error).startswith("The transaction was rolled back")
-    return cause if was_a_send and type(cause) in (JmsSecurityError, BrokerError) else None
+    if not is_rollback or type(cause) not in (JmsSecurityError, BrokerError):  # a refused login is no rollback
+        return None
+    # A refused commit speaks of the broker's store, except that ActiveMQ reads a cron expression only then.
+    was_a_send = str(error).startswith("The transaction was rolled back")
+    return cause if was_a_send or any(b"AMQ_SCHEDULED_CRON" in row.properties for row in rows) else None

@@ -1,11 +1,12 @@
 """A message as a row of the outbox, and back. Any change to what is stored needs a new VERSION."""
 
 import json
+import re
 from typing import Any
 
 from sqlalchemy import Row
 
-from jmsframework import Message, MessageFormatError, SendOptions
+from jmsframework import InvalidPropertyError, Message, MessageFormatError, SendOptions
 from jmsframework.client.envelope import seal, unseal
 from jmsframework.messaging.outgoing import Outgoing
 from jmsframework.model.destination import parse_destination
@@ -15,11 +16,16 @@ from jmsframework.wire.ids import MessageId, ProducerId
 
 VERSION = 1
 ID_PROPERTY = "outboxId"
+_SCHEDULING_NUMBERS = ("AMQ_SCHEDULED_DELAY", "AMQ_SCHEDULED_PERIOD", "AMQ_SCHEDULED_REPEAT")
 _NOT_SENT = MessageId(ProducerId("outbox", 0, 0), 0)
 
 
 def to_row(outgoing: Outgoing, outbox_id: str) -> dict[str, Any]:
     """Encodes as a send does, and so raises for whatever JMS cannot carry."""
+    for name in _SCHEDULING_NUMBERS:
+        # ActiveMQ's answer to a bad one looks like an outage, so the relay would wait for ever.
+        if not re.fullmatch("-?[0-9]{1,18}", str(outgoing.message.properties.get(name, 0))):
+            raise InvalidPropertyError(f"The property {name} must be a whole number.")
     wire = seal(
         outgoing.message,
         outgoing.destination,

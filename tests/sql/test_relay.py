@@ -1,0 +1,191 @@
+"""The relay among other relays, and with a broker that is down, full or unwilling."""
+
+import time
+from contextlib import ExitStack
+
+import pytest
+from sqlalchemy import text
+
+from jmsframework import JmsApplication, JmsTemplate, MapMessage, Settings
+from jmsframework.sql import Outbox
+from tests.support.activemq import ADMIN, GUEST, MIB
+from tests.support.waiting import TIMEOUT, wait_until
+
+on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+
+
+def relaying(outbox, url, **activemq):
+    keys = {f"spring.activemq.{key}": value for key, value in {"broker-url": url, **activemq}.items()}
+    return JmsApplication(outbox, settings=Settings.of(keys))
+
+
+def write(engine, outbox, destination, *payloads, **options):
+    with engine.begin() as db:
+        return [outbox.send(db, destination, payload, **options) for payload in payloads]
+
+
+def bodies(template, queue):
+    return [message.body for message in template.browse(queue)]
+
+
+def claims(engine):
+    with engine.connect() as db:
+        return set(db.execute(text("SELECT claimed_by, claimed_until_ms FROM jms_outbox WHERE claimed_by > ''")))
+
+
+@pytest.mark.brokers("vm")
+def test_several_relays_send_each_message_once_and_in_order(engine, broker_url, template):
+    writer, sent = Outbox(engine), [str(number) for number in range(200)]
+    with ExitStack() as stack:
+        for _ in range(3):
+            stack.enter_context(relaying(Outbox(engine, poll_interval=0.01, takeover_after=60), broker_url))
+        for first in range(0, len(sent), 20):
+            write(engine, writer, "q", *sent[first : first + 20])
+        wait_until(lambda: not writer.pending())
+
+    assert bodies(template, "q") == sent
+
+
+@pytest.mark.brokers("vm")
+def test_the_rows_of_a_dead_relay_are_taken_over_and_nothing_overtakes_them(engine, broker_url, template):
+    outbox, until_ms = Outbox(engine, poll_interval=0.01), int(time.time() * 1000) + 300
+    write(engine, outbox, "q", "first")
+    with engine.begin() as db:
+        db.execute(text("UPDATE jms_outbox SET claimed_by = 'dead', claimed_until_ms = :until"), {"until": until_ms})
+    write(engine, outbox, "q", "second")
+
+    with relaying(outbox, broker_url):
+        wait_until(lambda: not outbox.pending())
+
+    assert bodies(template, "q") == ["first", "second"]
+    assert next(template.browse("q")).timestamp >= until_ms
+
+
+@pytest.mark.brokers("embedded-tcp")
+def test_writes_go_on_while_the_broker_is_down_and_follow_when_it_is_back(engine, broker_url, proxy, template):
+    outbox, link = Outbox(engine, takeover_after=0.1), proxy(broker_url)
+    link.refuse()
+    with relaying(outbox, link.url):
+        write(engine, outbox, "q", "first")
+        first_claim = wait_until(lambda: claims(engine))
+        write(engine, outbox, "q", "x" * 2 * MIB)  # SQLite would refuse it if the waiting relay held a lock
+        wait_until(lambda: claims(engine) - first_claim, what="the waiting relay to extend its claim")
+        link.accept()
+        wait_until(lambda: not outbox.pending())
+
+    assert [len(body) for body in bodies(template, "q")] == [5, 2 * MIB]
+
+
+@on_sqlite
+@pytest.mark.brokers("embedded-tcp")
+def test_a_stop_does_not_wait_for_a_broker_that_is_down(engine, broker_url, proxy, caplog):
+    outbox, link = Outbox(engine), proxy(broker_url)
+    link.refuse()
+    with relaying(outbox, f"{link.url}?jms.sendTimeout=0"):
+        write(engine, outbox, "q", "text")
+        wait_until(lambda: claims(engine))
+
+    assert (outbox.pending(), claims(engine)) == (1, set())
+    assert "did not shut down cleanly" not in caplog.text
+
+
+@on_sqlite
+@pytest.mark.brokers("vm")
+def test_a_stop_sends_what_was_just_committed(engine, broker_url, template):
+    with relaying(Outbox(engine, poll_interval=3600), broker_url):
+        write(engine, Outbox(engine), "q", "last")
+
+    assert bodies(template, "q") == ["last"]
+
+
+@on_sqlite
+@pytest.mark.brokers("embedded-tcp")
+def test_a_batch_whose_link_broke_is_sent_again_with_its_ids(engine, broker_url, proxy, template):
+    outbox, link = Outbox(engine), proxy(broker_url)
+    ids = write(engine, outbox, "q", "first", "the marker")
+    cut = link.cut_on(b"the marker", deliver=True)
+    with relaying(outbox, link.url):
+        wait_until(lambda: not outbox.pending())
+
+    assert cut.is_set()
+    assert [message.properties["outboxId"] for message in template.browse("q")] == ids
+
+
+@on_sqlite
+def test_a_full_queue_fails_no_message(engine, activemq, name, caplog):
+    outbox, queue = Outbox(engine), f"small.{name}"
+    with relaying(outbox, f"{activemq.url}?jms.sendTimeout=500"), JmsTemplate.from_url(activemq.url) as template:
+        template.send(queue, bytes(70_000))
+        write(engine, outbox, queue, "held up")
+        wait_until(lambda: "destination is full" in caplog.text)
+        assert (outbox.pending(), outbox.failed()) == (1, [])
+
+        template.receive(queue, timeout=TIMEOUT)
+        assert template.receive_and_convert(queue, str, timeout=TIMEOUT) == "held up"
+
+
+@on_sqlite
+def test_a_backlog_larger_than_its_queue_gets_through(engine, activemq, name):
+    outbox, queue, sent = Outbox(engine), f"small.{name}", [f"{number:30000}" for number in range(4)]
+    write(engine, outbox, queue, *sent)
+    with relaying(outbox, f"{activemq.url}?jms.sendTimeout=500"), JmsTemplate.from_url(activemq.url) as template:
+        for body in sent:
+            assert template.receive_and_convert(queue, str, timeout=TIMEOUT) == body
+
+
+@on_sqlite
+@pytest.mark.parametrize("scheme", ["tcp", "stomp"])
+def test_refused_messages_are_set_aside_and_can_be_retried_or_discarded(engine, secured_activemq, name, scheme):
+    url = secured_activemq.url if scheme == "tcp" else f"{secured_activemq.stomp_url}?wireFormat.maxFrameSize={MIB}"
+    outbox, allowed, forbidden = Outbox(engine, poll_interval=0.01), f"public.{name}", f"private.{name}"
+    write(engine, outbox, allowed, "before")
+    [too_large] = write(engine, outbox, allowed, bytes(MIB + 1))
+    [not_allowed] = write(engine, outbox, forbidden, "secret")
+    write(engine, outbox, allowed, "after")
+
+    with relaying(outbox, url, user=GUEST.name, password=GUEST.password) as app:
+        wait_until(lambda: not outbox.pending())
+        assert bodies(app.template, allowed) == ["before", "after"]
+    failed = outbox.failed()
+    assert [(each.id, each.destination) for each in failed] == [
+        (too_large, f"queue://{allowed}"),
+        (not_allowed, f"queue://{forbidden}"),
+    ]
+    assert "not authorized" in failed[1].error
+
+    assert outbox.retry(not_allowed) == 1
+    assert (outbox.discard("unknown"), outbox.discard(too_large)) == (False, True)
+    with relaying(outbox, url, user=ADMIN.name, password=ADMIN.password) as app:
+        assert app.template.receive_and_convert(forbidden, str, timeout=TIMEOUT) == "secret"
+    assert outbox.failed() == []
+
+
+@on_sqlite
+@pytest.mark.brokers("vm", "embedded-stomp", "activemq-tcp")
+def test_a_message_that_the_broker_cannot_make_sense_of_is_set_aside(engine, broker_url, template, name):
+    outbox = Outbox(engine)
+    bad = write(engine, outbox, name, "bad", properties={"AMQ_SCHEDULED_CRON": "soon"})
+    if broker_url.startswith("stomp"):
+        bad += write(engine, outbox, name, MapMessage({"a": 1}))
+    write(engine, outbox, name, "good")
+    with relaying(outbox, broker_url):
+        wait_until(lambda: not outbox.pending())
+
+    assert ([each.id for each in outbox.failed()], bodies(template, name)) == (bad, ["good"])
+
+
+@pytest.mark.brokers("vm")
+def test_a_damaged_row_and_one_of_a_later_format_are_set_aside(engine, broker_url, template):
+    outbox = Outbox(engine)
+    write(engine, outbox, "q", "damaged", "later", "good")
+    with engine.begin() as db:
+        db.execute(text("UPDATE jms_outbox SET headers = '{}' WHERE position = 1"))
+        db.execute(text("UPDATE jms_outbox SET version = 2 WHERE position = 2"))
+    with relaying(outbox, broker_url):
+        wait_until(lambda: not outbox.pending())
+
+    damaged, later = outbox.failed()
+    assert "damaged" in damaged.error
+    assert "format 2" in later.error
+    assert bodies(template, "q") == ["good"]
+    assert outbox.retry() == 2

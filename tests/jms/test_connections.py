@@ -76,6 +76,7 @@ def test_a_close_from_another_thread_ends_an_endless_receive(connection, session
     consumer = session.create_consumer(queue)
     with ThreadPoolExecutor() as pool:
         receiving = pool.submit(consumer.receive)
+        wait_until(receiving.running)
         with pytest.raises(TimeoutError):
             receiving.result(0.1)
 

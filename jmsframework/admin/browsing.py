@@ -1,14 +1,15 @@
-"""How much of a queue a broker lets a browser see."""
+"""Whether a browse or a selector has seen all of a queue. ActiveMQ stops early without a word."""
 
-from itertools import islice
-
+from jmsframework.admin.statistics import BROWSE_LIMIT, count_by_browsing, count_unseen
 from jmsframework.messaging.template import JmsTemplate
 from jmsframework.model.destination import Destination
 
-#: ActiveMQ ends a browse here, without a word, unless `maxBrowsePageSize` is raised.
-BROWSE_LIMIT = 400
+#: How far into a queue a consumer's selector looks: ActiveMQ's `maxPageSize`.
+SELECTOR_LIMIT = 200
 
 
-def count_by_browsing(template: JmsTemplate, queue: Destination) -> int:
-    """It stops at one past the limit, which only a broker without that limit reaches."""
-    return sum(1 for _ in islice(template.browse(queue), BROWSE_LIMIT + 1))
+def may_hold_more(template: JmsTemplate, queue: Destination, seen: int) -> bool:
+    unseen = count_unseen(template, queue, seen)
+    if unseen is None:
+        return count_by_browsing(template, queue) >= min(seen + 1, BROWSE_LIMIT)
+    return unseen > 0

@@ -5,9 +5,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from jmsframework.admin.browsing import BROWSE_LIMIT
+from jmsframework.admin.browsing import may_hold_more
 from jmsframework.admin.session import Held, Session, open_session
-from jmsframework.client.consumer import TOPIC_PREFETCH
+from jmsframework.admin.statistics import count_unseen
 from jmsframework.client.dead_letters import (
     CAUSE_PROPERTY,
     ORIGINAL_DESTINATION_PROPERTY,
@@ -33,8 +33,6 @@ _ADDED_ON_DEATH = {
     "originalDeliveryMode",
     "originalExpiration",
 }
-# A pull is timed by the broker. STOMP has none, so there silence is all there is to go by.
-_PULL_SECONDS, _STOMP_SILENCE_SECONDS = 0.1, 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,16 +95,23 @@ class Refused:
 class DeadLetters:
     def __init__(self, template: JmsTemplate, queue: Destination = DEAD_LETTER_QUEUE) -> None:
         self.queue = queue
+        #: Set by `read` if the broker has kept some back.
+        self.notice: str | None = None
         self._template = template
 
     def read(self) -> list[DeadLetter]:
         """All of them, oldest first."""
         messages = list(self._template.browse(self.queue))
-        if len(messages) == BROWSE_LIMIT:
+        if may_hold_more(self._template, self.queue, len(messages)):
             with self._holding(None) as (_, held):
                 behind = {str(each.delivery.message.message_id): each.read() for each in held}
             # One that another consumer holds just now shows in the browse alone.
             messages = list(({str(each.message_id): each for each in messages} | behind).values())
+            if unseen := count_unseen(self._template, self.queue, len(messages)):
+                self.notice = (
+                    f"{unseen} more have just arrived, or are past the queue's memory limit. "
+                    "ActiveMQ shows those once the others are replayed or deleted."
+                )
         return list(map(DeadLetter, messages))
 
     def replay(self, ids: Collection[str], to: Destination | None = None) -> Iterator[Replayed | Refused]:
@@ -129,18 +134,16 @@ class DeadLetters:
     @contextmanager
     def _holding(self, ids: Collection[str] | None) -> Iterator[tuple[Session, list[Held]]]:
         """The letters with these ids, or all. Those ahead of them are held too, so the broker pages on."""
-        with open_session(self._template) as session:
-            prefetch, silence = (TOPIC_PREFETCH, _STOMP_SILENCE_SECONDS) if session.uses_stomp else (0, _PULL_SECONDS)
-            with session.reader(self.queue, prefetch=prefetch) as reader:
-                if ids is None:
-                    yield session, list(reader.until_silent(silence))
-                    return
-                wanted, found, letters = set(ids), [], reader.until_silent(silence)
-                while wanted and (held := next(letters, None)):
-                    if (letter_id := DeadLetter(held.read()).id) in wanted:
-                        wanted.remove(letter_id)
-                        found.append(held)
-                yield session, found
+        with open_session(self._template) as session, session.holding(self.queue) as letters:
+            if ids is None:
+                yield session, list(letters)
+                return
+            wanted, found = set(ids), []
+            while wanted and (held := next(letters, None)):
+                if (letter_id := DeadLetter(held.read()).id) in wanted:
+                    wanted.remove(letter_id)
+                    found.append(held)
+            yield session, found
 
 
 def _replay(session: Session, held: Held, to: Destination | None) -> Replayed | Refused:

@@ -23,6 +23,10 @@ from jmsframework.transport.future import block, run_blocking
 
 T = TypeVar("T")
 
+# A pull is timed by the broker. STOMP has none, so there silence is all there is to go by.
+_PULL_SECONDS, _STOMP_SILENCE_SECONDS = 0.1, 1.0
+_HALF_A_PAGE = 100
+
 
 def context_of(template: JmsTemplate) -> MessagingContext:
     return template._operations.context
@@ -81,6 +85,20 @@ class Session:
             yield Reader(receiver)
         finally:
             _run(connection, receiver.close())
+
+    @contextmanager
+    def holding(self, queue: Destination) -> Iterator[Iterator[Held]]:
+        """A queue's messages from first to last, with no need to consume one to get the next."""
+        with self.reader(queue, prefetch=TOPIC_PREFETCH if self.uses_stomp else 0) as reader:
+            yield self._without_pulls(reader, queue) if self.uses_stomp else reader.until_silent(_PULL_SECONDS)
+
+    def _without_pulls(self, reader: Reader, queue: Destination) -> Iterator[Held]:
+        for number, held in enumerate(reader.until_silent(_STOMP_SILENCE_SECONDS), 1):
+            yield held
+            if number % _HALF_A_PAGE == 0:
+                # ActiveMQ reads its next page only when stirred: by a pull, an ack, or a new consumer.
+                with self.reader(queue, selector="1 = 0"):
+                    pass
 
     @contextmanager
     def temporary_queue(self) -> Iterator[TemporaryQueue]:

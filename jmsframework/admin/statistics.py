@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
-from jmsframework.admin.browsing import BROWSE_LIMIT, count_by_browsing
 from jmsframework.admin.session import Session, context_of, open_session
 from jmsframework.client.consumer import TOPIC_PREFETCH
 from jmsframework.messaging.template import JmsTemplate
@@ -13,6 +13,9 @@ from jmsframework.model.destination import DEAD_LETTER_QUEUE, Destination, Queue
 from jmsframework.model.errors import JmsSecurityError, JmsTimeoutError
 from jmsframework.model.message import MapMessage, Message
 from jmsframework.wire.commands import Command, ConsumerInfo, DestinationInfo
+
+#: Where ActiveMQ ends the browse of a queue that has a policy entry: its `maxBrowsePageSize`.
+BROWSE_LIMIT = 400
 
 # Asked first, and on a topic: a broker without the plugin drops it, where a queue would keep every request.
 _ABOUT_BROKER = Topic("ActiveMQ.Statistics.Broker")
@@ -79,8 +82,8 @@ def read_subscriptions(template: JmsTemplate) -> tuple[list[Subscription], str |
         if session.uses_stomp:
             return [], "STOMP cannot list subscriptions. Use a tcp:// URL, with the broker's OpenWire port."
         with suppress(JmsSecurityError):
-            # ActiveMQ, known by its store's figures, leaves the durable ones out of its answer.
-            if any("storeUsage" not in totals for totals in _ask(session, _ABOUT_BROKER)):
+            # ActiveMQ leaves the durable ones out of its answer.
+            if any(map(_is_embedded, _ask(session, _ABOUT_BROKER))):
                 answers = _ask(session, _ABOUT_SUBSCRIPTIONS)
                 return [_subscription(each) for each in answers if "subscriptionName" in each], None
         connected = [
@@ -89,6 +92,26 @@ def read_subscriptions(template: JmsTemplate) -> tuple[list[Subscription], str |
             if isinstance(each, ConsumerInfo) and each.subscription_name
         ]
     return connected, "ActiveMQ tells a client only of the subscribers that are connected. JMX has the others."
+
+
+def count_unseen(template: JmsTemplate, queue: Destination, seen: int) -> int | None:
+    """How many messages the broker has kept from a client that saw this many, or None if it does not tell."""
+    with open_session(template) as session, suppress(JmsSecurityError):
+        for totals in _ask(session, _ABOUT_BROKER):
+            if _is_embedded(totals):  # which shows all
+                return 0
+            answers = _ask(session, Queue(f"ActiveMQ.Statistics.Destination.{queue.name}"))
+            return max(0, sum(int(each["size"]) for each in answers) - seen)
+    return None
+
+
+def count_by_browsing(template: JmsTemplate, queue: Destination) -> int:
+    """It stops at BROWSE_LIMIT."""
+    return sum(1 for _ in islice(template.browse(queue), BROWSE_LIMIT))
+
+
+def _is_embedded(totals: dict[str, Any]) -> bool:
+    return "storeUsage" not in totals
 
 
 def _ask(session: Session, *subjects: Destination) -> list[dict[str, Any]]:
@@ -126,7 +149,7 @@ def _count(template: JmsTemplate, destination: Destination) -> Figures:
     if not destination.is_topic:
         with suppress(JmsSecurityError):
             depth = count_by_browsing(template, destination)
-            return Figures(destination, min(depth, BROWSE_LIMIT), is_at_least=depth >= BROWSE_LIMIT)
+            return Figures(destination, depth, is_at_least=depth == BROWSE_LIMIT)
     return Figures(destination)
 
 

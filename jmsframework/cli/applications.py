@@ -108,12 +108,4 @@ def _find(target: str) -> JmsApplication:
         raise ConfigurationError(f"{name} has no JmsApplication named {attribute!r}.")
     if len(set(found.values())) > 1:
         raise ConfigurationError(f"{name} has several applications. Name one, as in {name}:{next(iter(found))}.")
-    return next(iter(found.values()), None) or _scan(name)
-
-
-def _scan(name: str) -> JmsApplication:
-    application = JmsApplication(name)
-    plan = application.plan()
-    if not (plan.listeners or plan.startup_hooks):
-        raise ConfigurationError(f"{name} has no JmsApplication and no @jms_listener, so there is nothing to run.")
-    return application
+    return next(iter(found.values()), None) or JmsApplication(name)

@@ -110,7 +110,12 @@ def _open(context: typer.Context, name: str) -> Iterator[DeadLetters]:
     if queue.is_topic:
         raise InvalidDestinationError(f"--dlq takes a queue, and {queue} is a topic.")
     with connect(context) as template:
-        yield DeadLetters(template, queue)
+        store = DeadLetters(template, queue)
+        try:
+            yield store
+        finally:
+            if store.notice:
+                tell(store.notice)
 
 
 def _from(store: DeadLetters, origin: str | None) -> list[DeadLetter]:

@@ -5,13 +5,12 @@ from typing import Annotated
 
 import typer
 
-from jmsframework.admin.browsing import BROWSE_LIMIT, count_by_browsing
+from jmsframework.admin.browsing import SELECTOR_LIMIT, may_hold_more
 from jmsframework.admin.display import body_text, message_fields
 from jmsframework.admin.session import context_of, open_session
+from jmsframework.admin.statistics import BROWSE_LIMIT
 from jmsframework.cli.options import Json, connect
 from jmsframework.cli.output import show, show_json, tell, wait_until_read
-from jmsframework.messaging.template import JmsTemplate
-from jmsframework.model.destination import Destination
 from jmsframework.model.durations import to_seconds
 from jmsframework.model.errors import JmsTimeoutError, MessageFormatError
 from jmsframework.model.message import Message
@@ -56,9 +55,12 @@ def receive(
                 held.acknowledge()
                 received += 1
         if received != wanted:
-            advice = _DEEP_SELECTOR if selector and _is_deep(template, source) else ""
+            is_deep = selector and not source.is_topic and may_hold_more(template, source, SELECTOR_LIMIT)
+            advice = _DEEP_SELECTOR if is_deep else ""
             if wanted:
-                raise JmsTimeoutError(f"Got {received} of {wanted} from {source}: none came in {timeout:g}s. {advice}")
+                raise JmsTimeoutError(
+                    f"Got {received} of {wanted} from {source}: none came in {timeout:g}s. {advice}".strip()
+                )
             if advice:
                 tell(advice)
 
@@ -76,12 +78,8 @@ def browse(
         for message in islice(template.browse(source, selector=selector), count):
             _show(message, as_json)
             shown += 1
-        if shown != count and (_is_deep(template, source) if selector else shown == BROWSE_LIMIT):
-            tell(f"There may be more: ActiveMQ lets a browser see only the first {BROWSE_LIMIT} messages of a queue.")
-
-
-def _is_deep(template: JmsTemplate, source: Destination) -> bool:
-    return not source.is_topic and count_by_browsing(template, source) == BROWSE_LIMIT
+        if shown != count and may_hold_more(template, source, max(shown, BROWSE_LIMIT) if selector else shown):
+            tell("There may be more: ActiveMQ can end a browse after the first few hundred messages of a queue.")
 
 
 def _show(message: Message, as_json: bool) -> None:

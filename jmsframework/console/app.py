@@ -16,7 +16,7 @@ from jmsframework.application.application import JmsApplication
 from jmsframework.console.guard import Guard
 from jmsframework.console.pages import Pages
 from jmsframework.messaging.template import JmsTemplate
-from jmsframework.model.errors import JmsError
+from jmsframework.model.errors import ConfigurationError, InvalidDestinationError, InvalidSelectorError, JmsError
 
 View = Callable[[Request, FormData], Response]
 
@@ -37,6 +37,8 @@ def create_console(
                 return await run_in_threadpool(view, request, await request.form(max_files=0))
             except HTTPException as error:
                 return pages.problem(request, error.detail, error.status_code)
+            except (ConfigurationError, InvalidDestinationError, InvalidSelectorError) as error:
+                return pages.problem(request, str(error), 400)
             except JmsError as error:
                 return pages.problem(request, str(error), 503)
 

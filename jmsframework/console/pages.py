@@ -13,16 +13,15 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from jmsframework.admin import display
-from jmsframework.admin.browsing import BROWSE_LIMIT
 from jmsframework.admin.dead_letters import DeadLetters, Refused
 from jmsframework.admin.session import context_of
-from jmsframework.admin.statistics import Figures, read_statistics, read_subscriptions
+from jmsframework.admin.statistics import BROWSE_LIMIT, Figures, read_statistics, read_subscriptions
 from jmsframework.admin.typed_properties import parse_properties
 from jmsframework.application.application import JmsApplication
 from jmsframework.listener.listener import Listener
 from jmsframework.messaging.template import JmsTemplate
 from jmsframework.model.destination import DEAD_LETTER_QUEUE, Queue, parse_destination
-from jmsframework.model.errors import InvalidDestinationError, JmsError
+from jmsframework.model.errors import ConfigurationError, JmsError
 
 _LETTERS_PER_PAGE = 50
 
@@ -111,10 +110,7 @@ class Pages:
         store, to = DeadLetters(self._template), str(form.get("to", "")).strip()
         with self._dead_letter_lock:
             ids = [each.id for each in store.read()] if "all" in form else list(map(str, form.getlist("id")))
-            try:
-                outcomes = list(store.replay(ids, parse_destination(to) if to else None))
-            except InvalidDestinationError as error:
-                raise HTTPException(400, str(error)) from None
+            outcomes = list(store.replay(ids, parse_destination(to) if to else None))
         refused = [f"{each.id} was not replayed. {each.reason}" for each in outcomes if isinstance(each, Refused)]
         if refused:
             return self._dead_letters(request, refused, len(outcomes) - len(refused))
@@ -156,8 +152,9 @@ class Pages:
         return self._page(request, "problem", status, errors=[text])
 
     def _dead_letters(self, request: Request, errors: list[str], replayed: int = 0) -> Response:
+        store = DeadLetters(self._template)
         with self._dead_letter_lock:
-            letters = DeadLetters(self._template).read()[::-1]
+            letters = store.read()[::-1]
         last_page = max(0, len(letters) - 1) // _LETTERS_PER_PAGE
         page = min(_whole_number(request.query_params, "page") or 0, last_page)
         return self._page(
@@ -165,6 +162,7 @@ class Pages:
             "dead-letters",
             409 if errors else 200,
             letters=letters[page * _LETTERS_PER_PAGE :][:_LETTERS_PER_PAGE],
+            notice=store.notice,
             total=len(letters),
             page=page,
             last_page=last_page,
@@ -210,5 +208,5 @@ def _is_virtual(figures: Figures) -> bool:
 def _whole_number(fields: Mapping[str, str], name: str) -> int | None:
     text = fields.get(name, "").strip()
     if text and not (text.isdecimal() and len(text) < 10):
-        raise HTTPException(400, f"The {name} must be a whole number, zero or more.")
+        raise ConfigurationError(f"The {name} must be a whole number, zero or more.")
     return int(text) if text else None

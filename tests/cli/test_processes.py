@@ -1,0 +1,190 @@
+"""The commands that keep running."""
+
+import json
+import signal
+import socket
+import textwrap
+
+import httpx
+import pytest
+
+from jmsframework import ConnectionFactory, JmsSecurityError, JmsTemplate, TlsOptions
+from tests.support.ports import HOST
+from tests.support.processes import python, python_script
+
+ANY_PORT = f"{HOST}:0"
+LISTENER = """
+    from jmsframework import JmsApplication, jms_listener
+
+    @jms_listener("${queue:plain}")
+    def echo(text: str):
+        print("handled", text)
+"""
+
+
+@pytest.fixture
+def start(tmp_path):
+    return lambda *arguments, **options: python("-m", "jmsframework", *arguments, cwd=tmp_path, **options)
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(path, text):
+        (tmp_path / path).parent.mkdir(exist_ok=True)
+        (tmp_path / path).write_text(textwrap.dedent(text))
+
+    return write
+
+
+def test_the_broker_serves_the_messages_of_the_default_one_and_its_console(jms, start):
+    jms("send", "q", "stored")
+    connectors = "--connector", f"tcp://{ANY_PORT}", "--connector", f"stomp://{ANY_PORT}"
+
+    with start("broker", *connectors, "--console", ANY_PORT) as broker:
+        tcp, stomp, console = (broker.expect(rf"{scheme}://\S+")[0] for scheme in ("tcp", "stomp", "http"))
+        assert "stored" in httpx.get(f"{console}queue?name=q", trust_env=False).text
+        assert jms("receive", "q", "--url", stomp).out == "stored\n"
+        jms("send", "q", "over tcp", "--url", tcp)
+        assert "add --url" in jms("stats", fails=True).error
+        assert broker.terminate() == 0
+
+    assert jms("receive", "q").out == "over tcp\n"
+
+
+def test_the_broker_takes_its_users_tls_and_connectors_from_the_settings(start, write, certificates, tmp_path):
+    write(
+        "application.yaml",
+        f"""
+        spring.activemq.embedded:
+          connectors: [ssl://{ANY_PORT}]
+          users: {{me: s3cret}}
+          ssl: {{cert-file: {certificates.good.certificate}, key-file: {certificates.good.key}}}
+        """,
+    )
+
+    with start("broker", "--data-dir", "elsewhere") as broker:
+        url = broker.expect(r"ssl://\S+")[0]
+        broker.expect("The console is off. It would bypass the broker's users")
+        factory = ConnectionFactory(url, tls=TlsOptions(ca_file=certificates.ca))
+        factory.create_connection("me", "s3cret").close()
+        with pytest.raises(JmsSecurityError):
+            factory.create_connection("me", "wrong")
+        broker.signal(signal.SIGINT)
+        assert broker.wait() == 0
+
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["application.yaml", "elsewhere"]
+
+
+def test_the_defaults_are_activemqs_ports_on_loopback(jms):
+    text = " ".join(jms("broker", "--help").out.split())
+
+    assert "tcp://127.0.0.1:61616 and stomp://127.0.0.1:61613" in text
+    assert "127.0.0.1:8161" in text
+
+
+def test_a_default_console_port_that_is_taken_does_not_stop_the_broker(tmp_path):
+    script = """
+        import sys
+        from jmsframework.cli import app, servers
+        servers.DEFAULT_CONSOLE, servers.DEFAULT_CONNECTORS = sys.argv[1], [sys.argv[2]]
+        app(["broker"])
+    """
+    with socket.create_server((HOST, 0)) as taken:
+        address = f"{HOST}:{taken.getsockname()[1]}"
+        with python_script(script, address, f"tcp://{ANY_PORT}", cwd=tmp_path) as broker:
+            url = broker.expect(r"tcp://\S+")[0]
+            broker.expect("The console is off. .* Choose another with --console")
+            with JmsTemplate.from_url(url) as template:
+                assert template.send("q", "served")
+
+
+@pytest.mark.parametrize(("address", "advice"), [("0.0.0.0:0", "JMS_CONSOLE_PASSWORD"), ("localhost", "HOST:PORT")])
+def test_a_console_is_refused_off_loopback_without_a_password_or_without_a_port(jms, monkeypatch, address, advice):
+    monkeypatch.delenv("JMS_CONSOLE_PASSWORD", raising=False)
+
+    assert advice in jms("console", "--console", address, fails=True).error
+
+
+def test_the_console_serves_activemq_behind_its_password(start, activemq, name):
+    with JmsTemplate.from_url(activemq.url) as template:
+        template.send(name, "waiting")
+
+    with start("console", "--url", activemq.url, "--console", ANY_PORT, env={"JMS_CONSOLE_PASSWORD": "pw"}) as console:
+        url = console.expect(r"http://\S+")[0]
+        assert httpx.get(url, trust_env=False).status_code == 401
+        assert name in httpx.get(url, auth=("", "pw"), trust_env=False, timeout=30).text
+        assert console.terminate() == 0
+
+
+@pytest.mark.brokers("embedded-tcp")
+@pytest.mark.parametrize(
+    ("target", "ending"),
+    [
+        ("shop", ""),
+        (
+            "shop.listeners:worker",
+            "from jmsframework import Settings\nworker = JmsApplication(echo, settings=Settings.load())",
+        ),
+    ],
+    ids=["scanned", "named"],
+)
+def test_run_applies_the_profile_and_the_url(start, write, template, broker_url, target, ending):
+    write("shop/__init__.py", "")
+    write("shop/listeners.py", textwrap.dedent(LISTENER) + ending)
+    write("application-prod.yaml", "queue: from-profile")
+    template.send("from-profile", "hello")
+
+    with start("--url", broker_url, "run", target, "--profile", "prod") as application:
+        application.expect("handled hello")
+        assert application.terminate() == 0
+
+    assert "queue://from-profile" in application.output
+
+
+def test_reload_restarts_when_a_settings_file_changes(start, write):
+    write("shop.py", LISTENER)
+
+    with start("run", "shop.py", "--reload") as application:
+        application.expect("queue://plain")
+        write("application.yaml", "queue: changed")
+        application.expect("queue://changed")
+        application.terminate()
+
+    assert "Traceback" not in application.output
+
+
+@pytest.mark.parametrize(
+    ("source", "arguments", "advice"),
+    [
+        ("", ["absent"], "no module 'absent'"),
+        ("app = 1", ["{}:app"], "no JmsApplication named 'app'"),
+        ("a, b = JmsApplication(), JmsApplication()", ["{}"], "Name one"),
+        ("app = JmsApplication(settings=Settings.of())", ["{}", "--profile", "prod"], "prod is not active"),
+    ],
+)
+def test_run_says_what_is_wrong_with_its_target(jms, write, name, source, arguments, advice):
+    write(f"{name}.py", f"from jmsframework import JmsApplication, Settings\n{source}")
+
+    assert advice in jms("run", *(each.format(name) for each in arguments), fails=True).error
+
+
+def test_asyncapi_describes_the_listeners_without_a_broker(jms, write, name, tmp_path):
+    write(f"{name}.py", LISTENER)
+
+    document = json.loads(jms("asyncapi", name).out)
+
+    assert document["asyncapi"].startswith("3.")
+    assert [channel["address"] for channel in document["channels"].values()] == ["plain"]
+    assert not (tmp_path / "jms-data").exists()
+
+
+def test_a_command_starts_without_the_libraries_that_others_need(tmp_path):
+    script = """
+        import atexit, sys
+        from jmsframework.cli import app
+        heavy = {"rich", "starlette", "uvicorn", "jinja2", "lark", "watchfiles"}
+        atexit.register(lambda: print(heavy & set(sys.modules)))
+        app(["send", "q", "x"])
+    """
+    with python_script(script, cwd=tmp_path) as command:
+        assert (command.wait(), command.lines[-1]) == (0, "set()")

@@ -126,7 +126,9 @@ class StompClientCodec(StompPeer):
         # ActiveMQ allows no lateness, so we promise a third of the heart-beats that we send.
         inactivity = self.options.max_inactivity_ms
         headers = {"accept-version": "1.1,1.2", "host": "localhost", "heart-beat": f"{inactivity},{inactivity // 3}"}
-        login = {"client-id": info.client_id, "login": info.user_name, "passcode": info.password}
+        # An id that we made up is left out, or a half-dead link that holds it would lock out the next one.
+        client_id = None if info.client_id == info.connection_id.value else info.client_id
+        login = {"client-id": client_id, "login": info.user_name, "passcode": info.password}
         self._tell(Frame("CONNECT", headers | {name: text for name, text in login.items() if text is not None}))
         self._questions[_LOGIN] = _Question(info, 0, self._succeed)
 

@@ -39,7 +39,7 @@ class Channel:
         command.response_required = True
         try:
             if not self.is_open:
-                raise self._lost()
+                raise self.loss()
             self.tell(command)
         except JmsError as error:
             answer.fail(error)
@@ -67,9 +67,10 @@ class Channel:
         self.closed.succeed(error or JmsConnectionError("the connection was closed"))
         questions, self._questions = self._questions, {}
         for answer in questions.values():
-            answer.fail(self._lost())
+            answer.fail(self.loss())
 
-    def _lost(self) -> JmsConnectionError:
+    def loss(self) -> JmsConnectionError:
+        """The error for whatever needed this link, once it is closed."""
         return JmsConnectionError(f"The link to {self.endpoint} was lost: {self.closed.result()}.")
 
     def _give_up(self, command_id: int) -> None:

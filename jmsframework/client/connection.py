@@ -5,8 +5,9 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from itertools import count
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 from jmsframework.client.channel import Channel
 from jmsframework.client.options import ConnectionOptions
@@ -51,7 +52,12 @@ class Connection:
     its attributes, make ids and call `close`.
     """
 
+    #: While the test kit sets this, every new connection in the process goes to that broker instead of its own.
+    detour: ClassVar[ConnectionOptions | None] = None
+
     def __init__(self, options: ConnectionOptions, *, client_id: str | None = None) -> None:
+        if self.detour is not None:
+            options = replace(options, url=self.detour.url, dialers=self.detour.dialers)
         self.io = io_thread()
         self.options = options
         self.id = ConnectionId(f"ID:{uuid.uuid4().hex[:20]}")
@@ -176,12 +182,12 @@ class Connection:
     def _restore(self, channel: Channel) -> None:
         self.links_made += 1
         self.receipts = Receipts(channel, self.new_producer_id)
-        channel.closed.on_done(self._forget_channel)
+        channel.closed.on_done(lambda: self._forget(channel))
         channel.tell(SessionInfo(session_id=SessionId(self.id.value, _SESSION)))
         # With no window, a full destination would stall the whole link, acks included.
         channel.tell(ProducerInfo(producer_id=self.producer_id, window_size=WINDOW_BYTES))
-        drive(self._declare(channel, [*self.options.declared_queues, *self._temporaries]))
         self.channel = channel
+        drive(self._declare(channel, [*self.options.declared_queues, *self._temporaries]))
         for consumer in list(self.consumers.values()):
             consumer.restore(channel)
         self.sender.resend()
@@ -199,7 +205,8 @@ class Connection:
                     logger.warning("Cannot declare %s: %s", destination, error)
         self.first_attempt.succeed(None)
 
-    def _forget_channel(self) -> None:
+    def _forget(self, channel: Channel) -> None:
+        self.problem = channel.loss()
         self.channel = None
         self.sender.hold()
         for consumer in list(self.consumers.values()):

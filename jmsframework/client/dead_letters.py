@@ -11,6 +11,7 @@ from jmsframework.client.transaction import Transaction
 from jmsframework.model.destination import DEAD_LETTER_QUEUE, Queue
 from jmsframework.model.errors import (
     IllegalStateError,
+    JmsConnectionError,
     JmsSecurityError,
     MessageFormatError,
     TransactionRolledBackError,
@@ -34,6 +35,8 @@ async def dead_letter(delivery: Delivery, cause: str) -> None:
     """For `io.drive`. If this raises, the message is still with its consumer or will be delivered again."""
     if delivery.message.destination == DEAD_LETTER_QUEUE:
         raise IllegalStateError("It is on the dead letter queue already, and the broker would discard it.")
+    if delivery.is_stale:
+        raise JmsConnectionError("The broker has taken it back, and will deliver it again.")
     cause = cause[:_LONGEST_CAUSE].encode(errors="replace").decode()
     consumer = delivery.consumer
     connection = consumer.connection

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from jmsframework.client.retry import Retry, retry_from_url
 from jmsframework.model.destination import Destination
+from jmsframework.transport.socket_link import HANDSHAKE_SECONDS
 from jmsframework.transport.sockets import SocketDialer
 from jmsframework.transport.tls import TlsOptions
 from jmsframework.transport.url import BrokerUrl, UrlOptions, parse_broker_url
@@ -32,13 +33,15 @@ class ReconnectPolicy:
     def from_url(cls, options: UrlOptions) -> "ReconnectPolicy":
         max_attempts = options.integer("maxReconnectAttempts", -1)
         at_start = options.integer("startupMaxReconnectAttempts", -1)
-        backs_off = options.flag("useExponentialBackOff", True)
-        multiplier = options.number("backOffMultiplier", 2.0, least=1)
+        multiplier = 1.0
+        if options.flag("useExponentialBackOff", True):
+            multiplier = options.number("backOffMultiplier", 2.0, least=1)
+            multiplier = options.number("reconnectDelayExponent", multiplier, least=1)
         return cls(
             initial_delay=options.integer("initialReconnectDelay", 10, least=0) / 1000,
             # ActiveMQ's 30 s would outlast a send's deadline.
             max_delay=options.seconds("maxReconnectDelay", 2.0),
-            multiplier=options.number("reconnectDelayExponent", multiplier, least=1) if backs_off else 1,
+            multiplier=multiplier,
             max_attempts=max_attempts,
             max_attempts_at_start=max_attempts if at_start == -1 else at_start,
             randomize=options.flag("randomize", True),
@@ -88,6 +91,8 @@ class ConnectionOptions:
     user: str | None
     password: str | None = field(repr=False)
     client_id: str | None
+    #: For the broker's greeting, and for its answer to the login.
+    login_timeout: float
     send_timeout: float
     #: How long a send waits for a lost connection to come back.
     hold_timeout: float
@@ -121,17 +126,21 @@ class ConnectionOptions:
         parsed = parse_broker_url(url)
         options, first = parsed.options, parsed.endpoints[0]
         url_user, url_password = options.text("jms.userName"), options.text("jms.password")
+        login_timeout = options.seconds("jms.connectResponseTimeout", HANDSHAKE_SECONDS) or math.inf
         return cls(
             url=parsed,
             dialers=tuple(
-                VmDialer(endpoint, data_dir) if endpoint.scheme == "vm" else SocketDialer(endpoint, tls or TlsOptions())
+                VmDialer(endpoint, data_dir)
+                if endpoint.scheme == "vm"
+                else SocketDialer(endpoint, tls or TlsOptions(), login_timeout)
                 for endpoint in parsed.endpoints
             ),
             user=user or url_user or first.user,
             password=password or url_password or first.password,
             client_id=options.text("jms.clientID"),
+            login_timeout=login_timeout,
             send_timeout=options.seconds("jms.sendTimeout", send_timeout) or math.inf,
-            hold_timeout=options.seconds("timeout", math.inf),
+            hold_timeout=options.seconds("timeout", math.inf) or math.inf,
             close_timeout=options.seconds("jms.closeTimeout", close_timeout) or math.inf,
             reconnect=ReconnectPolicy.from_url(options),
             prefetch=PrefetchPolicy.from_url(options),
@@ -140,7 +149,7 @@ class ConnectionOptions:
             async_send=options.flag("jms.useAsyncSend", False),
             always_sync_send=options.flag("jms.alwaysSyncSend", False),
             compress=options.flag("jms.useCompression", False),
-            waits_for_broker=parsed.failover,
+            waits_for_broker=parsed.failover or options.text("startupMaxReconnectAttempts") is not None,
         )
 
     @property

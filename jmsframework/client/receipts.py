@@ -19,6 +19,8 @@ from jmsframework.wire.commands import ProducerInfo, RemoveInfo, WireMessage
 from jmsframework.wire.ids import ProducerId
 
 WINDOW_BYTES = 1024 * 1024
+#: After this long without an ack, a full queue is taken to hold the message.
+PATIENCE_SECONDS = 2.0
 _DISTRUST_SECONDS = 60.0
 _MOST_DESTINATIONS = 10_000
 
@@ -59,7 +61,7 @@ class Receipts:
         self._tallies: dict[int, Tally] = {}
         self._idle: list[Tally] = []
         self._trusted_from: dict[Destination, float] = {}
-        channel.closed.on_done(lambda: self.fail_waiting(channel.closed.result()))
+        channel.closed.on_done(lambda: self.fail_waiting(channel.loss()))
 
     def can_count(self, message: WireMessage) -> bool:
         """Whether this message will earn exactly one ProducerAck."""
@@ -114,7 +116,7 @@ class Receipts:
     def distrust(self, tally: Tally, seconds: float = _DISTRUST_SECONDS) -> None:
         """The acks did not add up, so sends to these destinations ask for a Response for a while."""
         for destination in tally.counted:
-            self._trusted_from[destination] = time.monotonic() + seconds
+            self._trusted_from[destination] = max(self._trusted_from.get(destination, 0), time.monotonic() + seconds)
 
     def count(self, producer_id: ProducerId) -> None:
         tally = self._tallies.get(producer_id.value)

@@ -18,7 +18,6 @@ from jmsframework.model.errors import (
 )
 from jmsframework.transport.future import suspend
 from jmsframework.transport.io_thread import IoThread
-from jmsframework.transport.socket_link import HANDSHAKE_SECONDS
 from jmsframework.wire.commands import Command, ConnectionInfo
 from jmsframework.wire.ids import ConnectionId
 
@@ -83,7 +82,6 @@ class Reconnector:
                 if policy.max_attempts == 0:
                     raise JmsConnectionError(f"{lost} maxReconnectAttempts=0 forbids another try.")
                 logger.warning("%s Reconnecting.", lost)
-                self._unreachable(lost)
                 failures = 0
                 if time.monotonic() - started > _STABLE_SECONDS:
                     delays = policy.delays()
@@ -115,7 +113,8 @@ class Reconnector:
             logger.log(logging.INFO if outage else logging.DEBUG, "Connected to %s", dialer.endpoint)
             self._was_connected = True
             self._connected(channel)
-            return JmsConnectionError(f"The link to {dialer.endpoint} was lost: {await suspend(channel.closed)}.")
+            await suspend(channel.closed)
+            return channel.loss()
         finally:
             channel.link.abort(JmsConnectionError("the connection was closed"))
             with anyio.CancelScope(shield=True):
@@ -130,10 +129,12 @@ class Reconnector:
             user_name=self._options.user,
             password=self._options.password,
         )
+        limit = self._options.login_timeout
         try:
-            await suspend(channel.ask(login, time.monotonic() + HANDSHAKE_SECONDS + 1))
+            # A little longer than the link waits for the greeting, which is the better cause to give.
+            await suspend(channel.ask(login, time.monotonic() + limit + 0.25))
         except JmsTimeoutError:
-            raise JmsConnectionError(f"it did not answer the login within {HANDSHAKE_SECONDS:g}s") from None
+            raise JmsConnectionError(f"it did not answer the login within {limit:g}s") from None
         except JmsConnectionError:
             raise channel.closed.result() from None
 

@@ -22,9 +22,6 @@ class Replies(Sink):
 
     async def request(self, message: WireMessage, deadline: float) -> Delivery:
         """Send a message with our reply queue on it, and give its reply."""
-        if self._queue is None or self._queue.error is not None:
-            self._queue = drive(self._open(deadline))
-        message.reply_to = await self._queue
         # Responders echo either the correlation id or the message id, so both are expected.
         message.correlation_id = message.correlation_id or str(message.message_id)
         keys = {message.correlation_id, str(message.message_id)}
@@ -35,13 +32,30 @@ class Replies(Sink):
             )
         reply: Future[Delivery] = Future()
         self._expected.update(dict.fromkeys(keys, reply))
-        self._connection.io.unless_done(reply, deadline, lambda: reply.fail(_no_reply(message)))
+        reply.on_done(lambda: [self._expected.pop(key) for key in keys])
         try:
-            await self._connection.sender.send(message, min(deadline, self._connection.options.deadline()))
-            return await reply
-        finally:
-            for key in keys:
-                del self._expected[key]
+            message.reply_to = await self._reply_queue(deadline)
+            if not reply.done:
+                await self._connection.sender.send(message, min(deadline, self._connection.options.deadline()))
+        except JmsError as error:
+            reply.fail(error)
+        self._connection.io.unless_done(reply, deadline, lambda: reply.fail(_no_reply(message)))
+        return await reply
+
+    def abandon(self, request: WireMessage) -> None:
+        """Its caller no longer waits, and may use its correlation id again."""
+        if reply := self._expected.get(str(request.message_id)):
+            reply.fail(_no_reply(request))
+
+    async def _reply_queue(self, deadline: float) -> TemporaryQueue:
+        # Many requests may wait for the one opening, each until its own deadline.
+        if self._queue is None or self._queue.error is not None:
+            self._queue = drive(self._open(self._connection.options.deadline()))
+        queue = self._queue
+        if not await self._connection.io.within(queue, deadline):
+            cause = "The broker is frozen." if self._connection.channel else self._connection.problem
+            raise JmsTimeoutError(f"There was no reply queue in time, so the request was not sent. {cause}")
+        return queue.result()
 
     async def _open(self, deadline: float) -> TemporaryQueue:
         queue = await self._connection.create_temporary(TemporaryQueue, deadline)

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from jmsframework.client.channel import Channel
-from jmsframework.client.receipts import WINDOW_BYTES
+from jmsframework.client.receipts import PATIENCE_SECONDS, WINDOW_BYTES
 from jmsframework.client.transaction import Transaction
 from jmsframework.model.destination import Destination
 from jmsframework.model.errors import (
@@ -27,8 +27,6 @@ if TYPE_CHECKING:
 
 _MOST_IN_GROUP = 500
 _LARGEST_IN_GROUP = 128 * 1024
-# A group that a full queue holds back is broken up, so that each message meets its own fate.
-_GROUP_PATIENCE_SECONDS = 2.0
 _MOST_DESTINATIONS = 10_000
 
 logger = logging.getLogger(__name__)
@@ -192,7 +190,8 @@ class Sender:
         try:
             await transaction.commit(
                 max(send.deadline for send in group),
-                receipts_deadline=time.monotonic() + _GROUP_PATIENCE_SECONDS,
+                # A group that a full queue holds back is broken up, so that each message meets its own fate.
+                receipts_deadline=time.monotonic() + PATIENCE_SECONDS,
             )
         except TransactionInDoubtError:
             pass  # the link is gone, and the next one repeats each of them

@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from jmsframework.client.receipts import WINDOW_BYTES, Receipts, Tally
+from jmsframework.client.receipts import PATIENCE_SECONDS, WINDOW_BYTES, Receipts, Tally
 from jmsframework.model.errors import (
     JmsConnectionError,
     JmsError,
@@ -19,6 +20,10 @@ from jmsframework.wire.ids import LocalTransactionId
 if TYPE_CHECKING:
     from jmsframework.client.connection import Connection
     from jmsframework.client.consumer import Delivery
+
+# ActiveMQ holds a transaction's message while its queue is full, and once there is room drops it, with
+# this text if it asked for a Response and otherwise in silence.
+_DROPPED_WHEN_HELD = "Send transaction completed while waiting for space"
 
 
 class Transaction:
@@ -37,6 +42,9 @@ class Transaction:
         self._error: BaseException | None = None
         self._finished = False
         self._unchecked_bytes = 0
+        self._written_bytes = 0
+        # All that was written, for as long as it fits one window, so that the transaction can start over.
+        self._written: list[WireMessage] = []
 
     def send(self, message: WireMessage, deadline: float) -> Future[None] | None:
         """Add a send. If this gives a future, wait for it: there is no link yet, or the window is full."""
@@ -57,6 +65,9 @@ class Transaction:
                 receipts.send(tally, message)
             except JmsError as error:
                 self._error = error
+            self._written_bytes += message.size
+            if self._written_bytes <= WINDOW_BYTES:
+                self._written.append(message)
 
     async def commit(self, deadline: float, *, receipts_deadline: float | None = None) -> None:
         """Raises TransactionRolledBackError, or TransactionInDoubtError if the commit gets no answer."""
@@ -77,6 +88,7 @@ class Transaction:
         except (JmsConnectionError, JmsTimeoutError) as error:
             # Ending the link makes the broker settle it, and deliver again whatever was not consumed.
             channel.link.abort(JmsConnectionError("a commit got no answer"))
+            await channel.closed  # so that the caller finds its deliveries stale
             raise TransactionInDoubtError(
                 f"The commit got no answer, so the transaction may have taken effect, all of it or none. {error}"
             ) from error
@@ -86,12 +98,24 @@ class Transaction:
             delivery.consumer.forget(delivery)
 
     def rollback(self) -> None:
-        if self._begun is not None and not self._finished:
+        if not self._finished:
+            self._undo()
+        self._finished = True
+
+    def _undo(self) -> None:
+        if self._begun is not None:
             receipts, tally = self._begun
             receipts.close_tally(tally)
             # Asked, because a failure that names no command would fail other transactions.
             receipts.channel.ask(self._step(TransactionStep.ROLLBACK), self.connection.options.deadline())
-        self._finished = True
+
+    def _start_over(self) -> None:
+        """Write it all again in a new transaction, since repeating one message would upset the order."""
+        self._undo()
+        messages, self._written, self._written_bytes, self._begun = self._written, [], 0, None
+        self._id = LocalTransactionId(self.connection.id, self.connection.next_number())
+        for message in messages:
+            self.write(replace(message, response_required=False))
 
     def _begin(self) -> tuple[Receipts, Tally]:
         """Begin if need be, and check that the link is still the one that everything came and went on."""
@@ -106,7 +130,7 @@ class Transaction:
             receipts.channel.tell(self._step(TransactionStep.BEGIN))
         channel = self._begun[0].channel
         if not channel.is_open:
-            raise JmsConnectionError(f"The link to {channel.endpoint} was lost: {channel.closed.result()}.")
+            raise channel.loss()
         return self._begun
 
     async def _write_and_catch_up(self, message: WireMessage, deadline: float) -> None:
@@ -121,22 +145,29 @@ class Transaction:
 
     async def _catch_up(self, deadline: float) -> None:
         """Wait until the broker has accepted every send so far, or else roll back and raise."""
-        if self._begun is not None and self._error is None and not self._finished:
-            receipts, tally = self._begun
-            started, complete = time.monotonic(), tally.complete()
-
-            def give_up() -> None:
+        started = time.monotonic()
+        while (begun := self._begun) is not None and self._error is None and not self._finished:
+            receipts, tally = begun
+            acks_due = tally.acks_due
+            complete = await self.connection.io.within(
+                tally.complete(), min(deadline, time.monotonic() + PATIENCE_SECONDS)
+            )
+            if self._begun is not begun or self._finished:
+                continue  # another caller has started over, or ended it
+            if complete and tally.error is None:
+                break
+            is_dropped = _DROPPED_WHEN_HELD in str(tally.error) if complete else 0 < acks_due <= tally.acks_due
+            if is_dropped:
                 receipts.distrust(tally)
-                tally.fail(
-                    JmsTimeoutError(
-                        f"The broker at {receipts.channel.endpoint} did not accept a message within "
-                        f"{time.monotonic() - started:.0f}s. Its destination is full, or it is frozen."
-                    )
+            if is_dropped and self._written_bytes <= WINDOW_BYTES and time.monotonic() < deadline:
+                self._start_over()
+            elif complete and not is_dropped:
+                self._error = tally.error
+            elif complete or time.monotonic() >= deadline:
+                self._error = JmsTimeoutError(
+                    f"The broker at {receipts.channel.endpoint} did not accept a message within "
+                    f"{time.monotonic() - started:.0f}s. Its destination is full, or it is frozen."
                 )
-
-            self.connection.io.unless_done(complete, deadline, give_up)
-            await complete
-            self._error = tally.error
         if self._error is not None:
             raise self._abandon(self._error) from self._error
 

@@ -18,7 +18,6 @@ from jmsframework.model.durations import Duration, to_seconds
 from jmsframework.model.errors import ConversionError, InvalidDestinationError
 from jmsframework.model.message import Message
 from jmsframework.transport.future import Wait, block
-from jmsframework.transport.socket_link import HANDSHAKE_SECONDS
 
 T = TypeVar("T")
 Where = Destination | str | None
@@ -63,7 +62,12 @@ class Operations:
             try:
                 request = outgoing.seal(member.connection)
                 outgoing.message.message_id = str(request.message_id)
-                return await self._wait(member.connection.io.drive(member.replies.request(request, deadline)))
+                reply = member.connection.io.drive(member.replies.request(request, deadline))
+                try:
+                    return await self._wait(reply)
+                finally:
+                    if not reply.done:  # cancelled
+                        member.connection.io.post(member.replies.abandon, request)
             finally:
                 pool.give_back(member)
 
@@ -184,7 +188,7 @@ class Operations:
     async def _open_and_take(self, receiver: Receiver, seconds: float) -> list[Delivery]:
         started = time.monotonic()
         # Even "do not wait" leaves the time to connect, or to learn why that fails.
-        least = min(HANDSHAKE_SECONDS + 2, self.context.options.send_timeout)
+        least = min(self.context.options.login_timeout + 2, self.context.options.send_timeout)
         await receiver.consumer.open_by(started + max(seconds, least))
         return await receiver.take(max(0.0, started + seconds - time.monotonic()))
 

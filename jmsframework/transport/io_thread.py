@@ -95,6 +95,14 @@ class IoThread(Mailbox):
                 self.call_later(_DEADLINE_CHECK_SECONDS, self._check_deadlines)
             self._deadlines.append((deadline, future, overdue))
 
+    def within(self, future: Future[Any], deadline: float) -> Future[bool]:
+        """Gives whether a future of this thread was settled by the deadline, and leaves that future as it is."""
+        in_time: Future[bool] = Future()
+        future.on_done(lambda: in_time.succeed(True))
+        if not in_time.done:
+            self.unless_done(in_time, deadline, lambda: in_time.succeed(False))
+        return in_time
+
     def after_batch(self, function: Callable[[], object]) -> None:
         """Call a function once the work in hand is done, so that one write or ack covers all of it."""
         self._after_batch.append(function)

@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+import ssl
 from collections.abc import Callable
 from typing import cast
 
 from jmsframework.model.errors import JmsConnectionError, JmsError
 from jmsframework.transport.io_thread import IoThread, Timer
 from jmsframework.transport.link import Link, LinkHandler
+from jmsframework.transport.tls import handshake_error
 from jmsframework.wire.codec import Codec
 from jmsframework.wire.commands import Command
 
@@ -20,14 +22,22 @@ logger = logging.getLogger(__name__)
 
 # An asyncio protocol rather than an anyio stream, which costs two more system calls and a task switch per read.
 class SocketLink(Link, asyncio.Protocol):
-    def __init__(self, io: IoThread, codec: Codec, attach: Callable[[Link], LinkHandler]) -> None:
+    def __init__(
+        self,
+        io: IoThread,
+        codec: Codec,
+        attach: Callable[[Link], LinkHandler],
+        handshake_seconds: float = HANDSHAKE_SECONDS,
+    ) -> None:
         self._io = io
+        self._handshake_seconds = handshake_seconds
         self._codec = codec
         self._attach = attach
         self._transport: asyncio.Transport
         self._descriptor = -1
         self._timer: Timer
         self._closing = False
+        self._lost = False
         self._error: JmsError | None = None
         self._flush_due = False
         self._watching = False
@@ -48,9 +58,10 @@ class SocketLink(Link, asyncio.Protocol):
             self._timer = self._io.call_later(_LINGER_SECONDS, self._transport.abort)
 
     def abort(self, error: JmsError) -> None:
-        self._error = self._error or error
-        self._closing = True
-        self._transport.abort()
+        if not self._lost:  # asyncio fails on aborting a transport that has closed in good order
+            self._error = self._error or error
+            self._closing = True
+            self._transport.abort()
 
     def pause_reading(self) -> None:
         if not self._closing:
@@ -67,8 +78,8 @@ class SocketLink(Link, asyncio.Protocol):
         self.peer = f"{host}:{port}"
         self._descriptor = transport.get_extra_info("socket").fileno()
         self._io.descriptors.add(self._descriptor)
-        silent = JmsConnectionError(f"the peer sent no greeting within {HANDSHAKE_SECONDS:g}s")
-        self._timer = self._io.call_later(HANDSHAKE_SECONDS, self.abort, silent)
+        silent = JmsConnectionError(f"the peer sent no greeting within {self._handshake_seconds:g}s")
+        self._timer = self._io.call_later(self._handshake_seconds, self.abort, silent)
         self.handler = self._attach(self)
         self._flush_soon()
 
@@ -87,10 +98,14 @@ class SocketLink(Link, asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._io.descriptors.discard(self._descriptor)
         self._timer.cancel()
+        self._lost = True
         if not self._closing:
             self._closing = True
-            reason = f"the link broke ({exc})" if exc else "the peer closed the link"
-            self._error = JmsConnectionError(reason)
+            if isinstance(exc, ssl.SSLError) and not self._codec.negotiated:
+                # Under TLS 1.3 the client's handshake is over before the server has judged its certificate.
+                self._error = handshake_error(exc)
+            else:
+                self._error = JmsConnectionError(f"the link broke ({exc})" if exc else "the peer closed the link")
         self._io.run_batch(self.handler.link_closed, self._error)
 
     def _receive(self, data: bytes) -> None:

@@ -9,11 +9,11 @@ from dataclasses import replace
 
 import anyio
 
-from jmsframework.model.errors import JmsConnectionError, TlsError
+from jmsframework.model.errors import JmsConnectionError
 from jmsframework.transport.io_thread import IoThread
 from jmsframework.transport.link import Link, LinkHandler
 from jmsframework.transport.socket_link import HANDSHAKE_SECONDS, SocketLink
-from jmsframework.transport.tls import TlsOptions
+from jmsframework.transport.tls import TlsOptions, handshake_error
 from jmsframework.transport.url import Endpoint
 from jmsframework.wire.codec import Codec, WireOptions
 from jmsframework.wire.openwire import OpenWireCodec
@@ -35,8 +35,9 @@ def _reason(error: OSError) -> str:
 class SocketDialer:
     """Connects to one endpoint. Its options and TLS files are read up front, so a mistake shows at once."""
 
-    def __init__(self, endpoint: Endpoint, tls: TlsOptions) -> None:
+    def __init__(self, endpoint: Endpoint, tls: TlsOptions, handshake_seconds: float) -> None:
         self.endpoint = endpoint
+        self._handshake_seconds = handshake_seconds
         self._wire_options = endpoint.wire_options()
         self._codec = _codec_class(endpoint, server=False)
         self._timeout = endpoint.options.seconds("connectionTimeout", HANDSHAKE_SECONDS) or float("inf")
@@ -48,7 +49,7 @@ class SocketDialer:
 
     async def dial(self, io: IoThread, handler: LinkHandler, *, again: bool) -> Link:
         def make_link() -> SocketLink:
-            return SocketLink(io, self._codec(self._wire_options), lambda _: handler)
+            return SocketLink(io, self._codec(self._wire_options), lambda _: handler, self._handshake_seconds)
 
         try:
             with anyio.fail_after(self._timeout):
@@ -57,16 +58,8 @@ class SocketDialer:
                 )
         except TimeoutError:
             raise JmsConnectionError(f"no answer within {self._timeout:g}s") from None
-        except ssl.SSLCertVerificationError as error:
-            raise TlsError(
-                f"its certificate was refused: {error.verify_message.rstrip('.')}. "
-                "Check the host name, the certificate's dates and spring.activemq.ssl.ca-file"
-            ) from None
         except ssl.SSLError as error:
-            raise TlsError(
-                f"the TLS handshake failed ({error.reason}). Check that the port speaks TLS, "
-                "and whether it wants a client certificate (spring.activemq.ssl.cert-file)"
-            ) from None
+            raise handshake_error(error) from None
         except OSError as error:
             raise JmsConnectionError(_reason(error) or "the peer closed the link") from None
         return link

@@ -4,7 +4,19 @@ import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from jmsframework.model.errors import ConfigurationError
+from jmsframework.model.errors import ConfigurationError, TlsError
+
+
+def handshake_error(error: ssl.SSLError) -> TlsError:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return TlsError(
+            f"its certificate was refused: {error.verify_message.rstrip('.')}. "
+            "Check the host name, the certificate's dates and spring.activemq.ssl.ca-file"
+        )
+    return TlsError(
+        f"the TLS handshake failed ({error.reason}). Check that the port speaks TLS, "
+        "and whether it wants a client certificate (spring.activemq.ssl.cert-file)"
+    )
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -28,6 +28,7 @@ _FAILOVER = re.compile(
     r"failover:(?://)?\s*(?:\((?P<list>[^()]*)\)/?(?:\?(?P<query>.*))?|(?P<bare>[^()]*))", re.I | re.S
 )
 _NEXT_ENDPOINT = re.compile(r",\s*(?=[A-Za-z][\w+]{0,20}://)")
+_OPTION_NAME = re.compile(r"\s*[A-Za-z][\w.-]*\s*", re.ASCII)
 _LARGEST_NUMBER = 2**63 - 1
 
 
@@ -35,8 +36,13 @@ class UrlOptions:
     """The options of a URL. It remembers which were read, so that the others can be reported."""
 
     def __init__(self, query: str = "") -> None:
-        pairs = (part.partition("=") for part in query.split("&") if part.strip())
-        self._values = {unquote(name).strip(): unquote(value).strip() for name, _, value in pairs}
+        pairs = [part.partition("=") for part in query.split("&") if part.strip()]
+        if not all(equals and _OPTION_NAME.fullmatch(name) for name, equals, _ in pairs):
+            # Not quoted, nor reported as unknown: it is most likely the rest of a password.
+            raise ConfigurationError(
+                "An option is not written as name=value. Inside a value or password, write & as %26 and ? as %3F."
+            )
+        self._values = {name.strip(): unquote(value).strip() for name, _, value in pairs}
         self._known: set[str] = set()
 
     def text(self, name: str) -> str | None:

@@ -33,7 +33,7 @@ def _policies():
     small = _tag(
         "policyEntry",
         _tag("pendingQueuePolicy", _tag("vmQueueCursor")),
-        queue="small.>",
+        queue="small.>,Consumer.small.>,Consumer.small2.>",
         memoryLimit=SMALL_QUEUE_BYTES,
         producerFlowControl=True,
     )

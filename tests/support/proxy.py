@@ -1,6 +1,7 @@
 """A loopback TCP proxy that breaks links in the ways that networks do."""
 
 import contextlib
+import re
 import socket
 import struct
 import threading
@@ -12,6 +13,11 @@ from tests.support.ports import HOST, free_port
 TO_BROKER = "to broker"
 TO_CLIENT = "to client"
 BOTH = (TO_BROKER, TO_CLIENT)
+
+_STOMP_COMMIT = rb"COMMIT\n"
+# A TransactionInfo: its ConnectionId, its LocalTransactionId, and the step, of which 2 is the commit.
+_CONNECTION_ID = rb"\x01\x78\x01..ID:[\w:.-]+"
+_OPENWIRE_COMMIT = rb"\x07....\x01" + _CONNECTION_ID + rb"\x01\x6f.{8}" + _CONNECTION_ID + rb"\x02"
 
 
 class Proxy:
@@ -67,15 +73,24 @@ class Proxy:
         for link in self._links.copy():
             link.swallowed.update([direction] if direction else BOTH)
 
+    def strand_broker(self):
+        """Close the clients' ends only, as a firewall may. The broker goes on believing in its links."""
+        self.swallow()
+        for link in self._links.copy():
+            with contextlib.suppress(OSError):
+                link.client.shutdown(socket.SHUT_RDWR)
+
+    def cut_on_commit(self, *, deliver):
+        """`cut_on` the next commit."""
+        return self._set_trap(_STOMP_COMMIT if self.url.startswith("stomp") else _OPENWIRE_COMMIT, TO_BROKER, deliver)
+
     def cut_on(self, marker, *, direction=TO_BROKER, deliver=False):
         """Cut the next link to carry these bytes, and return an event that is set when it happens.
 
         The read that completes them is lost, unless `deliver` is set: then it arrives, but no
         answer to it does.
         """
-        trap = _Trap(marker, direction, deliver)
-        self._traps.append(trap)
-        return trap.sprung
+        return self._set_trap(re.escape(marker), direction, deliver)
 
     def refuse(self):
         """Close the port to new connections until `accept`. Open links go on."""
@@ -94,6 +109,11 @@ class Proxy:
     def close(self):
         self.refuse()
         self.cut()
+
+    def _set_trap(self, pattern, direction, deliver):
+        trap = _Trap(re.compile(pattern, re.DOTALL), direction, deliver)
+        self._traps.append(trap)
+        return trap.sprung
 
     def _accept(self, listener):
         while True:
@@ -143,7 +163,8 @@ class Proxy:
 
     def _spring_trap(self, direction, seen, fresh):
         for trap in self._traps.copy():
-            if trap.direction == direction and trap.marker in seen[-(fresh + len(trap.marker) - 1) :]:
+            ends = (match.end() for match in trap.marker.finditer(seen))
+            if trap.direction == direction and any(end > len(seen) - fresh for end in ends):
                 # Of two links that carry the marker at once, only one can remove the trap.
                 with contextlib.suppress(ValueError):
                     self._traps.remove(trap)
@@ -162,7 +183,7 @@ class Proxy:
 class _Trap:
     LONGEST_MARKER = 1024
 
-    marker: bytes
+    marker: re.Pattern
     direction: str
     deliver: bool
     sprung: threading.Event = field(default_factory=threading.Event)

@@ -1,0 +1,214 @@
+"""Transactions and acknowledgements across full queues and lost links."""
+
+import asyncio
+import threading
+import time
+
+import pytest
+from pydantic import BaseModel, model_validator
+
+from jmsframework import (
+    AsyncJmsTemplate,
+    JmsTemplate,
+    Retry,
+    TransactionInDoubtError,
+    TransactionRolledBackError,
+    jms_listener,
+)
+from tests.support.brokers import FILLER, application_at, bodies, template_at, unless_timed_out
+from tests.support.dead_letters import dead_letters
+from tests.support.waiting import TIMEOUT, async_wait_until, wait_until
+
+pytestmark = pytest.mark.brokers("network")
+
+
+@pytest.mark.parametrize("sends_after_the_cut", [False, True])
+def test_a_cut_inside_a_transaction_fails_the_commit_and_nothing_shows(link, template, name, sends_after_the_cut):
+    with template_at(link.url) as sender:
+        with pytest.raises(TransactionRolledBackError, match="was lost"), sender.transaction():
+            cut = link.cut_on(b"before the cut", deliver=True)
+            sender.send(name, "before the cut")
+            assert cut.wait(TIMEOUT)
+            wait_until(lambda: sender.pool_stats().reconnects)
+            if sends_after_the_cut:
+                sender.send(name, "after the cut")
+        sender.send_all(name, ["the next transaction"])
+
+    assert bodies(template, name) == ["the next transaction"]
+
+
+@pytest.mark.parametrize("reached_the_broker", [False, True])
+def test_an_unanswered_commit_is_in_doubt_and_is_not_repeated(link, template, name, reached_the_broker):
+    with template_at(link.url) as sender:
+        sender.send(name, "first")
+        link.cut_on_commit(deliver=reached_the_broker)
+        with pytest.raises(TransactionInDoubtError):
+            sender.send_all(name, ["one", "two"])
+        sender.send(f"{name}.other", "on the new link")
+
+    expected = ["first", "one", "two"] if reached_the_broker else ["first"]
+    wait_until(lambda: bodies(template, name) == expected)
+
+
+@pytest.mark.parametrize("reached_the_broker", [False, True])
+def test_a_handler_whose_commit_is_unanswered_has_its_sends_appear_once(link, template, name, reached_the_broker):
+    @jms_listener(name, id="relay", send_to=f"{name}.out", retry=Retry(max_redeliveries=0))
+    def relay(text: str):
+        return text
+
+    with application_at(link.url, relay) as app:
+        cut = link.cut_on_commit(deliver=reached_the_broker)
+        template.send_all(name, ["in doubt", "next"])
+        wait_until(lambda: "next" in bodies(template, f"{name}.out") and not bodies(template, name))
+        stats = app.listeners["relay"].stats()
+
+    assert cut.is_set()
+    assert stats.last_error.startswith("TransactionInDoubtError")
+    assert stats.dead_lettered == 0
+    assert bodies(template, f"{name}.out") == ["in doubt", "next"]
+
+
+@pytest.mark.parametrize("begun", [False, True], ids=["not yet begun", "begun"])
+def test_the_transaction_of_a_delivery_from_a_lost_link_fails(link, template, name, begun):
+    started, redelivered = threading.Event(), threading.Event()
+
+    @jms_listener(name, concurrency=2)
+    def relay(text: str, jms: JmsTemplate):
+        if started.is_set():
+            jms.send(f"{name}.out", "from the second delivery")
+            redelivered.set()
+            return
+        if begun:
+            jms.send(f"{name}.out", "stale")
+        started.set()
+        redelivered.wait(TIMEOUT)
+        jms.send(f"{name}.out", "stale")
+
+    with application_at(link.url, relay):
+        template.send(name, "once")
+        assert started.wait(TIMEOUT)
+        link.cut()
+        assert redelivered.wait(TIMEOUT)
+
+    assert bodies(template, f"{name}.out") == ["from the second delivery"]
+    assert bodies(template, name) == []
+
+
+def test_giving_up_on_a_delivery_from_a_lost_link_does_not_count_as_dead_lettering(link, template, name):
+    cut_once = threading.Event()
+
+    class Order(BaseModel):
+        @model_validator(mode="before")
+        @classmethod
+        def refuse(cls, _):
+            if not cut_once.is_set():
+                cut_once.set()
+                link.cut()
+                wait_until(lambda: link.connections == 2)
+            raise ValueError("never valid")
+
+    @jms_listener(name, id="orders")
+    def handle(order: Order): ...
+
+    with application_at(link.url, handle) as app:
+        template.send(name, {})
+        assert len(dead_letters(template, name)) == 1
+        listener = app.listeners["orders"]
+
+    assert listener.stats().dead_lettered == 1
+
+
+async def test_acks_cover_only_finished_messages(link, template, name):
+    unfinished, in_open_transaction, finished = {"3", "4", "17"}, "9", set()
+    never = asyncio.Event()
+
+    @jms_listener(f"{name}?consumer.prefetchSize=100", concurrency=8)
+    async def handle(text: str, jms: AsyncJmsTemplate):
+        if text == in_open_transaction:
+            await jms.send(f"{name}.out", text)
+        if text in (*unfinished, in_open_transaction):
+            await never.wait()
+        finished.add(text)
+
+    template.send_all(name, map(str, range(40)))
+    async with application_at(link.url, handle):
+        await async_wait_until(lambda: len(finished) == 36 and len(bodies(template, name)) <= 4)
+        left = bodies(template, name)
+        never.set()
+
+    assert left == ["3", "4", "9", "17"]
+    assert link.connections == 1
+    assert bodies(template, name) == []
+
+
+def test_a_transaction_that_a_full_queue_holds_past_the_deadline_fails_whole(small_url, name):
+    small = f"small.{name}"
+    with template_at(small_url) as template, template_at(small_url, send_timeout="400ms") as hasty:
+        wait_until(lambda: unless_timed_out(hasty.send, name + ".warm", "connects"))
+        hasty.send(small, "lets the queue's acks be counted", persistent=False)
+        template.send(small, FILLER)
+        with pytest.raises(TransactionRolledBackError, match="full"), hasty.transaction():
+            hasty.send(name, "has room")
+            hasty.send(small, "held")
+
+        assert FILLER in [template.receive_and_convert(small) for _ in range(2)]
+        template.send(small, "last")
+        assert (bodies(template, small), bodies(template, name)) == (["last"], [])
+
+
+def test_a_full_queue_slows_a_handler_but_neither_fails_it_nor_blocks_that_queues_consumer(small_url, name):
+    small, received = f"small.{name}", []
+
+    @jms_listener(name, id="fill", concurrency=2, send_to=small)
+    def fill(text: str):
+        return text + FILLER[:30_000]
+
+    @jms_listener(small)
+    def drain(text: str):
+        time.sleep(0.02)
+        received.append(text.rstrip("x"))
+
+    with application_at(small_url, fill, drain) as app:
+        app.template.send_all(name, map(str, range(12)))
+        wait_until(lambda: len(received) >= 12, timeout=15)
+
+    assert sorted(map(int, received)) == list(range(12))
+    assert app.listeners["fill"].stats().failed == 0
+
+
+@pytest.mark.brokers("activemq-tcp", "activemq-stomp")
+async def test_a_commit_to_a_virtual_topic_waits_for_each_of_its_queues(broker_url, name):
+    topic = f"VirtualTopic.{name}"
+    small = [f"Consumer.small.{topic}", f"Consumer.small2.{topic}"]
+    async with AsyncJmsTemplate.from_url(broker_url) as jms:
+        await jms.receive(f"Consumer.roomy.{topic}", timeout=0)
+        for queue in small:
+            await jms.send(queue, FILLER)
+        commit = asyncio.create_task(jms.send_all(f"topic://{topic}", ["event"]))
+        for queue in small:
+            await asyncio.wait([commit], timeout=0.2)
+            assert not commit.done()
+            assert await jms.receive_and_convert(queue) == FILLER
+        await commit
+        for queue in (*small, f"Consumer.roomy.{topic}"):
+            assert [message.body async for message in jms.browse(queue)] == ["event"]
+
+
+async def test_a_cancelled_transaction_rolls_back(broker_url, template, name):
+    async def work(jms):
+        async with jms.transaction():
+            await jms.send(f"{name}.out", await jms.receive_and_convert(name))
+            entered.set()
+            await asyncio.Event().wait()
+
+    entered = asyncio.Event()
+    template.send(name, "stays")
+    async with AsyncJmsTemplate.from_url(broker_url) as jms:
+        task = asyncio.create_task(work(jms))
+        await entered.wait()
+        task.cancel()
+        await asyncio.wait([task])
+        assert jms.pool_stats().sessions_in_use == 0
+        assert await jms.receive_and_convert(name) == "stays"
+
+    assert bodies(template, f"{name}.out") == []

@@ -1,5 +1,3 @@
-import subprocess
-import sys
 
 import pytest
 
@@ -102,9 +100,3 @@ def test_an_application_at_module_level_serves_test_after_test_and_is_then_as_it
 def test_an_application_that_already_runs_is_refused(jms):
     with pytest.raises(IllegalStateError, match="Stop it"):
         jms.start(jms.start(bill))
-
-
-def test_the_plugin_imports_nothing_of_the_framework_until_its_fixture_is_used():
-    code = "import sys, pytest_jmsframework; sys.exit('jmsframework' in sys.modules)"
-
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

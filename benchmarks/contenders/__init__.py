@@ -1,0 +1,1 @@
+"""Each client under test, as a process that runs one workload for each line of its input."""

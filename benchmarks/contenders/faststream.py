@@ -1,0 +1,82 @@
+"""faststream-stomp, with its logging off and with receipts."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from urllib.parse import urlsplit
+
+import stompman
+from faststream_stomp import StompBroker
+
+from benchmarks.contenders.common import BATCH, CALLERS, Countdown, Event, Stopwatch, event, serve
+
+PERSISTENT = {"persistent": "true"}
+CONFIRMED = {"headers": PERSISTENT, "receipt_timeout": 30}
+
+
+def make_broker(url: str) -> StompBroker:
+    address = urlsplit(url)
+    server = stompman.ConnectionParameters(address.hostname, address.port, "", "")
+    return StompBroker(stompman.Client([server], heartbeat=stompman.Heartbeat(30_000, 30_000)), logger=None)
+
+
+def timed(url: str, work: Callable[[StompBroker], Awaitable[object]]) -> Stopwatch:
+    async def main() -> Stopwatch:
+        async with make_broker(url) as broker:
+            with Stopwatch() as watch:
+                await work(broker)
+        return watch
+
+    return asyncio.run(main())
+
+
+def drain(url: str, queue: str, count: int) -> Stopwatch:
+    countdown, broker = Countdown(count), make_broker(url)
+
+    @broker.subscriber(f"/queue/{queue}", headers={"activemq.prefetchSize": "1000"})
+    async def handle(event: Event) -> None:
+        countdown.tick()
+
+    async def main() -> None:
+        async with broker:
+            await broker.start()
+            await asyncio.to_thread(countdown.done.wait)
+            await asyncio.sleep(0.2)  # for its last acks, which it does not confirm
+
+    asyncio.run(main())
+    return countdown
+
+
+def concurrent(url: str, queue: str, count: int, callers: int = CALLERS) -> Stopwatch:
+    async def caller(broker: StompBroker, index: int) -> None:
+        for number in range(index, count, callers):
+            await broker.publish(event(number), f"/queue/{queue}", **CONFIRMED)
+
+    return timed(url, lambda broker: asyncio.gather(*(caller(broker, index) for index in range(callers))))
+
+
+def single(url: str, queue: str, count: int) -> Stopwatch:
+    return concurrent(url, queue, count, callers=1)
+
+
+def batches(url: str, queue: str, count: int) -> Stopwatch:
+    async def work(broker: StompBroker) -> None:
+        # Its batches take no receipt, so one confirmed send at the end shows that the broker has them.
+        for first in range(0, count - 1, BATCH):
+            events = map(event, range(first, min(first + BATCH, count - 1)))
+            await broker.publish_batch(*events, destination=f"/queue/{queue}", headers=PERSISTENT)
+        await broker.publish(event(count), f"/queue/{queue}", **CONFIRMED)
+
+    return timed(url, work)
+
+
+def non_persistent(url: str, queue: str, count: int) -> Stopwatch:
+    async def work(broker: StompBroker) -> None:
+        for number in range(count - 1):
+            await broker.publish(event(number), f"/queue/{queue}")
+        await broker.publish(event(count), f"/queue/{queue}", receipt_timeout=30)
+
+    return timed(url, work)
+
+
+if __name__ == "__main__":
+    serve(globals())

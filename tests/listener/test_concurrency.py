@@ -211,3 +211,23 @@ def test_one_bad_message_does_not_condemn_its_batch(settings, template, name, ha
     assert [number for batch in batches for number in batch] == good
     assert [int(message.body) for message in template.browse(f"{name}.out")] == good
     assert sorted(message.body for message in dead) == ["13", "not a number"]
+
+
+@pytest.mark.brokers("openwire")
+@pytest.mark.parametrize("subscription", [None, "durable"])
+def test_more_messages_than_one_of_activemqs_pages_may_await_their_retry(settings, template, name, subscription):
+    destination = f"topic://{name}" if subscription else name
+    done = []
+
+    @jms_listener(destination, concurrency=4, subscription=subscription, retry=SLOW)
+    def handle(text: str):
+        if text == "fails":
+            raise ValueError
+        done.append(text)
+
+    app = JmsApplication(handle, settings=settings)
+    with app:
+        pass
+    template.send_all(destination, ["fails"] * 450 + ["fine"])
+    with app:
+        wait_until(lambda: done)

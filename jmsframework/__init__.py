@@ -55,6 +55,7 @@ from jmsframework.transport.tls import TlsOptions
 
 # Loaded on first use, so that a program that does without them starts sooner.
 _LAZY = {
+    "BrokerLimits": "jmsframework.broker.limits",
     "BrokerService": "jmsframework.broker.service",
     "Connection": "jmsframework.client.jms",
     "ConnectionFactory": "jmsframework.client.jms",
@@ -69,6 +70,7 @@ _LAZY = {
 if TYPE_CHECKING:
     from dependency_injector.wiring import Provide
 
+    from jmsframework.broker.limits import BrokerLimits
     from jmsframework.broker.service import BrokerService
     from jmsframework.client.jms import (
         Connection,
@@ -107,6 +109,7 @@ __all__ = [
     "AckMode",
     "AsyncJmsTemplate",
     "BrokerError",
+    "BrokerLimits",
     "BrokerService",
     "Byte",
     "BytesMessage",

@@ -2,8 +2,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from jmsframework import BrokerService
-from jmsframework.broker.limits import BrokerLimits
+from jmsframework import BrokerLimits, BrokerService
 from tests.broker.raw import RawClient
 
 

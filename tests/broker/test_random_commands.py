@@ -7,8 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from jmsframework import BrokerService, JmsError, Queue, TemporaryQueue, Topic
-from jmsframework.broker.limits import BrokerLimits
+from jmsframework import BrokerLimits, BrokerService, JmsError, Queue, TemporaryQueue, Topic
 from jmsframework.wire import commands as wire
 from jmsframework.wire.ids import SessionId
 from tests.broker.raw import RawConsumer

@@ -11,6 +11,8 @@ from jmsframework import (
     JmsConnectionError,
     JmsSecurityError,
     JmsTemplate,
+    Settings,
+    TlsOptions,
 )
 from jmsframework.wire import commands as wire
 from tests.support.processes import python_script
@@ -117,3 +119,15 @@ def test_client_in_the_same_process_needs_no_password(secured, name):
 def test_user_without_a_password_is_a_mistake():
     with pytest.raises(ConfigurationError, match="'ada' needs a name and a password"):
         BrokerService(users={"ada": ""})
+
+
+@pytest.mark.parametrize("scheme", ["ssl", "stomp+ssl"])
+def test_tls_connector_serves_a_client_that_trusts_its_certificate(name, certificates, scheme):
+    tls = TlsOptions(cert_file=certificates.good.certificate, key_file=certificates.good.key)
+    with BrokerService(name, persistent=False, tls=tls) as broker:
+        url = broker.add_connector(f"{scheme}://127.0.0.1:0")
+        settings = Settings.of({"spring.activemq.broker-url": url, "spring.activemq.ssl.ca-file": str(certificates.ca)})
+        with JmsTemplate.from_settings(settings) as jms:
+            jms.send("q", "private")
+
+            assert jms.receive("q", timeout=10).body == "private"

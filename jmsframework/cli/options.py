@@ -11,6 +11,7 @@ from typer.core import TyperCommand, TyperGroup
 from jmsframework.config import Settings
 from jmsframework.messaging.template import JmsTemplate
 from jmsframework.model.errors import StoreError
+from jmsframework.transport.url import parse_broker_url
 
 URL_KEY = "spring.activemq.broker-url"
 
@@ -53,8 +54,12 @@ class Group(TyperGroup):
 
 
 def load_settings(context: typer.Context) -> Settings:
-    url = context.meta.get("url")
-    return Settings.load(profiles=context.meta.get("profile"), overrides=None if url is None else {URL_KEY: url})
+    overrides: dict[str, str | None] = {}
+    if (url := context.meta.get("url")) is not None:
+        overrides[URL_KEY] = url
+        if parse_broker_url(url).endpoints[0].user:  # otherwise the file's login would win
+            overrides |= {"spring.activemq.user": None, "spring.activemq.password": None}
+    return Settings.load(profiles=context.meta.get("profile"), overrides=overrides)
 
 
 @contextmanager

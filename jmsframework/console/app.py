@@ -3,12 +3,13 @@
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 
+from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Mount, Route, Router
+from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
@@ -61,4 +62,4 @@ def create_console(
         *(Route(path, endpoint(view), methods=["POST"]) for path, view in changes.items()),
         Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
     ]
-    return Guard(Router(routes), password, allowed_hosts)
+    return Guard(Starlette(routes=routes), password, allowed_hosts)

@@ -22,6 +22,7 @@ from jmsframework.listener.listener import Listener
 from jmsframework.messaging.template import JmsTemplate
 from jmsframework.model.destination import DEAD_LETTER_QUEUE, Queue, parse_destination
 from jmsframework.model.errors import ConfigurationError, JmsError
+from jmsframework.model.message import Message
 
 _LETTERS_PER_PAGE = 50
 
@@ -155,6 +156,8 @@ class Pages:
         store = DeadLetters(self._template)
         with self._dead_letter_lock:
             letters = store.read()[::-1]
+        if search := request.query_params.get("search", "").strip():
+            letters = [each for each in letters if search.casefold() in _searchable(each.message)]
         last_page = max(0, len(letters) - 1) // _LETTERS_PER_PAGE
         page = min(_whole_number(request.query_params, "page") or 0, last_page)
         return self._page(
@@ -162,6 +165,7 @@ class Pages:
             "dead-letters",
             409 if errors else 200,
             letters=letters[page * _LETTERS_PER_PAGE :][:_LETTERS_PER_PAGE],
+            search=search,
             notice=store.notice,
             total=len(letters),
             page=page,
@@ -199,6 +203,11 @@ def _root(request: Request) -> str:
 
 def _redirect(request: Request, page: str) -> Response:
     return RedirectResponse(_root(request) + page, 303)
+
+
+def _searchable(message: Message) -> str:
+    headers = (value for _, value in display.header_rows(message))
+    return "\n".join([str(message.original_destination), *headers, display.body_text(message)]).casefold()
 
 
 def _is_virtual(figures: Figures) -> bool:

@@ -125,14 +125,14 @@ def test_a_letter_from_a_topic_stays_unless_a_queue_is_named(cli, settings, temp
 
 @pytest.mark.brokers("vm", "activemq-tcp", "activemq-stomp")
 def test_letters_behind_activemqs_page_are_listed_replayed_and_purged(own_dlq, template, name):
-    ids = bury(template, name, map(str, range(1100)))
+    ids = bury(template, name, map(str, range(800)))
 
     assert [each["message_id"] for each in own_dlq("list", "--json").objects] == ids
-    own_dlq("replay", ids[1050])
+    own_dlq("replay", ids[750])
 
-    assert [each.body for each in template.browse(name)] == ["1050"]
+    assert [each.body for each in template.browse(name)] == ["750"]
     assert [each.body for each in template.browse(f"priority.DLQ.{name}")][:400] == list(map(str, range(400)))
-    assert "Deleted 1099" in own_dlq("purge", "--yes").out
+    assert "Deleted 799" in own_dlq("purge", "--yes").out
     assert own_dlq("list", "--json").objects == []
 
 

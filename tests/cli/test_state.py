@@ -54,7 +54,8 @@ def test_without_the_plugin_stats_count_what_they_can_and_leave_no_request(jms, 
             assert template.receive(Queue(f"ActiveMQ.Statistics.{request}"), timeout=0) is None
 
 
-def test_a_user_who_may_not_ask_gets_the_queues_that_they_may_read(jms, secured_activemq, name):
+def test_a_user_who_may_not_ask_gets_the_queues_that_they_may_read(jms, secured_activemq, name, tmp_path):
+    (tmp_path / "application.yaml").write_text("spring.activemq: {user: overruled, password: by-the-url}")
     url = secured_activemq.url.replace("//", f"//{GUEST.name}:{GUEST.password}@")
     jms("send", f"public.{name}", "a", "--url", url)
 

@@ -57,6 +57,7 @@ def test_replay_all_moves_what_it_may_and_explains_the_rest(template):
     event = template.send(DEAD_LETTER_QUEUE, "event", properties={"originalDestination": "topic://logins"})
     console = visit(template)
     assert console.get("/dead-letters?page=1").text.count("<article") == 11
+    assert console.get("/dead-letters?search=LOGINS").text.count("<article") == 1
 
     refused = console.post("/replay", data={"all": ""})
     assert refused.status_code == 409
@@ -76,6 +77,16 @@ def test_a_mistake_in_the_send_form_keeps_what_was_typed(template, mistake):
     assert response.status_code == 400
     assert "a long story" in response.text
     assert list(template.browse("q")) == []
+
+
+@on_vm
+def test_a_form_past_the_limit_or_a_missing_file_is_a_clear_refusal(template):
+    console = visit(template)
+
+    too_long = console.post("/send", data={"destination": "q", "body": "x" * 2**21})
+
+    assert too_long.status_code == 400 and "1024KB" in too_long.text
+    assert console.get("/static/absent.js").status_code == 404
 
 
 @on_vm

@@ -112,7 +112,7 @@ def describe_consumer(
         subscription_name=subscription,
         no_local=options.flag("consumer.noLocal", no_local),
         exclusive=options.flag("consumer.exclusive", False),
-        retroactive=options.flag("consumer.retroactive", False),
+        retroactive=not connection.options.is_embedded and options.flag("consumer.retroactive", False),
         priority=min(127, options.integer("consumer.priority", 0, least=0)),
     )
     for notice in options.notices():

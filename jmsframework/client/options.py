@@ -38,7 +38,7 @@ class ReconnectPolicy:
             multiplier = options.number("backOffMultiplier", 2.0, least=1)
             multiplier = options.number("reconnectDelayExponent", multiplier, least=1)
         return cls(
-            initial_delay=options.integer("initialReconnectDelay", 10, least=0) / 1000,
+            initial_delay=options.seconds("initialReconnectDelay", 0.01, least=0),
             # ActiveMQ's 30 s would outlast a send's deadline.
             max_delay=options.seconds("maxReconnectDelay", 2.0),
             multiplier=multiplier,
@@ -148,7 +148,7 @@ class ConnectionOptions:
             non_blocking_redelivery=options.flag("jms.nonBlockingRedelivery", non_blocking_redelivery),
             async_send=options.flag("jms.useAsyncSend", False),
             always_sync_send=options.flag("jms.alwaysSyncSend", False),
-            compress=options.flag("jms.useCompression", False),
+            compress=not all(each.is_stomp for each in parsed.endpoints) and options.flag("jms.useCompression", False),
             waits_for_broker=parsed.failover or options.text("startupMaxReconnectAttempts") is not None,
         )
 

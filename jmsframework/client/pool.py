@@ -6,7 +6,7 @@ import threading
 import time
 import weakref
 from collections import OrderedDict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from jmsframework.client.connection import Connection
 from jmsframework.client.options import ConnectionOptions
@@ -151,6 +151,9 @@ class Pool:
 
     def _drop(self, member: Pooled) -> None:
         self._members.remove(member)
+        if member.connection.links_made:
+            # The URL has proved right, so a broker that is away now is waited for, as on a lost link.
+            self.options = replace(self.options, waits_for_broker=True)
         self._past_reconnects += _reconnects(member)
 
     def _evict_if_idle(self, member: Pooled) -> None:

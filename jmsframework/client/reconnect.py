@@ -136,7 +136,11 @@ class Reconnector:
         except JmsTimeoutError:
             raise JmsConnectionError(f"it did not answer the login within {limit:g}s") from None
         except JmsConnectionError:
-            raise channel.closed.result() from None
+            cause = channel.closed.result()
+            if type(cause) is JmsConnectionError:  # not every broker says why it hangs up
+                wish = "a client certificate (spring.activemq.ssl.cert-file)" if channel.endpoint.is_tls else "TLS"
+                cause = JmsConnectionError(f"{cause}. It may want {wish}")
+            raise cause from None
 
     def _is_final(self, error: JmsError) -> bool:
         if isinstance(error, JmsSecurityError):

@@ -50,9 +50,10 @@ class Retry:
 def retry_from_url(options: UrlOptions) -> Retry:
     """Read `jms.redeliveryPolicy.*`. What the URL leaves out keeps our default, not ActiveMQ's."""
     prefix, defaults = "jms.redeliveryPolicy.", Retry()
-    later = options.seconds(prefix + "redeliveryDelay", None)
+    later = options.seconds(prefix + "redeliveryDelay", None, least=0)
     backs_off = options.flag(prefix + "useExponentialBackOff", later is None)
-    initial = options.seconds(prefix + "initialRedeliveryDelay", defaults.initial_delay if later is None else later)
+    initial = defaults.initial_delay if later is None else later
+    initial = options.seconds(prefix + "initialRedeliveryDelay", initial, least=0)
     return Retry(
         options.integer(prefix + "maximumRedeliveries", defaults.max_redeliveries),
         # A back-off cannot grow from zero, so ActiveMQ goes on from `redeliveryDelay`.

@@ -139,7 +139,7 @@ class Transaction:
                 await self.connection.connected(deadline)
             except JmsError as error:
                 self._error = error
-                raise
+                raise type(error)(f"{error} The message was not sent.") from None
         self.write(message)
         await self._catch_up(deadline)
 

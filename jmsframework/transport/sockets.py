@@ -4,12 +4,14 @@ import asyncio
 import os
 import socket
 import ssl
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 
 import anyio
 
 from jmsframework.model.errors import JmsConnectionError
+from jmsframework.transport.future import Future, suspend
 from jmsframework.transport.io_thread import IoThread
 from jmsframework.transport.link import Link, LinkHandler
 from jmsframework.transport.socket_link import HANDSHAKE_SECONDS, SocketLink
@@ -32,6 +34,22 @@ def _reason(error: OSError) -> str:
     return os.strerror(error.errno or 0) if is_system_error else str(error)
 
 
+def _resolve(host: str) -> Future[list[str]]:
+    """On a thread of its own: asyncio's executor refuses work once the main thread has ended."""
+    addresses: Future[list[str]] = Future()
+
+    def look_up() -> None:
+        try:
+            found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+        except OSError as error:
+            addresses.fail(error)
+        else:
+            addresses.succeed([str(address[0]) for *_, address in found])
+
+    threading.Thread(target=look_up, name="jms-resolve", daemon=True).start()
+    return addresses
+
+
 class SocketDialer:
     """Connects to one endpoint. Its options and TLS files are read up front, so a mistake shows at once."""
 
@@ -48,20 +66,32 @@ class SocketDialer:
             self._tls = replace(tls, verify_host_name=verify).client_context()
 
     async def dial(self, io: IoThread, handler: LinkHandler, *, again: bool) -> Link:
-        def make_link() -> SocketLink:
-            return SocketLink(io, self._codec(self._wire_options), lambda _: handler, self._handshake_seconds)
-
         try:
             with anyio.fail_after(self._timeout):
-                _, link = await io.loop.create_connection(
-                    make_link, self.endpoint.host, self.endpoint.port, ssl=self._tls
-                )
+                *others, last = await suspend(_resolve(self.endpoint.host))
+            for address in others:
+                try:
+                    return await self._connect(io, handler, address)
+                except OSError as error:
+                    if isinstance(error, ssl.SSLError):
+                        raise
+            return await self._connect(io, handler, last)
         except TimeoutError:
             raise JmsConnectionError(f"no answer within {self._timeout:g}s") from None
         except ssl.SSLError as error:
             raise handshake_error(error) from None
         except OSError as error:
             raise JmsConnectionError(_reason(error) or "the peer closed the link") from None
+
+    async def _connect(self, io: IoThread, handler: LinkHandler, address: str) -> Link:
+        with anyio.fail_after(self._timeout):
+            _, link = await io.loop.create_connection(
+                lambda: SocketLink(io, self._codec(self._wire_options), lambda _: handler, self._handshake_seconds),
+                address,
+                self.endpoint.port,
+                ssl=self._tls,
+                server_hostname=self.endpoint.host if self._tls else None,
+            )
         return link
 
 

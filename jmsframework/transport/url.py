@@ -58,9 +58,9 @@ class UrlOptions:
     def number(self, name: str, default: D, *, least: int) -> float | D:
         return self._read(name, default, lambda text: _within(float(text), least), f"a number from {least} up")
 
-    def seconds(self, name: str, default: D) -> float | D:
+    def seconds(self, name: str, default: D, *, least: int = -1) -> float | D:
         """A time in milliseconds, as seconds. ActiveMQ's -1 for "no limit" is infinity."""
-        millis = self.integer(name, None)
+        millis = self.integer(name, None, least=least)
         if millis is None:
             return default
         return millis / 1000 if millis >= 0 else float("inf")

@@ -10,6 +10,7 @@ from pydantic import BaseModel, model_validator
 from jmsframework import (
     AsyncJmsTemplate,
     JmsTemplate,
+    JmsTimeoutError,
     Retry,
     TransactionInDoubtError,
     TransactionRolledBackError,
@@ -35,6 +36,13 @@ def test_a_cut_inside_a_transaction_fails_the_commit_and_nothing_shows(link, tem
         sender.send_all(name, ["the next transaction"])
 
     assert bodies(template, name) == ["the next transaction"]
+
+
+@pytest.mark.brokers("embedded-tcp")
+def test_a_transaction_that_finds_no_broker_says_that_nothing_was_sent(link, name):
+    link.refuse()
+    with template_at(f"failover:({link.url})?timeout=50") as sender, pytest.raises(JmsTimeoutError, match="not sent"):
+        sender.send_all(name, ["never sent"])
 
 
 @pytest.mark.parametrize("reached_the_broker", [False, True])

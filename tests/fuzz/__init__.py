@@ -10,4 +10,5 @@ TARGETS = {
     "java-objects": "tests.fuzz.java_objects",
     "selector": "tests.fuzz.selector",
     "stomp": "tests.fuzz.stomp",
+    "url": "tests.fuzz.url",
 }

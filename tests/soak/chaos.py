@@ -1,0 +1,237 @@
+"""One run on one broker: traffic, faults, and the reckoning."""
+
+import itertools
+import random
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from jmsframework import JmsTemplate
+from tests.soak.actor import Actor
+from tests.soak.journal import Ledger
+from tests.soak.roles import CONCURRENCY, DIRECT, RELAY_IN, RELAY_OUT, SLOW, Job
+from tests.sql import crash_run
+from tests.support.activemq import MIB, ActiveMQ
+from tests.support.dead_letters import DEAD_LETTER_QUEUE
+from tests.support.embedded import EmbeddedProcess
+from tests.support.proxy import Proxy
+from tests.support.waiting import wait_until
+
+BROKERS = ("embedded-tcp", "activemq-tcp", "embedded-stomp", "activemq-stomp")
+# The allocator keeps some of what a burst made it take.
+MEMORY_SLACK = 8 * MIB
+_INACTIVITY_SECONDS = 1.5
+_SHARES = {"producer": 0.55, "feeder": 0.4, "witness": 0.05}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """The run goes on until both counts are reached. `seconds` sets the pace of messages and faults."""
+
+    seed: int = 1
+    messages: int = 100_000
+    faults: int = 63
+    seconds: float = 100
+    careless: bool = False
+    #: How long the end waits without progress, before what is missing counts as lost or stuck.
+    patience: float = 30
+
+
+@dataclass(frozen=True)
+class Footprint:
+    threads: int
+    sockets: int
+    memory: int
+
+    def __str__(self):
+        return f"{self.threads} threads, {self.sockets} sockets, {self.memory / MIB:.1f} MiB"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    faults: int
+    confirmed: int
+    handled: int
+    repeated: int
+    dead_lettered: int
+    #: The keys of the messages that each of these befell.
+    lost: set
+    stuck: set
+    doubled: set
+    given_up: set
+    arrived_though_refused: set
+    internal_errors: list
+    before: Footprint
+    after: Footprint
+    repeated_by_one_kill: int
+
+    @property
+    def failures(self):
+        wrongs = {
+            "lost": self.lost,
+            "stuck": self.stuck,
+            "doubled by the relay": self.doubled,
+            "dead-lettered and never handled": self.given_up,
+            "handled though the send was refused": self.arrived_though_refused,
+            "internal errors": self.internal_errors,
+        }
+        failures = [f"{len(found)} {what}, such as {sorted(found)[:5]}" for what, found in wrongs.items() if found]
+        before, after = self.before, self.after
+        if (
+            after.threads > before.threads
+            or after.sockets > before.sockets
+            or after.memory > before.memory + MEMORY_SLACK
+        ):
+            failures.append(f"the long-lived client grew from {before} to {after}")
+        if self.repeated_by_one_kill > 2 * CONCURRENCY:
+            failures.append(f"one kill of {CONCURRENCY} workers repeated {self.repeated_by_one_kill} messages")
+        return failures
+
+    def __str__(self):
+        return (
+            f"  faults {self.faults}, confirmed {self.confirmed}, handled {self.handled}, lost {len(self.lost)}, "
+            f"repeated {self.repeated}, stuck {len(self.stuck)}, doubled by the relay {len(self.doubled)}, "
+            f"dead-lettered {self.dead_lettered}\n"
+            f"  long-lived client: {self.before} at first; {self.after} at the end\n"
+            f"  one kill -9 of {CONCURRENCY} busy workers repeated {self.repeated_by_one_kill} messages"
+        )
+
+
+def run(broker_id, plan):
+    with ExitStack() as stack:
+        directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="soak-"))
+        broker, url = stack.enter_context(_broker(broker_id))
+        proxy = stack.enter_context(Proxy(url))
+        job = Job(
+            url=f"{proxy.url}?wireFormat.maxInactivityDuration={_INACTIVITY_SECONDS * 1000:.0f}&maxReconnectDelay=500",
+            directory=directory,
+            name="",
+            careless=plan.careless,
+        )
+        rate = plan.messages / plan.seconds
+        actors = [
+            stack.enter_context(Actor(role, replace(job, rate=rate * _SHARES.get(role, 0))))
+            for role in ("witness", "producer", "feeder", "relay", "consumer", "consumer")
+        ]
+        witness, senders, receivers = actors[0], actors[1:3], actors[3:]
+        before = _footprint(witness)
+        for actor in actors:
+            actor.wait_until_ready()
+
+        ledger = Ledger(directory)
+        _strike(plan, broker, proxy, senders, receivers)
+        wait_until(
+            lambda: len(ledger.catch_up().confirmed) >= plan.messages,
+            3 * plan.seconds + 30,
+            what=f"{plan.messages} confirmed messages",
+            interval=0.1,
+        )
+        for sender in senders:
+            sender.stop()
+        witness.process.write_line("stop sending")
+        after = _footprint(witness)
+
+        template = stack.enter_context(JmsTemplate.from_url(url))
+        stuck = _wait_for_the_rest(template, ledger, plan.patience)
+        for actor in (witness, *receivers):
+            actor.stop()
+        dead = _keys_on(template, DEAD_LETTER_QUEUE)
+        ledger.catch_up()
+        logs = itertools.chain(*(actor.lines for actor in actors))
+        return Report(
+            faults=plan.faults,
+            confirmed=len(ledger.confirmed),
+            handled=len(ledger.handled),
+            repeated=ledger.repeated,
+            dead_lettered=len(dead),
+            lost=ledger.outstanding - stuck - dead,
+            stuck=stuck,
+            doubled=ledger.doubled,
+            given_up=dead - ledger.handled.keys(),
+            arrived_though_refused=ledger.refused & ledger.handled.keys(),
+            internal_errors=[line for line in logs if "Internal error" in line or "Exception in callback" in line],
+            before=before,
+            after=after,
+            repeated_by_one_kill=_kill_busy_handlers(template, replace(job, url=url)),
+        )
+
+
+def run_outbox(broker_id, *, seconds, seed):
+    """Kills around the transactional outbox and inbox, on SQLite."""
+    with tempfile.TemporaryDirectory(prefix="soak-") as directory, _broker(broker_id) as (_, url):
+        return crash_run.run(f"sqlite:///{directory}/shop.db", url, seconds=seconds, seed=seed)
+
+
+@contextmanager
+def _broker(broker_id):
+    with ActiveMQ() if broker_id.startswith("activemq") else EmbeddedProcess() as broker:
+        yield broker, broker.stomp_url if broker_id.endswith("stomp") else broker.url
+
+
+def _strike(plan, broker, proxy, senders, receivers):
+    """Every kind of fault once, in a seeded order, and then again until there were enough."""
+    chance = random.Random(plan.seed)
+
+    def stall():
+        proxy.stall()
+        time.sleep(chance.uniform(0.1, 1.5) * _INACTIVITY_SECONDS)
+        proxy.resume()
+
+    def swallow():
+        proxy.swallow()
+        time.sleep(_INACTIVITY_SECONDS / 2)
+
+    relay, *consumers = receivers
+    kinds = [
+        broker.restart,
+        relay.restart,
+        lambda: chance.choice(consumers).restart(),
+        lambda: chance.choice(senders).restart(),
+        proxy.cut,
+        proxy.reset,
+        lambda: proxy.cut_on_commit(deliver=chance.random() < 0.5).wait(5),
+        stall,
+        swallow,
+    ]
+    rounds = (kind for _ in itertools.count() for kind in chance.sample(kinds, len(kinds)))
+    for fault in itertools.islice(rounds, plan.faults):
+        time.sleep(chance.uniform(0, 2) * plan.seconds / plan.faults)
+        fault()
+
+
+def _wait_for_the_rest(template, ledger, patience):
+    """Gives what stays on the queues although their consumers run."""
+    progress, deadline = None, 0
+    while True:
+        if progress != (progress := ledger.catch_up().handled.total()):
+            deadline = time.monotonic() + patience
+        is_overdue = time.monotonic() > deadline
+        if is_overdue or not ledger.outstanding:
+            waiting = _keys_on(template, DIRECT, RELAY_IN, RELAY_OUT)
+            if is_overdue or not waiting:
+                return waiting
+        time.sleep(0.1)
+
+
+def _kill_busy_handlers(template, job):
+    """How many messages are handled twice after one `kill -9`, with no other fault."""
+    directory = Path(job.directory) / SLOW
+    directory.mkdir()
+    ledger, count = Ledger(directory), 12 * CONCURRENCY
+    template.send_all(SLOW, [str(number) for number in range(count)])
+    with Actor("slow_consumer", replace(job, directory=str(directory))) as actor:
+        wait_until(lambda: len(ledger.catch_up().handled) >= count / 2)
+        actor.restart()
+        wait_until(lambda: not _keys_on(template, SLOW), interval=0.1)
+    assert len(ledger.catch_up().handled) == count
+    return ledger.repeated
+
+
+def _keys_on(template, *queues):
+    return {message.body.split()[0] for queue in queues for message in template.browse(queue)}
+
+
+def _footprint(witness):
+    return Footprint(*map(int, witness.process.expect(r"^footprint (\d+) (\d+) (\d+)$", timeout=60).groups()))

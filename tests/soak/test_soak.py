@@ -1,0 +1,22 @@
+"""The soak in short: each kind of fault once."""
+
+import pytest
+
+from tests.soak import chaos
+from tests.support.processes import python
+
+
+@pytest.mark.parametrize("broker", ["embedded-tcp", "activemq-tcp"])
+def test_nothing_is_lost_stuck_or_doubled(broker):
+    report = chaos.run(broker, chaos.Plan(messages=1000, faults=9, seconds=2))
+
+    assert report.failures == [], report
+    assert report.handled >= report.confirmed >= 1000
+
+
+def test_the_soak_fails_when_guarantees_are_broken_on_purpose():
+    options = "--broker embedded-stomp --messages 1500 --seconds 1 --faults 0 --patience 1 --outbox-seconds 0"
+    with python("-m", "tests.soak", "--careless", *options.split()) as soak:
+        soak.expect(r"FAILED: \d+ lost", timeout=90)
+        soak.expect(r"FAILED: \d+ doubled by the relay")
+        assert soak.wait() == 1

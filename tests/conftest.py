@@ -1,6 +1,7 @@
 """Fixtures for the whole suite: brokers, servers, and the choice of brokers that a test runs on."""
 
 import os
+import signal
 import uuid
 from contextlib import ExitStack, contextmanager
 
@@ -44,6 +45,8 @@ def pytest_configure(config):
     for variable in list(os.environ):
         if variable.upper().startswith("SPRING_"):
             del os.environ[variable]
+    # A shell starts a background job with SIGINT ignored, which the processes that tests interrupt would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_generate_tests(metafunc):

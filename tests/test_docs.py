@@ -14,7 +14,9 @@ import pytest
 from tests.support.processes import PROJECT_ROOT
 
 PAGES = [PROJECT_ROOT / "README.md", *sorted((PROJECT_ROOT / "docs").glob("*.md"))]
-EXAMPLE = re.compile(r"^```(?P<language>python|yaml)\n(?P<code>.*?)^```\n(?:\n```text\n(?P<output>.*?)^```)?", re.M | re.S)
+EXAMPLE = re.compile(
+    r"^```(?P<language>python|yaml)\n(?P<code>.*?)^```\n(?:\n```text\n(?P<output>.*?)^```)?", re.M | re.S
+)
 FILE_NAME = re.compile(r"# ([\w/.-]+\.(?:py|ya?ml))\n")
 
 
@@ -24,7 +26,9 @@ def run(*arguments, cwd):
     return done.stdout
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
+)
 def test_the_examples_run_and_print_what_the_page_shows(page, tmp_path):
     script, outputs = [], []
     for example in EXAMPLE.finditer(page.read_text()):

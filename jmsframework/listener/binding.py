@@ -108,7 +108,8 @@ def message_parts(
         if _marker_of(parameter) is not None or (isinstance(target, type) and target in service_types):
             continue
         with _blaming(parameter):
-            header = next((each for each in _extras(parameter) if isinstance(each, Header) or each is Header), None)
+            extras = (Header() if each is Header else each for each in _extras(parameter))
+            header = next((each for each in extras if isinstance(each, Header)), None)
             if header is None and not is_message(_item_type(target) if batch and _is_list(target) else target):
                 if payload is not None and parameter.default is not _EMPTY:
                     continue
@@ -120,7 +121,7 @@ def message_parts(
                 payload = parameter.name
             if batch:
                 target = _item_type(target)
-        yield MessagePart(parameter, target, Header() if header is Header else header)
+        yield MessagePart(parameter, target, header)
 
 
 def result_type(function: Callable[..., Any]) -> Any:

@@ -119,16 +119,18 @@ async def test_a_held_send_that_later_ones_overtook_is_not_dropped_when_repeated
     link, small = proxy(small_url), f"small.{name}"
     async with AsyncJmsTemplate.from_url(link.url) as sender:
         await sender.send(small, FILLER)
-        held = asyncio.create_task(sender.send(small, "held"))
-        await asyncio.sleep(0)
-        await sender.send(name, "overtakes")
-        assert not held.done()
+        waiting = []
+        for text in ("held by the broker", "not yet written"):
+            waiting.append(asyncio.create_task(sender.send(small, text)))
+            await asyncio.sleep(0)
+            await sender.send(name, "overtakes")
+        assert not any(send.done() for send in waiting)
         link.cut()
         await sender.send(name, "on the new link")
 
         assert await sender.receive_and_convert(small) == FILLER
-        await held
-        assert await sender.receive_and_convert(small, timeout=5) == "held"
+        await asyncio.gather(*waiting)
+        assert {message.body async for message in sender.browse(small)} == {"held by the broker", "not yet written"}
 
 
 async def test_one_refused_message_does_not_fail_its_group(broker_url, template, name):

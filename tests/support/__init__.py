@@ -6,6 +6,5 @@ class NotInstalledError(RuntimeError):
 
     def __init__(self, program, packages):
         super().__init__(
-            f"{program} is not installed. On Debian or Ubuntu: "
-            f"sudo apt-get install --no-install-recommends {packages}"
+            f"{program} is not installed. On Debian or Ubuntu: sudo apt-get install --no-install-recommends {packages}"
         )

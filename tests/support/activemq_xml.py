@@ -70,8 +70,7 @@ def _plugins(broker):
 
 def _authentication(users):
     accounts = [
-        _tag("authenticationUser", username=user.name, password=user.password, groups=user.name)
-        for user in users
+        _tag("authenticationUser", username=user.name, password=user.password, groups=user.name) for user in users
     ]
     return _tag("simpleAuthenticationPlugin", _tag("users", *accounts))
 

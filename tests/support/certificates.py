@@ -71,6 +71,4 @@ class Certificates:
 
 def _encryption():
     # One round of key derivation: a cold JVM takes most of a second over the usual thousands.
-    return (
-        serialization.PrivateFormat.PKCS12.encryption_builder().kdf_rounds(1).build(STORE_PASSWORD.encode())
-    )
+    return serialization.PrivateFormat.PKCS12.encryption_builder().kdf_rounds(1).build(STORE_PASSWORD.encode())

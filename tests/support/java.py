@@ -72,9 +72,7 @@ class Java:
     def __init__(self):
         jars = [*jvm.activemq_jars(), *jvm.spring_jars()]
         classes = jvm.compile_java(PROJECT_ROOT / "tests" / "java", jars)
-        self._process = Process(
-            "java", *jvm.QUICK_START, "-cp", jvm.class_path([classes, *jars]), "peer.Peer"
-        )
+        self._process = Process("java", *jvm.QUICK_START, "-cp", jvm.class_path([classes, *jars]), "peer.Peer")
         self._ids = itertools.count(1)
         self._lock = threading.Lock()
 

@@ -51,9 +51,7 @@ def compile_java(directory, jars):
         if not classes.exists():
             unfinished = classes.with_suffix(".partial")
             flags = [f"-J{flag}" for flag in QUICK_START]
-            with Process(
-                "javac", *flags, "-proc:none", "-cp", class_path(jars), "-d", unfinished, *sources
-            ) as javac:
+            with Process("javac", *flags, "-proc:none", "-cp", class_path(jars), "-d", unfinished, *sources) as javac:
                 assert javac.wait(timeout=90) == 0, javac.output
             unfinished.rename(classes)
     return classes

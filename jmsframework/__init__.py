@@ -23,6 +23,7 @@ from jmsframework.model.destination import DEAD_LETTER_QUEUE, Destination, Queue
 from jmsframework.model.errors import (
     BrokerError,
     ClosedError,
+    CommitRefusedError,
     ConfigurationError,
     ConversionError,
     IllegalStateError,
@@ -115,6 +116,7 @@ __all__ = [
     "BytesMessage",
     "Char",
     "ClosedError",
+    "CommitRefusedError",
     "ConfigurationError",
     "Connection",
     "ConnectionFactory",

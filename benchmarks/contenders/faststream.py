@@ -60,11 +60,11 @@ def single(url: str, queue: str, count: int) -> Stopwatch:
 
 def batches(url: str, queue: str, count: int) -> Stopwatch:
     async def work(broker: StompBroker) -> None:
-        # Its batches take no receipt, so one confirmed send at the end shows that the broker has them.
-        for first in range(0, count - 1, BATCH):
-            events = map(event, range(first, min(first + BATCH, count - 1)))
+        # Its batches take no receipt, so the last message of each goes alone, and its receipt covers them all.
+        for first in range(0, count, BATCH):
+            *events, last = map(event, range(first, first + BATCH))
             await broker.publish_batch(*events, destination=f"/queue/{queue}", headers=PERSISTENT)
-        await broker.publish(event(count), f"/queue/{queue}", **CONFIRMED)
+            await broker.publish(last, f"/queue/{queue}", **CONFIRMED)
 
     return timed(url, work)
 

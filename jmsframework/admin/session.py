@@ -14,7 +14,6 @@ from jmsframework.client.consumer import TOPIC_PREFETCH, Delivery, describe_cons
 from jmsframework.client.envelope import seal, unseal
 from jmsframework.client.receiver import Receiver
 from jmsframework.client.transaction import Transaction
-from jmsframework.messaging.context import MessagingContext
 from jmsframework.messaging.template import JmsTemplate
 from jmsframework.model.destination import Destination, TemporaryQueue
 from jmsframework.model.errors import UnsupportedError
@@ -26,10 +25,6 @@ T = TypeVar("T")
 # A pull is timed by the broker. STOMP has none, so there silence is all there is to go by.
 _PULL_SECONDS, _STOMP_SILENCE_SECONDS = 0.1, 1.0
 _HALF_A_PAGE = 100
-
-
-def context_of(template: JmsTemplate) -> MessagingContext:
-    return template._operations.context
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,7 +128,7 @@ class Session:
 
 @contextmanager
 def open_session(template: JmsTemplate) -> Iterator[Session]:
-    context = context_of(template)
+    context = template.context
     pool = context.pool
     member = run_blocking(pool.borrow(block, context.options.deadline()))
     try:

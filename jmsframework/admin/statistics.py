@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from jmsframework.admin.session import Session, context_of, open_session
+from jmsframework.admin.session import Session, open_session
 from jmsframework.client.consumer import TOPIC_PREFETCH
 from jmsframework.messaging.template import JmsTemplate
 from jmsframework.model.destination import DEAD_LETTER_QUEUE, Destination, Queue, Topic, parse_destination
@@ -71,7 +71,7 @@ def read_statistics(template: JmsTemplate, queues: Iterable[Destination] = ()) -
         except JmsSecurityError:
             notice = _NOT_ALLOWED
         announced = _announced(session, "ActiveMQ.Advisory.Queue,ActiveMQ.Advisory.Topic")
-    known = {DEAD_LETTER_QUEUE, *queues, *context_of(template).pool.options.declared_queues}
+    known = {DEAD_LETTER_QUEUE, *queues, *template.context.pool.options.declared_queues}
     known.update(each.destination for each in announced if isinstance(each, DestinationInfo))
     return Statistics(_in_order(_count(template, each) for each in known), notice)
 

@@ -76,18 +76,6 @@ class JmsApplication:
         self._runtime: Runtime | None = None
         self._is_started = False
 
-    def with_settings(self, settings: Settings, *more_sources: object) -> "JmsApplication":
-        """A new application, not yet started, with the same parts and other settings."""
-        return JmsApplication(
-            *self.sources,
-            *more_sources,
-            container=self.container,
-            settings=settings,
-            converter=self._converter,
-            interceptors=self._interceptors,
-            error_handler=self.error_handler,
-        )
-
     def reconfigure(self, settings: Settings | None) -> None:
         """Give a stopped application other settings, or None to load them again. Its templates follow."""
         if self._is_started:

@@ -80,7 +80,7 @@ def _load(target: str, url: str | None, profiles: str | None) -> JmsApplication:
             "Let it call Settings.load(), or give it no settings."
         )
     if url is not None and settings.spring.activemq.broker_url != url.strip():
-        return application.with_settings(settings.with_overrides({URL_KEY: url}))
+        application.reconfigure(settings.with_overrides({URL_KEY: url}))
     return application
 
 

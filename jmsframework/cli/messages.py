@@ -7,7 +7,7 @@ import typer
 
 from jmsframework.admin.browsing import SELECTOR_LIMIT, may_hold_more
 from jmsframework.admin.display import body_text, message_fields
-from jmsframework.admin.session import context_of, open_session
+from jmsframework.admin.session import open_session
 from jmsframework.admin.statistics import BROWSE_LIMIT
 from jmsframework.cli.options import Json, connect
 from jmsframework.cli.output import show, show_json, tell, wait_until_read
@@ -41,7 +41,7 @@ def receive(
         raise typer.BadParameter("Give either --count or --all.")
     wanted, received = None if take_all else count or 1, 0
     with connect(context) as template, open_session(template) as session:
-        defaults = context_of(template)
+        defaults = template.context
         source = defaults.destination(destination)
         if timeout is None:
             timeout = _DRAIN_SECONDS if take_all else defaults.receive_timeout
@@ -74,7 +74,7 @@ def browse(
 ) -> None:
     """Print a queue's messages and leave them there."""
     with connect(context) as template:
-        source, shown = context_of(template).destination(queue), 0
+        source, shown = template.context.destination(queue), 0
         for message in islice(template.browse(source, selector=selector), count):
             _show(message, as_json)
             shown += 1

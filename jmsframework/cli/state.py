@@ -9,7 +9,6 @@ from typing import Annotated, Any
 import typer
 
 from jmsframework.admin import display
-from jmsframework.admin.session import context_of
 from jmsframework.admin.statistics import Figures, read_statistics
 from jmsframework.cli.options import Json, connect, load_settings
 from jmsframework.cli.output import make_table, show_json, show_table, tell
@@ -62,7 +61,7 @@ def config(
 
 
 def _readings(template: JmsTemplate, names: list[str], interval: float | None) -> Iterator[list[Figures]]:
-    wanted, notice = list(map(context_of(template).destination, names)), None
+    wanted, notice = list(map(template.context.destination, names)), None
     while True:
         statistics = read_statistics(template, wanted)
         if statistics.notice not in (None, notice):

@@ -34,6 +34,7 @@ _CLASSES: dict[BodyKind, type[Message]] = {
     BodyKind.OBJECT: ObjectMessage,
     BodyKind.NONE: Message,
 }
+_KINDS = {message_class: kind for kind, message_class in _CLASSES.items() if message_class is not Message}
 _LONGEST_HEADER = 65535 // 6  # characters that fit an OpenWire string even as surrogate pairs
 
 
@@ -68,7 +69,7 @@ def seal(
     compress: bool = False,
 ) -> WireMessage:
     """Encode on the caller's thread, so that what JMS cannot carry is raised there. Times are seconds."""
-    kind = _kind_of(message)
+    kind = _KINDS.get(type(message)) or _kind_of_other(message)
     if isinstance(message.encoded, Received) and message.body_is_as_received:
         content, compress = message.encoded.wire.content, message.encoded.wire.compressed
     else:
@@ -124,7 +125,7 @@ def unseal(wire: WireMessage, delivery_count: int) -> Message:
     return message
 
 
-def _kind_of(message: Message) -> BodyKind:
+def _kind_of_other(message: Message) -> BodyKind:
     if isinstance(message.encoded, Received) and message.encoded.wire.kind is BodyKind.BLOB:
         raise UnsupportedError("A BlobMessage cannot be sent on from Python. Forward it with a Java client.")
     for kind, message_class in _CLASSES.items():

@@ -65,6 +65,11 @@ class Pool:
         self._waiters: OrderedDict[Future[Pooled], None] = OrderedDict()
         self._opened = self._evicted = self._replaced = self._exhausted = self._past_reconnects = 0
 
+    def borrow_now(self) -> Pooled | None:
+        """A session, if one is free. It spares a send the cost of a coroutine."""
+        with self._lock:
+            return None if self.closed or self._waiters else self._take()
+
     async def borrow(self, wait: Wait, deadline: float) -> Pooled:
         """Raises PoolExhaustedError if no session is free in time."""
         with self._lock:

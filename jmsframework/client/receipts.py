@@ -18,7 +18,7 @@ from jmsframework.transport.future import Future
 from jmsframework.wire.commands import ProducerInfo, RemoveInfo, WireMessage
 from jmsframework.wire.ids import ProducerId
 
-WINDOW_BYTES = 1024 * 1024
+WINDOW_BYTES = 4 * 1024 * 1024
 #: After this long without an ack, a full queue is taken to hold the message.
 PATIENCE_SECONDS = 2.0
 _DISTRUST_SECONDS = 60.0

@@ -35,8 +35,9 @@ class Replies(Sink):
         reply.on_done(lambda: [self._expected.pop(key) for key in keys])
         try:
             message.reply_to = await self._reply_queue(deadline)
-            if not reply.done:
-                await self._connection.sender.send(message, min(deadline, self._connection.options.deadline()))
+            send_by = min(deadline, self._connection.options.deadline())
+            if not reply.done and (sent := self._connection.sender.send(message, send_by)):
+                await sent
         except JmsError as error:
             reply.fail(error)
         self._connection.io.unless_done(reply, deadline, lambda: reply.fail(_no_reply(message)))

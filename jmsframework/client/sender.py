@@ -21,6 +21,7 @@ from jmsframework.model.errors import (
 )
 from jmsframework.transport.future import Future, drive
 from jmsframework.wire.commands import WireMessage
+from jmsframework.wire.ids import MessageId
 
 if TYPE_CHECKING:
     from jmsframework.client.connection import Connection
@@ -36,7 +37,7 @@ logger = logging.getLogger(__name__)
 class _Send:
     message: WireMessage
     deadline: float
-    outcome: Future[str] = field(default_factory=Future)
+    outcome: Future[MessageId] = field(default_factory=Future)
     may_have_arrived: bool = False
 
 
@@ -53,16 +54,20 @@ class Sender:
         self._unconfirmed_bytes: dict[Destination, float] = {}
         self._finished: Future[None] | None = None
 
-    def send(self, message: WireMessage, deadline: float) -> Future[str]:
-        """Gives the message id, once the broker has confirmed the message if it needs confirming."""
-        if self._needs_confirming(message):
-            send = _Send(message, deadline)
-            self._io.post(self._start, send)
-            return send.outcome
-        self._io.post(self._send_unconfirmed, message, deadline)
-        outcome: Future[str] = Future()
-        outcome.succeed(str(message.message_id))
-        return outcome
+    def send(self, message: WireMessage, deadline: float) -> Future[MessageId] | None:
+        """If this gives a future, wait for it: it has the id under which the message went."""
+        options, budgets, destination = self._options, self._unconfirmed_bytes, message.destination
+        if not (options.always_sync_send or (message.persistent and not options.async_send)):
+            # The first send to a destination is confirmed so that a refusal is raised, and then one in each
+            # window so that a fast caller cannot outrun the broker.
+            size = message.size
+            unconfirmed = budgets.get(destination, math.inf) + size
+            if unconfirmed <= WINDOW_BYTES and self._connection.channel is not None:
+                budgets[destination] = unconfirmed
+                return self._io.hand_over(size, self._send_unconfirmed, message, deadline)
+        send = _Send(message, deadline)
+        self._io.post(self._start, send)
+        return send.outcome
 
     def hold(self) -> None:
         self._lanes = {}
@@ -86,32 +91,19 @@ class Sender:
         self._io.unless_done(finished, deadline, lambda: finished.succeed(None))
         return finished
 
-    def _needs_confirming(self, message: WireMessage) -> bool:
-        options, budgets, destination = self._options, self._unconfirmed_bytes, message.destination
-        if options.always_sync_send or (message.persistent and not options.async_send):
-            return True
-        # The first send to a destination is confirmed so that a refusal is raised, and then one in each
-        # window so that a fast caller cannot outrun the broker.
-        unconfirmed = budgets.get(destination, math.inf) + message.size
-        if unconfirmed <= WINDOW_BYTES and self._connection.channel is not None:
-            budgets[destination] = unconfirmed
-            return False
-        return True
-
-    def _send_unconfirmed(self, message: WireMessage, deadline: float) -> None:
-        def report(error: BaseException | None) -> None:
-            if error is not None:
-                logger.error("An unconfirmed message to %s was lost: %s", message.destination, error)
-
+    def _send_unconfirmed(self, message: WireMessage, deadline: float) -> MessageId:
         if channel := self._connection.channel:
             try:
                 channel.tell(message)
             except JmsError as error:
-                report(error)
+                _report_loss(message, error)
         else:
-            send = _Send(message, deadline)
-            send.outcome.on_done(lambda: report(send.outcome.error))
-            self._start(send)
+            self._hold_unconfirmed(_Send(message, deadline))
+        return message.message_id
+
+    def _hold_unconfirmed(self, send: _Send) -> None:
+        send.outcome.on_done(lambda: _report_loss(send.message, send.outcome.error))
+        self._start(send)
 
     def _start(self, send: _Send) -> None:
         if self._finished is not None:
@@ -217,7 +209,7 @@ class Sender:
             if len(self._unconfirmed_bytes) >= _MOST_DESTINATIONS:
                 self._unconfirmed_bytes.clear()
             self._unconfirmed_bytes[send.message.destination] = 0
-        send.outcome.succeed(str(send.message.message_id))
+        send.outcome.succeed(send.message.message_id)
         self._forget(send)
 
     def _time_out(self, send: _Send) -> None:
@@ -243,3 +235,8 @@ class Sender:
         if send.may_have_arrived:
             return "The message may have arrived, so sending it again may duplicate it."
         return "The message was not sent."
+
+
+def _report_loss(message: WireMessage, error: BaseException | None) -> None:
+    if error is not None:
+        logger.error("An unconfirmed message to %s was lost: %s", message.destination, error)

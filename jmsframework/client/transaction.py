@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from jmsframework.client.receipts import PATIENCE_SECONDS, WINDOW_BYTES, Receipts, Tally
 from jmsframework.model.errors import (
+    CommitRefusedError,
     JmsConnectionError,
     JmsError,
     JmsTimeoutError,
@@ -47,15 +48,15 @@ class Transaction:
         self._written: list[WireMessage] = []
 
     def send(self, message: WireMessage, deadline: float) -> Future[None] | None:
-        """Add a send. If this gives a future, wait for it: there is no link yet, or the window is full."""
+        """Add a send. If this gives a future, wait for it: the link or the broker has to catch up."""
         io = self.connection.io
         is_first, self.has_sends = not self.has_sends, True
-        self._unchecked_bytes += message.size
+        size = message.size
+        self._unchecked_bytes += size
         if self._unchecked_bytes > WINDOW_BYTES or (is_first and self.connection.channel is None):
             self._unchecked_bytes = 0
             return io.drive(self._write_and_catch_up(message, deadline))
-        io.post(self.write, message)
-        return None
+        return io.hand_over(size, self.write, message)
 
     def write(self, message: WireMessage) -> None:
         if self._error is None and not self._finished:
@@ -93,7 +94,7 @@ class Transaction:
                 f"The commit got no answer, so the transaction may have taken effect, all of it or none. {error}"
             ) from error
         except JmsError as error:
-            raise TransactionRolledBackError(f"The broker refused the commit; nothing took effect. {error}") from error
+            raise CommitRefusedError(f"The broker refused the commit; nothing took effect. {error}") from error
         for delivery in self.deliveries:
             delivery.consumer.forget(delivery)
 
@@ -119,7 +120,7 @@ class Transaction:
 
     def _begin(self) -> tuple[Receipts, Tally]:
         """Begin if need be, and check that the link is still the one that everything came and went on."""
-        if any(delivery.is_stale for delivery in self.deliveries):
+        if self.deliveries and any(delivery.is_stale for delivery in self.deliveries):
             # The broker would ignore the ack and commit the sends, which would then happen twice.
             raise JmsConnectionError("The link that the message came on was lost, so it will be delivered again.")
         if self._begun is None:

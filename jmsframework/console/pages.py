@@ -14,7 +14,6 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from jmsframework.admin import display
 from jmsframework.admin.dead_letters import DeadLetters, Refused
-from jmsframework.admin.session import context_of
 from jmsframework.admin.statistics import BROWSE_LIMIT, Figures, read_statistics, read_subscriptions
 from jmsframework.admin.typed_properties import parse_properties
 from jmsframework.application.application import JmsApplication
@@ -189,7 +188,7 @@ class Pages:
     def _page(self, request: Request, name: str, status: int = 200, **values: Any) -> Response:
         common = {
             "root": _root(request),
-            "broker": context_of(self._template).options.url,
+            "broker": self._template.context.options.url,
             "has_listeners": isinstance(self._source, JmsApplication),
             "notice": None,
             "errors": [],

@@ -14,6 +14,7 @@ from jmsframework.model.errors import ConversionError
 from jmsframework.model.message import BytesMessage, Message, TextMessage
 
 _MOST_PROBLEMS_SHOWN = 5
+_BINARY = bytes, bytearray, memoryview
 
 
 class MessageConverter(Protocol):
@@ -39,7 +40,7 @@ class JsonMessageConverter:
     def to_message(self, payload: Any) -> Message:
         if isinstance(payload, str) and not isinstance(payload, Enum):
             return TextMessage(payload)
-        if isinstance(payload, bytes | bytearray | memoryview):
+        if isinstance(payload, _BINARY):
             return BytesMessage(bytes(payload))
         message = TextMessage(_to_json(payload).decode())
         if self._type_id_property:

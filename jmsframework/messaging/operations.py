@@ -1,9 +1,10 @@
 """What a template does, written once: given `block` it serves JmsTemplate, given `suspend` the async one."""
 
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import ExitStack, asynccontextmanager
-from typing import Any, TypeVar, Unpack
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Iterable
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any, Unpack
 
 from jmsframework.client.connection import Connection
 from jmsframework.client.consumer import TOPIC_PREFETCH, Delivery, describe_consumer
@@ -11,7 +12,7 @@ from jmsframework.client.envelope import unseal
 from jmsframework.client.receiver import BROWSER_PREFETCH, Receiver
 from jmsframework.messaging.context import MessagingContext
 from jmsframework.messaging.conversion import read_payload
-from jmsframework.messaging.outgoing import Outgoing, SendOptions, prepare
+from jmsframework.messaging.outgoing import Outgoing, SendOptions, intercept, prepare
 from jmsframework.messaging.scope import Scope, current_scope, scope_of
 from jmsframework.model.destination import Destination
 from jmsframework.model.durations import Duration, to_seconds
@@ -19,7 +20,6 @@ from jmsframework.model.errors import ConversionError, InvalidDestinationError
 from jmsframework.model.message import Message
 from jmsframework.transport.future import Wait, block
 
-T = TypeVar("T")
 Where = Destination | str | None
 
 
@@ -28,13 +28,13 @@ class Operations:
         self.context = context
         self._wait = wait
 
-    async def send(self, destination: Where, payload: Any, options: SendOptions) -> str:
-        return await self.send_prepared(prepare(self.context, destination, payload, **options), scope_of(self.context))
+    def send(self, destination: Where, payload: Any, options: SendOptions) -> Coroutine[Any, Any, str]:
+        return self.send_prepared(prepare(self.context, destination, payload, **options), scope_of(self.context))
 
-    async def send_prepared(self, outgoing: Outgoing, scope: Scope | None) -> str:
+    def send_prepared(self, outgoing: Outgoing, scope: Scope | None) -> Coroutine[Any, Any, str]:
         if not self.context.interceptors:
-            return await self._transmit(outgoing, scope)
-        return await self._intercept(outgoing, lambda: self._transmit(outgoing, scope))
+            return self._transmit(outgoing, scope)
+        return intercept(self.context, outgoing, partial(self._transmit, outgoing, scope))
 
     async def send_all(self, destination: Where, payloads: Iterable[Any], options: SendOptions) -> list[str]:
         if isinstance(payloads, str | bytes | dict | Message) or hasattr(payloads, "model_dump"):
@@ -71,7 +71,7 @@ class Operations:
             finally:
                 pool.give_back(member)
 
-        reply = await self._intercept(outgoing, exchange)
+        reply = await intercept(context, outgoing, exchange)
         return read_payload(context.converter, unseal(reply.message, reply.count), reply_type or Message)
 
     async def receive(self, destination: Where, target: Any, selector: str | None, timeout: Duration | None) -> Any:
@@ -150,28 +150,18 @@ class Operations:
             message = outgoing.seal(scope.connection)
             if room := scope.send(message, deadline):
                 await self._wait(room)
-            message_id = str(message.message_id)
+            message_id = message.message_id
         else:
             pool = self.context.pool
-            member = await pool.borrow(self._wait, deadline)
+            member = pool.borrow_now() or await pool.borrow(self._wait, deadline)
             try:
-                connection = member.connection
-                message_id = await self._wait(connection.sender.send(outgoing.seal(connection), deadline))
+                message = outgoing.seal(member.connection)
+                sent = member.connection.sender.send(message, deadline)
+                message_id = await self._wait(sent) if sent else message.message_id
             finally:
                 pool.give_back(member)
-        outgoing.message.message_id = message_id
-        return message_id
-
-    async def _intercept(self, outgoing: Outgoing, send: Callable[[], Awaitable[T]]) -> T:
-        with ExitStack() as hooks:
-            for interceptor in self.context.interceptors:
-                hooks.enter_context(interceptor.sending(outgoing.destination, outgoing.message))
-            try:
-                return await send()
-            except BaseException as error:
-                failure = error
-                raise
-        raise failure  # an interceptor swallowed it, but a failed send must never look like a sent one
+        outgoing.message.message_id = text = str(message_id)
+        return text
 
     @asynccontextmanager
     async def _connection(self, scope: Scope | None) -> AsyncIterator[Connection]:

@@ -1,9 +1,10 @@
 """Builds the message for one send from its payload, its options and the defaults."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any, TypedDict, TypeVar
 
 from jmsframework.client.connection import Connection
 from jmsframework.client.envelope import seal
@@ -12,6 +13,8 @@ from jmsframework.model.destination import Destination
 from jmsframework.model.durations import Duration, to_seconds
 from jmsframework.model.message import Message
 from jmsframework.wire.commands import WireMessage
+
+T = TypeVar("T")
 
 
 class SendOptions(TypedDict, total=False):
@@ -91,3 +94,16 @@ def prepare(
         context.time_to_live if time_to_live is None else to_seconds(time_to_live, "time_to_live"),
         context.delay if delay is None else to_seconds(delay, "delay"),
     )
+
+
+async def intercept(context: MessagingContext, outgoing: Outgoing, send: Callable[[], Awaitable[T]]) -> T:
+    """Send inside the interceptors' hooks."""
+    with ExitStack() as hooks:
+        for interceptor in context.interceptors:
+            hooks.enter_context(interceptor.sending(outgoing.destination, outgoing.message))
+        try:
+            return await send()
+        except BaseException as error:
+            failure = error
+            raise
+    raise failure  # an interceptor swallowed it, but a failed send must never look like a sent one

@@ -67,7 +67,7 @@ def parse_destination(value: Destination | str, *, bare_is_topic: bool = False) 
         prefix = next((prefix for prefix in _PREFIXES if text.startswith(prefix)), None)
         if prefix is not None:
             value = _PREFIXES[prefix](text.removeprefix(prefix))
-        elif "://" in text:
+        elif "://" in text.partition(",")[0]:  # the later names of a composite may have their own prefix
             raise InvalidDestinationError(
                 f"{text!r} is not a destination. Write queue://NAME, topic://NAME or a bare name."
             )

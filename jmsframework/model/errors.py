@@ -61,6 +61,10 @@ class TransactionRolledBackError(JmsError):
     """The commit failed, and nothing of the transaction took effect."""
 
 
+class CommitRefusedError(TransactionRolledBackError):
+    """The broker accepted each send, and then refused the commit."""
+
+
 class TransactionInDoubtError(JmsError):
     """The commit got no answer: all of the transaction took effect, or none of it."""
 

@@ -20,7 +20,7 @@ from jmsframework import (
 )
 from jmsframework.client.dead_letters import ORIGINAL_ID_PROPERTY
 from jmsframework.messaging.operations import Where
-from jmsframework.messaging.outgoing import prepare
+from jmsframework.messaging.outgoing import intercept, prepare
 from jmsframework.model.durations import Duration, to_seconds
 from jmsframework.sql.claims import Claims
 from jmsframework.sql.database import AsyncDb, BlockingDb, Database, join
@@ -95,7 +95,7 @@ class Outbox:
             async def insert() -> None:
                 connection.execute(_INSERT, to_row(outgoing, outbox_id))
 
-            run_blocking(template._operations._intercept(outgoing, insert))
+            run_blocking(intercept(template.context, outgoing, insert))
             connection.info[self] = True
             return outbox_id
 

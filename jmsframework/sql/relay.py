@@ -15,6 +15,7 @@ from sqlalchemy import Row, Transaction
 from jmsframework import (
     AsyncJmsTemplate,
     BrokerError,
+    CommitRefusedError,
     InvalidDestinationError,
     JmsError,
     JmsSecurityError,
@@ -178,5 +179,5 @@ def _refusal_in(error: JmsError, rows: Sequence[Row[Any]]) -> BaseException | No
     if not is_rollback or type(cause) not in (JmsSecurityError, BrokerError):  # a refused login is no rollback
         return None
     # A refused commit speaks of the broker's store, except that ActiveMQ reads a cron expression only then.
-    was_a_send = str(error).startswith("The transaction was rolled back")
+    was_a_send = not isinstance(error, CommitRefusedError)
     return cause if was_a_send or any(b"AMQ_SCHEDULED_CRON" in row.properties for row in rows) else None

@@ -23,12 +23,13 @@ Args = TypeVarTuple("Args")
 Timer = asyncio.TimerHandle
 
 _DEADLINE_CHECK_SECONDS = 0.05
+_HAND_OVER_BYTES = 192 * 1024
 
 logger = logging.getLogger(__name__)
 
 
 class IoThread(Mailbox):
-    """`post`, `call`, `drive` and `run` are for any thread; the rest is for this thread alone."""
+    """`post`, `hand_over`, `call`, `drive` and `run` are for any thread; the rest is for this thread alone."""
 
     def __init__(self, tasks: TaskGroup) -> None:
         super().__init__(current_token())
@@ -40,13 +41,26 @@ class IoThread(Mailbox):
         self._tasks = tasks
         self._after_batch: list[Callable[[], object]] = []
         self._batch_will_end = False
+        self._bytes_handed_over = 0
         self._deadlines: list[tuple[float, Future[Any], Callable[[], object]]] = []
         self._exit_steps: dict[Callable[[], Future[None]], None] = {}
 
     def post(self, function: Callable[[*Args], object], *args: *Args) -> None:
         if self.inherited:
             raise ClosedError("This was opened before the process forked. Open a new one in the child.")
-        super().post(function, *args)
+        Mailbox.post(self, function, *args)
+
+    def hand_over(self, size: int, function: Callable[[*Args], T], *args: *Args) -> Future[T] | None:
+        """Post work for a caller that needs no answer. Now and then this gives a future, to wait for.
+
+        A caller that never waits keeps the GIL from this thread, and the broker would idle meanwhile.
+        """
+        self._bytes_handed_over += size
+        if self._bytes_handed_over < _HAND_OVER_BYTES:
+            self.post(function, *args)
+            return None
+        self._bytes_handed_over = 0
+        return self.call(function, *args)
 
     def call(self, function: Callable[[*Args], T], *args: *Args) -> Future[T]:
         """Call a function on the I/O thread, and give its outcome."""

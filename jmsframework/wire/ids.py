@@ -34,9 +34,14 @@ class ProducerId:
     connection_id: str
     session_id: int
     value: int
+    #: Made once, since it starts the id of each of the producer's messages.
+    text: str = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "text", f"{self.connection_id}:{self.session_id}:{self.value}")
 
     def __str__(self) -> str:
-        return f"{self.connection_id}:{self.session_id}:{self.value}"
+        return self.text
 
 
 # Not frozen, which would triple the cost of making one, once per message. Nothing changes it.
@@ -48,7 +53,7 @@ class MessageId:
     text_view: str | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
-        return self.text_view or f"{self.producer_id}:{self.producer_sequence_id}"
+        return self.text_view or f"{self.producer_id.text}:{self.producer_sequence_id}"
 
 
 @dataclass(frozen=True, slots=True)

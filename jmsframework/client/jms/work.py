@@ -48,7 +48,8 @@ class Work:
     def send(self, message: WireMessage) -> str:
         deadline = self.connection.options.deadline()
         if self.mode is not AckMode.TRANSACTED:
-            return self.connection.sender.send(message, deadline).result()
+            sent = self.connection.sender.send(message, deadline)
+            return str(sent.result() if sent else message.message_id)
         if room := self._transaction.send(message, deadline):
             room.result()
         return str(message.message_id)

@@ -1,4 +1,4 @@
-"""The layout of every command but the three in `messages.py`, as a table in wire order."""
+"""The layout of every command but those in `messages.py`, as a table in wire order."""
 
 from jmsframework.wire import commands
 from jmsframework.wire.commands import DestinationOperation, TransactionStep
@@ -164,7 +164,6 @@ CONTROL_COMMANDS = [
         rebalance_connection=BOOL,
         token=BYTES,
     ),
-    _command(19, commands.ProducerAck, producer_id=PRODUCER_ID, size=I32),
     _command(
         20,
         commands.MessagePull,

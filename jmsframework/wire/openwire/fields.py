@@ -23,6 +23,7 @@ NULL = b"\0"
 PRESENT = b"\1"
 
 CACHE_ENTRIES = 2048
+_LONGEST_CACHED = 300
 # A character takes six bytes at most, so this many always fit a string field.
 _MAX_REASON_LENGTH = 10_000
 
@@ -183,13 +184,7 @@ def slot(what: str, structures: Iterable[Structure], *, optional: bool = False) 
 def cached(field: Field, *, bytes_after_name: int = 0) -> Field:
     """Remember the values of a slot whose structures start with a name, as they recur in every message."""
     values: dict[bytes, Any] = {}
-    encodings: dict[Any, bytes] = {}
     overhead = 5 + bytes_after_name
-
-    def remember(cache: dict[Any, Any], key: Any, value: Any) -> None:
-        if len(cache) >= CACHE_ENTRIES:
-            cache.clear()
-        cache[key] = value
 
     def read(data: bytes, at: int) -> tuple[Any, int]:
         if not data[at]:
@@ -202,18 +197,32 @@ def cached(field: Field, *, bytes_after_name: int = 0) -> Field:
             return value, guess
         value, end = field.read(data, at)
         if end == guess <= len(data):
-            remember(values, data[at:end], value)
+            _remember(values, data[at:end], value)
         return value, end
 
+    return Field(read, written_once(field).write)
+
+
+def written_once(field: Field) -> Field:
+    """Remember encodings by the identity of their values, since hashing a dataclass is slow."""
+    # Each entry holds its value, so that no other object can get that identity.
+    encodings: dict[int, tuple[bytes, Any]] = {}
+
     def write(value: Any) -> bytes:
-        encoding = encodings.get(value)
-        if encoding is None:
-            encoding = field.write(value)
-            if len(encoding) <= overhead + 0xFF:
-                remember(encodings, value, encoding)
+        if entry := encodings.get(id(value)):
+            return entry[0]
+        encoding = field.write(value)
+        if len(encoding) <= _LONGEST_CACHED:
+            _remember(encodings, id(value), (encoding, value))
         return encoding
 
-    return Field(read, write)
+    return Field(field.read, write)
+
+
+def _remember(cache: dict[Any, Any], key: Any, value: Any) -> None:
+    if len(cache) >= CACHE_ENTRIES:
+        cache.clear()
+    cache[key] = value
 
 
 def dropped_array(item: Field) -> Field:

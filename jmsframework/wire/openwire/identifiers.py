@@ -26,6 +26,7 @@ from jmsframework.wire.openwire.fields import (
     slot,
     structure,
     write_text,
+    written_once,
 )
 
 _DESTINATIONS = [
@@ -51,14 +52,11 @@ OPTIONAL_BROKER_ID = slot("a broker id", [_BROKER], optional=True)
 REMOVABLE_ID = slot("the id of what to remove", [_CONNECTION, _SESSION, _CONSUMER, _PRODUCER])
 BROKER_PATH = dropped_array(OPTIONAL_BROKER_ID)
 
-OPTIONAL_TRANSACTION_ID = slot(
-    "a transaction id",
-    [
-        structure(111, LocalTransactionId, value=I64, connection_id=CONNECTION_ID),
-        structure(112, XATransactionId, format_id=I32, global_transaction_id=BYTES, branch_qualifier=BYTES),
-    ],
-    optional=True,
-)
+_TRANSACTIONS = [
+    structure(111, LocalTransactionId, value=I64, connection_id=CONNECTION_ID),
+    structure(112, XATransactionId, format_id=I32, global_transaction_id=BYTES, branch_qualifier=BYTES),
+]
+OPTIONAL_TRANSACTION_ID = written_once(slot("a transaction id", _TRANSACTIONS, optional=True))
 
 _SEQUENCE_IDS = Struct(">qq")
 

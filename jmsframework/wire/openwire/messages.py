@@ -1,4 +1,4 @@
-"""A message, its dispatch and its ack: the commands that set the speed, and so are laid out by hand.
+"""A message, its dispatch and its acks: the commands that set the speed, and so are laid out by hand.
 
 Most fields of a message are null. Testing for that on the spot, and filling the slots of a bare instance
 in place of passing two dozen keywords, takes half the time that the table in `control.py` would.
@@ -17,6 +17,7 @@ from jmsframework.wire.commands import (
     Command,
     MessageAck,
     MessageDispatch,
+    ProducerAck,
     WireMessage,
 )
 from jmsframework.wire.openwire.control import CONTROL_COMMANDS
@@ -55,11 +56,12 @@ _I64 = Struct(">q")
 _DELIVERY = Struct(">?qb")
 _HISTORY = Struct(">?i")
 _BROKER_STAMPS = Struct(">qq?")
+# The blanks are targetConsumerId, brokerPath and arrival; then two flags and cluster.
+_HISTORY_AMID_BLANKS = Struct(">x?i9x")
+_BLANKS_AND_STAMPS = Struct(">3xqq?")
 _ACK_TYPE = enumerated(AckType)
 _BLOB = structure(BodyKind.BLOB, BlobLink, url=TEXT, mime_type=TEXT, deleted_by_broker=BOOL)
 _BLOB_KIND = BodyKind.BLOB
-_NO_BROKER_PATH_OR_ARRIVAL = bytes(9)
-_NO_FLAGS_OR_CLUSTER = bytes(3)
 
 _nesting = ContextVar("nesting", default=0)
 
@@ -112,14 +114,11 @@ def _write_message(m: WireMessage) -> bytes:
             _I64.pack(m.timestamp),
             NULL if m.type is None else write_text(m.type),
             write_bytes(m.content),
-            write_bytes(m.marshalled_properties),
+            NULL if m.marshalled_properties is None else write_bytes(m.marshalled_properties),
             NULL if m.data_structure is None else PRESENT + write_command(m.data_structure),
-            NULL,  # targetConsumerId
-            _HISTORY.pack(m.compressed, m.redelivery_counter),
-            _NO_BROKER_PATH_OR_ARRIVAL,
+            _HISTORY_AMID_BLANKS.pack(m.compressed, m.redelivery_counter),
             NULL if m.user_id is None else write_text(m.user_id),
-            _NO_FLAGS_OR_CLUSTER,
-            _BROKER_STAMPS.pack(m.broker_in_time, m.broker_out_time, m.group_first_for_consumer),
+            _BLANKS_AND_STAMPS.pack(m.broker_in_time, m.broker_out_time, m.group_first_for_consumer),
             _BLOB.write(m.blob or BlobLink()) if m.kind is _BLOB_KIND else b"",
         )
     )
@@ -188,9 +187,23 @@ def _write_ack(ack: MessageAck) -> bytes:
     )
 
 
+def _read_producer_ack(data: bytes, at: int) -> tuple[ProducerAck, int]:
+    ack = object.__new__(ProducerAck)
+    ack.command_id, ack.response_required = _HEADER.unpack_from(data, at)
+    ack.producer_id, at = PRODUCER_ID.read(data, at + 5)
+    (ack.size,) = _I32.unpack_from(data, at)
+    return ack, at + 4
+
+
+def _write_producer_ack(ack: ProducerAck) -> bytes:
+    header = _HEADER.pack(ack.command_id, ack.response_required)
+    return header + PRODUCER_ID.write(ack.producer_id) + _I32.pack(ack.size)
+
+
 _MESSAGES = [Structure(kind, WireMessage, partial(_read_message, kind), _write_message) for kind in BodyKind]
 COMMANDS = [
     *CONTROL_COMMANDS,
+    Structure(19, ProducerAck, _read_producer_ack, _write_producer_ack),
     Structure(21, MessageDispatch, _read_dispatch, _write_dispatch),
     Structure(22, MessageAck, _read_ack, _write_ack),
     *_MESSAGES,

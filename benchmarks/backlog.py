@@ -1,6 +1,6 @@
 """Measures the embedded broker under a deep backlog: its memory, its restart, selectors, and the reuse of space.
 
-    python benchmarks/backlog.py [MESSAGES]
+    python -m benchmarks.backlog [MESSAGES]
 
 It needs psutil, and about 1.5 kB of disk for each message in the temporary directory.
 """

@@ -38,7 +38,8 @@ def _judged(ratios: list[float], target: float, bar: str) -> str:
 
 def table(workload: Workload) -> Iterator[str]:
     has_latency = workload.name == "request"
-    yield f"| {workload.title} | Messages/s | Slowest to fastest | CPU µs each |{' Median, p99 |' * has_latency} Ratio |"
+    latency = " Median, p99 |" * has_latency
+    yield f"| {workload.title} | Messages/s | Slowest to fastest | CPU µs each |{latency} Ratio |"
     yield f"|---|--:|--:|--:|{'--:|' * has_latency}---|"
     for entry in workload.entries:
         cpu = statistics.median(run["cpu"] for run in entry.runs) / entry.count * 1e6

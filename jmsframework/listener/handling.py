@@ -88,7 +88,11 @@ class Handling:
         self._has_warned_of_result = False
 
     async def handle(self, deliveries: list[Delivery]) -> None:
-        items = [item for delivery in deliveries if (item := await self._admit(delivery))]
+        items, admitted = [], []
+        for delivery in deliveries:
+            if item := await self._admit(delivery):
+                items.append(item)
+                admitted.append(delivery)
         if not items:
             return
         handler, endpoint, counters = self._handler, self._endpoint, self._counters
@@ -96,7 +100,7 @@ class Handling:
             current_ids.set((endpoint.id, items[0].message.message_id))
         scope = None
         if endpoint.ack is AckMode.TRANSACTED:
-            scope = Scope(handler.context, items[0].delivery.consumer.connection, [item.delivery for item in items])
+            scope = Scope(handler.context, admitted[0].consumer.connection, admitted)
         token = current_scope.set(scope)
         started = time.perf_counter()
         failure: BaseException | None = None
@@ -112,14 +116,16 @@ class Handling:
             current_scope.reset(token)
             seconds = time.perf_counter() - started
 
-        unfinished = [item for item in items if not item.acknowledged]
+        unfinished = []
+        for item in items:
+            if item.acknowledged:
+                self._backlog.finish(item.delivery)
+            else:
+                unfinished.append(item)
         with counters.lock:
             counters.calls += 1
             counters.handler_seconds += seconds
             counters.handled += len(items) - len(unfinished)
-        for item in items:
-            if item.acknowledged:
-                self._backlog.finish(item.delivery)
         if failure is not None:
             await self._recover(items, unfinished, failure)
 

@@ -1,15 +1,17 @@
 """Hands results from one thread to another, for blocking and async callers alike."""
 
+import asyncio
 import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Coroutine, Generator
 from contextlib import suppress
 from contextvars import Context
+from functools import partial
 from typing import Any, Generic, Protocol, TypeVar, TypeVarTuple
 
 import anyio
-from anyio.lowlevel import EventLoopToken, RunVar, current_token
+from anyio.lowlevel import EventLoopToken, current_token
 
 from jmsframework.model.errors import JmsError
 
@@ -119,18 +121,6 @@ class Mailbox:
                 logger.exception("Internal error in %r", function)
 
 
-_mailbox_of_loop: RunVar[Mailbox] = RunVar("mailbox")
-
-
-def current_mailbox() -> Mailbox:
-    try:
-        return _mailbox_of_loop.get()
-    except LookupError:
-        mailbox = Mailbox(current_token())
-        _mailbox_of_loop.set(mailbox)
-        return mailbox
-
-
 class Wait(Protocol):
     """How a caller waits: `block` or `suspend`. Code that takes one is written once for both kinds."""
 
@@ -142,14 +132,37 @@ async def block(future: Future[T]) -> T:
     return future.result()
 
 
+class _LatestLoop(threading.local):
+    loop: asyncio.AbstractEventLoop | None = None
+    mailbox: Mailbox
+
+
+_latest = _LatestLoop()
+
+
 async def suspend(future: Future[T]) -> T:
     """Wait without blocking the caller's event loop."""
-    if not future.done:
-        settled = anyio.Event()
-        mailbox = current_mailbox()
-        future.on_done(lambda: mailbox.post(settled.set))
-        await settled.wait()
+    if future.done:
+        return future.result()
+    try:
+        loop = asyncio.get_running_loop()
+    except RuntimeError:  # Trio
+        event = anyio.Event()
+        future.on_done(partial(Mailbox(current_token()).post, event.set))
+        await event.wait()
+    else:
+        # asyncio's own future, because anyio's event would cost concurrent senders an eighth of their speed.
+        if _latest.loop is not loop:
+            _latest.loop, _latest.mailbox = loop, Mailbox(current_token())
+        waiter = loop.create_future()
+        future.on_done(partial(_latest.mailbox.post, _wake, waiter))
+        await waiter
     return future.result()
+
+
+def _wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.cancelled():
+        waiter.set_result(None)
 
 
 def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:

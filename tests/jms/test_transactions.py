@@ -68,7 +68,7 @@ def test_two_sessions_of_a_connection_have_separate_transactions(connection, tra
 
 @pytest.mark.brokers("tcp")
 def test_a_transaction_can_be_larger_than_the_default_prefetch_and_the_send_window(connection, transacted, queue):
-    texts = [str(number) for number in range(1100)]
+    texts = [f"{number:4000}" for number in range(1100)]
     send(transacted, queue, *texts)
     transacted.commit()
 

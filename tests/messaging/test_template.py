@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 import pytest
+import trio
 from pydantic import BaseModel
 
 from jmsframework import (
@@ -74,9 +75,9 @@ def test_send_all_keeps_order_and_sends_nothing_if_one_payload_fails(template, n
 
 @pytest.mark.brokers("openwire")
 def test_a_transaction_larger_than_the_producer_window_commits(template, name):
-    template.send_all(name, [bytes(100_000)] * 40)
+    template.send_all(name, [bytes(100_000)] * 90)
 
-    assert sum(len(body) for body in bodies(template, name)) == 4_000_000
+    assert sum(len(body) for body in bodies(template, name)) == 9_000_000
 
 
 def test_a_receive_and_a_send_in_a_transaction_take_effect_together(template, name):
@@ -160,9 +161,10 @@ def test_one_async_template_serves_several_event_loops(broker_url, template, nam
     jms = AsyncJmsTemplate.from_url(broker_url)
     with ThreadPoolExecutor(3) as threads:
         list(threads.map(lambda number: asyncio.run(jms.send(name, str(number))), range(6)))
+    trio.run(jms.send, name, "6")
     asyncio.run(jms.close())
 
-    assert sorted(bodies(template, name)) == list("012345")
+    assert sorted(bodies(template, name)) == list("0123456")
 
 
 def test_a_delayed_message_is_not_received_early(template, name):

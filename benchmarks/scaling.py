@@ -2,7 +2,8 @@
 
     python -m benchmarks.scaling
 
-Times are the median of three runs, each in a new process. A stall and a memory peak are the worst of the three.
+Times are the median of three runs (nine for the start), each in a new process.
+A stall and a memory peak are the worst of the three.
 """
 
 import json
@@ -17,6 +18,7 @@ from tests.support.waiting import wait_until
 
 MB = 1_000_000
 RUNS = 3
+WITH_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}  # as an installed package has
 FIRST_MESSAGE = """
     import threading, time
 
@@ -80,6 +82,8 @@ def rows(arena: Arena, url: str) -> Iterator[tuple[str, str]]:
     yield "Drain 20,000 messages, then 200,000", growth(small, large)
     yield "The consumer's memory in those", f"{worst('peak_mb', small):.0f} MB and {worst('peak_mb', large):.0f} MB"
     yield "The longest stall of its event loop", f"{worst('stall_ms', small + large):.0f} ms"
+    frozen = measure("drain_after_freeze", url, 100_000, arena.fill)
+    yield "The same with `gc.freeze()` after the start", f"{worst('stall_ms', frozen):.0f} ms"
     peak = worst("peak_mb", measure("drain_large", url, 300, fill_large))
     yield "Its memory with 300 waiting messages of 1 MB", f"{peak:.0f} MB"
     yield "Send and receive 5 MB, then 50 MB", growth(*(measure("size", url, size * MB) for size in (5, 50)))
@@ -89,12 +93,15 @@ def rows(arena: Arena, url: str) -> Iterator[tuple[str, str]]:
 
 
 def seconds_to_first_message() -> float:
-    with tempfile.TemporaryDirectory() as folder, python_script(FIRST_MESSAGE, cwd=folder) as process:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        python_script(FIRST_MESSAGE, cwd=folder, env=WITH_BYTECODE) as process,
+    ):
         return float(process.read_line())
 
 
 if __name__ == "__main__":
-    first = statistics.median(seconds_to_first_message() for _ in range(RUNS))
+    first = statistics.median(seconds_to_first_message() for _ in range(3 * RUNS))
     print(f"From `import jmsframework` to the first handled message on `vm://`: {first:.2f} s\n")
     print("| | ActiveMQ | Embedded broker over TCP |\n|---|---|---|")
     with Arena() as arena:

@@ -16,6 +16,7 @@ from jmsframework.wire.commands import PULL_FOREVER, PULL_NO_WAIT, AckType, Cons
 BROWSER_PREFETCH = 100
 # The broker times a pull. If it stays silent this much longer, it is frozen.
 _PULL_GRACE_SECONDS = 10.0
+_PULL_AGAIN_SECONDS = 0.5
 # STOMP cannot ask whether a queue is empty, so "do not wait" waits this long for a first message.
 _STOMP_LEAST_WAIT_SECONDS = 0.3
 
@@ -40,6 +41,7 @@ class Receiver(Sink):
         self._taker: _Taker | None = None
         self._pauses = 0
         self._browsed_all = False
+        self._last_pull_was_empty = False
         self._error: JmsError | None = None
 
     async def take(self, timeout: float, limit: int = 1) -> list[Delivery]:
@@ -82,6 +84,7 @@ class Receiver(Sink):
 
     def exhausted(self) -> None:
         self._browsed_all = self.consumer.info.browser
+        self._last_pull_was_empty = True
         if self._taker is not None and not self._browsed_all and self._taker.deadline - time.monotonic() < 0.01:
             self._answer([])
         else:
@@ -123,6 +126,10 @@ class Receiver(Sink):
         elif self._asks_broker:
             left = taker.deadline - time.monotonic()
             self.consumer.pull(PULL_FOREVER if left == math.inf else PULL_NO_WAIT if left < 0.001 else int(left * 1000))
+            if self._last_pull_was_empty:
+                # ActiveMQ clears up after an empty pull only once it has answered, which can cancel the next.
+                self._last_pull_was_empty = False
+                self._connection.io.unless_done(taker.outcome, time.monotonic() + _PULL_AGAIN_SECONDS, self._serve)
 
     def _time_out(self) -> None:
         connection = self._connection

@@ -150,7 +150,7 @@ class SocketLink(Link, asyncio.Protocol):
     def _write(self) -> None:
         frames = self._codec.outgoing
         if frames and not self._transport.is_closing():
-            self._transport.write(b"".join(frames))
+            self._transport.write(memoryview(b"".join(frames)))  # a view, or asyncio copies the unsent part twice
             self._wrote = True
         frames.clear()
 

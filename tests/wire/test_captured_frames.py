@@ -88,7 +88,7 @@ def compare(actual, expected):
     if not isinstance(expected, dict):
         assert (actual.hex() if isinstance(actual, bytes) else actual) == expected
         return set()
-    ours = {field.name for field in dataclasses.fields(actual)}
+    ours = {field.name for field in dataclasses.fields(actual) if field.init}
     if isinstance(actual, WireMessage):
         assert_contents_match(actual, expected)
         ours -= {"kind", "content", "marshalled_properties"}

@@ -48,7 +48,7 @@ def values_of(annotation):
         return st.one_of([values_of(choice) for choice in annotation.__args__])
     if not dataclasses.is_dataclass(annotation):
         return st.from_type(annotation)
-    fields = {field.name: values_of(field.type) for field in dataclasses.fields(annotation)}
+    fields = {field.name: values_of(field.type) for field in dataclasses.fields(annotation) if field.init}
     if "priority" in fields:
         fields["priority"] = st.integers(-128, 127)
     values = st.builds(annotation, **fields)

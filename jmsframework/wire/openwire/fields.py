@@ -28,7 +28,7 @@ _LONGEST_CACHED = 300
 _MAX_REASON_LENGTH = 10_000
 
 _SHORT_LENGTH = Struct(">?H")
-_LONG_LENGTH = Struct(">?I")
+LONG_LENGTH = Struct(">?I")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +39,10 @@ class Field:
     blank: bytes = NULL
 
 
+def _refuse_to_write(value: object) -> bytes:
+    raise MessageFormatError(f"A {type(value).__name__} cannot be written here.")
+
+
 @dataclass(frozen=True, slots=True)
 class Structure:
     """A type code, and the fields that follow it on the wire."""
@@ -46,7 +50,8 @@ class Structure:
     code: int
     cls: type
     read: Reader
-    write: Writer
+    #: The default is for those that hold a body, which are written in pieces.
+    write: Writer = _refuse_to_write
 
 
 def _number(code: str) -> Field:
@@ -105,12 +110,12 @@ def _write_name(name: str | None) -> bytes:
 def read_bytes(data: bytes, at: int) -> tuple[bytes | None, int]:
     if not data[at]:
         return None, at + 1
-    end = at + 5 + _LONG_LENGTH.unpack_from(data, at)[1]
+    end = at + 5 + LONG_LENGTH.unpack_from(data, at)[1]
     return data[at + 5 : end], end
 
 
 def write_bytes(value: bytes | None) -> bytes:
-    return NULL if value is None else _LONG_LENGTH.pack(True, len(value)) + value
+    return NULL if value is None else LONG_LENGTH.pack(True, len(value)) + value
 
 
 def _read_throwable(data: bytes, at: int) -> tuple[Throwable | None, int]:

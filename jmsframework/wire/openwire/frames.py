@@ -16,8 +16,8 @@ _READERS: dict[int, Callable[[bytes, int], tuple[Command, int]]] = {each.code: e
 def encode_frame(command: Command) -> bytes:
     """Raises MessageFormatError."""
     try:
-        data = write_command(command)
-        return SIZE.pack(len(data)) + data
+        before, body, after = write_command(command)
+        return b"".join((SIZE.pack(len(before) + len(body) + len(after)), before, body, after))
     except (struct.error, TypeError) as error:
         raise MessageFormatError(
             f"A number or header of this {type(command).__name__} does not fit OpenWire: {error}."

@@ -23,6 +23,7 @@ from jmsframework.wire.commands import (
 from jmsframework.wire.openwire.control import CONTROL_COMMANDS
 from jmsframework.wire.openwire.fields import (
     BOOL,
+    LONG_LENGTH,
     NULL,
     PRESENT,
     TEXT,
@@ -48,9 +49,14 @@ from jmsframework.wire.openwire.identifiers import (
     PRODUCER_ID,
 )
 
+#: What comes before a message's body, the body, and the rest: apart, so that a large body is copied only once.
+Pieces = tuple[bytes, bytes, bytes]
+
 MAX_NESTING = 8
 
+_DISPATCH_CODE = 21
 _HEADER = Struct(">i?")
+_CODE_AND_HEADER = Struct(">Bi?")
 _I32 = Struct(">i")
 _I64 = Struct(">q")
 _DELIVERY = Struct(">?qb")
@@ -96,32 +102,33 @@ def _read_message(kind: BodyKind, data: bytes, at: int) -> tuple[WireMessage, in
     return m, at
 
 
-def _write_message(m: WireMessage) -> bytes:
-    return b"".join(
-        (
-            _HEADER.pack(m.command_id, m.response_required),
-            PRODUCER_ID.write(m.producer_id),
-            DESTINATION.write(m.destination),
-            NULL if m.transaction_id is None else OPTIONAL_TRANSACTION_ID.write(m.transaction_id),
-            NULL if m.original_destination is None else DESTINATION.write(m.original_destination),
-            MESSAGE_ID.write(m.message_id),
-            NULL,  # originalTransactionId
-            NULL if m.group_id is None else write_text(m.group_id),
-            _I32.pack(m.group_sequence),
-            NULL if m.correlation_id is None else write_text(m.correlation_id),
-            _DELIVERY.pack(m.persistent, m.expiration, m.priority),
-            NULL if m.reply_to is None else DESTINATION.write(m.reply_to),
-            _I64.pack(m.timestamp),
-            NULL if m.type is None else write_text(m.type),
-            write_bytes(m.content),
-            NULL if m.marshalled_properties is None else write_bytes(m.marshalled_properties),
-            NULL if m.data_structure is None else PRESENT + write_command(m.data_structure),
-            _HISTORY_AMID_BLANKS.pack(m.compressed, m.redelivery_counter),
-            NULL if m.user_id is None else write_text(m.user_id),
-            _BLANKS_AND_STAMPS.pack(m.broker_in_time, m.broker_out_time, m.group_first_for_consumer),
-            _BLOB.write(m.blob or BlobLink()) if m.kind is _BLOB_KIND else b"",
-        )
+def _write_message(m: WireMessage) -> Pieces:
+    before = (
+        _CODE_AND_HEADER.pack(m.kind, m.command_id, m.response_required),
+        PRODUCER_ID.write(m.producer_id),
+        DESTINATION.write(m.destination),
+        NULL if m.transaction_id is None else OPTIONAL_TRANSACTION_ID.write(m.transaction_id),
+        NULL if m.original_destination is None else DESTINATION.write(m.original_destination),
+        MESSAGE_ID.write(m.message_id),
+        NULL,  # originalTransactionId
+        NULL if m.group_id is None else write_text(m.group_id),
+        _I32.pack(m.group_sequence),
+        NULL if m.correlation_id is None else write_text(m.correlation_id),
+        _DELIVERY.pack(m.persistent, m.expiration, m.priority),
+        NULL if m.reply_to is None else DESTINATION.write(m.reply_to),
+        _I64.pack(m.timestamp),
+        NULL if m.type is None else write_text(m.type),
+        NULL if m.content is None else LONG_LENGTH.pack(True, len(m.content)),
     )
+    after = (
+        NULL if m.marshalled_properties is None else write_bytes(m.marshalled_properties),
+        NULL if m.data_structure is None else PRESENT + b"".join(write_command(m.data_structure)),
+        _HISTORY_AMID_BLANKS.pack(m.compressed, m.redelivery_counter),
+        NULL if m.user_id is None else write_text(m.user_id),
+        _BLANKS_AND_STAMPS.pack(m.broker_in_time, m.broker_out_time, m.group_first_for_consumer),
+        _BLOB.write(m.blob or BlobLink()) if m.kind is _BLOB_KIND else b"",
+    )
+    return b"".join(before), m.content or b"", b"".join(after)
 
 
 def _read_data_structure(data: bytes, at: int) -> tuple[Any, int]:
@@ -145,16 +152,16 @@ def _read_dispatch(data: bytes, at: int) -> tuple[MessageDispatch, int]:
     return dispatch, at + 4
 
 
-def _write_dispatch(dispatch: MessageDispatch) -> bytes:
-    return b"".join(
-        (
-            _HEADER.pack(dispatch.command_id, dispatch.response_required),
-            CONSUMER_ID.write(dispatch.consumer_id),
-            OPTIONAL_DESTINATION.write(dispatch.destination),
-            NULL if dispatch.message is None else PRESENT + write_command(dispatch.message),
-            _I32.pack(dispatch.redelivery_counter),
-        )
+def _write_dispatch(dispatch: MessageDispatch) -> Pieces:
+    before, body, after = (b"", b"", b"") if dispatch.message is None else _write_message(dispatch.message)
+    head = (
+        _CODE_AND_HEADER.pack(_DISPATCH_CODE, dispatch.command_id, dispatch.response_required),
+        CONSUMER_ID.write(dispatch.consumer_id),
+        OPTIONAL_DESTINATION.write(dispatch.destination),
+        NULL if dispatch.message is None else PRESENT,
+        before,
     )
+    return b"".join(head), body, after + _I32.pack(dispatch.redelivery_counter)
 
 
 def _read_ack(data: bytes, at: int) -> tuple[MessageAck, int]:
@@ -200,11 +207,11 @@ def _write_producer_ack(ack: ProducerAck) -> bytes:
     return header + PRODUCER_ID.write(ack.producer_id) + _I32.pack(ack.size)
 
 
-_MESSAGES = [Structure(kind, WireMessage, partial(_read_message, kind), _write_message) for kind in BodyKind]
+_MESSAGES = [Structure(kind, WireMessage, partial(_read_message, kind)) for kind in BodyKind]
 COMMANDS = [
     *CONTROL_COMMANDS,
     Structure(19, ProducerAck, _read_producer_ack, _write_producer_ack),
-    Structure(21, MessageDispatch, _read_dispatch, _write_dispatch),
+    Structure(_DISPATCH_CODE, MessageDispatch, _read_dispatch),
     Structure(22, MessageAck, _read_ack, _write_ack),
     *_MESSAGES,
 ]
@@ -213,11 +220,13 @@ _ANY_COMMAND = slot("a command", COMMANDS)
 _BY_CLASS = {each.cls: each for each in COMMANDS}
 
 
-def write_command(command: Command) -> bytes:
+def write_command(command: Command) -> Pieces:
     """The type code, then the fields."""
     if isinstance(command, WireMessage):
-        return command.kind.to_bytes() + _write_message(command)
+        return _write_message(command)
+    if isinstance(command, MessageDispatch):
+        return _write_dispatch(command)
     layout = _BY_CLASS.get(type(command))
     if layout is None:
         raise MessageFormatError(f"OpenWire has no {type(command).__name__} command.")
-    return layout.code.to_bytes() + layout.write(command)
+    return layout.code.to_bytes(), b"", layout.write(command)

@@ -18,7 +18,7 @@ URL_KEY = "spring.activemq.broker-url"
 RENAMED = {
     "spring.activemq.in-memory": "spring.activemq.embedded.enabled",
     "spring.activemq.pooled": "spring.activemq.pool.enabled",
-    "spring.activemq.pool.maximum-active-session-per-connection": ("spring.activemq.pool.max-sessions-per-connection"),
+    "spring.activemq.pool.maximum-active-session-per-connection": "spring.activemq.pool.max-sessions-per-connection",
     "spring.jms.listener.acknowledge-mode": "spring.jms.listener.session.acknowledge-mode",
     "spring.jms.listener.concurrency": "spring.jms.listener.min-concurrency",
 }
@@ -73,9 +73,18 @@ def review(spring: Spring, root: Branch, binder: Binder) -> list[str]:
                 "Correct the key or, if that broker is meant, set the URL to vm://localhost."
             )
         notices.append(notice)
-    if falls_back and (item := root.at("activemq.broker-url").leaf or root.at("spring.broker-url").leaf):
-        notices.append(f"{item.origin}: {item.key} is not read. Did you mean {URL_KEY}?")
+    if falls_back:
+        notices += (f"{item.origin}: {item.key} is not read. Did you mean {URL_KEY}?" for item in _stray_urls(root))
     return list(dict.fromkeys(notices))
+
+
+def _stray_urls(root: Branch) -> Iterator[Property]:
+    """A broker-url that was indented under the wrong key, or is another broker's, as spring.artemis has it."""
+    for section in ("activemq", "spring"):
+        for rest, _, item in root.child(section).entries:
+            is_reviewed = section == "spring" and rest and uniform(rest[0]) in ("activemq", "jms")
+            if not is_reviewed and "".join(map(uniform, rest)).endswith("brokerurl"):
+                yield item
 
 
 def _without_effect(spring: Spring, origins: dict[str, str]) -> Iterator[str]:
@@ -86,6 +95,11 @@ def _without_effect(spring: Spring, origins: dict[str, str]) -> Iterator[str]:
     if spring.jms.template.qos_enabled is False:
         for name in ("delivery-mode", "priority", "time-to-live"):
             reasons[f"spring.jms.template.{name}"] = "qos-enabled is false"
+    if not spring.activemq.pool.enabled:
+        for name in ("max-", "block-if-full", "idle-timeout", "time-between-expiration-check"):
+            reasons[f"spring.activemq.pool.{name}"] = "pool.enabled is false"
+    elif not spring.activemq.pool.block_if_full:
+        reasons["spring.activemq.pool.block-if-full-timeout"] = "block-if-full is false"
     for key, origin in origins.items():
         for start, reason in reasons.items():
             if key.startswith(start) and "[" not in key:
@@ -102,6 +116,8 @@ def _doubtful_texts(spring: Spring, origins: dict[str, str]) -> Iterator[str]:
             yield f"{origins[key]}: {key} starts or ends with white space, which counts as part of it."
         elif isinstance(text, str) and re.fullmatch(r"([\"']).*\1", text):
             yield f"{origins[key]}: {key} is in quotes, which count as part of it here."
+        elif isinstance(text, str) and re.fullmatch(r"ENC\(.+\)|\{cipher\}.+", text):
+            yield f"{origins[key]}: {key} looks encrypted, and is used as it is. Set it from a variable instead."
 
 
 def _not_understood(root: Branch, binder: Binder, known: list[str]) -> Iterator[tuple[str, bool]]:

@@ -52,7 +52,7 @@ def _not_empty(password: SecretStr) -> SecretStr:
 def _session_limit(limit: int) -> int:
     if limit == 0:
         raise ValueError("must be 1 or more, or -1 for no limit")
-    return limit if limit > 0 else 2**31 - 1
+    return limit
 
 
 # Spaces at the end of a .properties line are invisible, and no part of a name.

@@ -113,6 +113,11 @@ class Settings(BaseSettings):
         """Expand each `${key}` and `${key:default}` in a text."""
         return Expansion(Branch.root(self._stack.layers), repr(mask_url(text))).of_text(text)
 
+    def as_typed(self, key: str) -> list[str]:
+        """What each source says of a key, weakest first, with placeholders left as they are."""
+        entries = Branch.root(self._stack.layers).at(key).entries
+        return [item.value for rest, _, item in entries if not rest and isinstance(item.value, str)]
+
     def bind(self, prefix: str, model: type[T]) -> T:
         """Build a pydantic model or a dataclass from the keys under `prefix`."""
         root = Branch.root(self._stack.layers)

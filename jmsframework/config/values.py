@@ -22,8 +22,8 @@ def parse_duration(value: object) -> timedelta | None:
     if isinstance(value, timedelta):
         return value
     text = str(value).strip().lower()
-    if re.fullmatch(r"[+-]?\d+", text):
-        text += "ms"
+    if re.fullmatch(r"[+-]?\d+(_\d+)*", text):  # YAML's integers may be grouped, as in 30_000
+        text = text.replace("_", "") + "ms"
     try:
         if simple := _WITH_UNIT.fullmatch(text):
             return timedelta(microseconds=float(simple[1]) * _MICROSECONDS[simple[2]])

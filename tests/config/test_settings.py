@@ -136,6 +136,9 @@ def test_relative_paths_start_at_the_loaded_directory(load, tmp_path):
         ("spring.activemq.pool.expiryTimeout: 0", "Spring Boot 2.1 removed it."),
         ("spring.jms.listener: {acknowledge-mode: client, session.transacted: true}", "transacted is true."),
         ("spring.jms.template: {qos-enabled: false, priority: 9}", "qos-enabled is false."),
+        ("spring.activemq.pool: {enabled: false, max-connections: 9}", "pool.enabled is false."),
+        ("spring.activemq.pool: {block-if-full: no, block-if-full-timeout: 30_000}", "block-if-full is false."),
+        ("spring.activemq.password: ENC(c2VjcmV0)", "is used as it is. Set it from a variable instead."),
         ("spring.activemq.password: 'a '", "white space, which counts as part of it."),
         ("spring.activemq.user: '\"a\"'", "is in quotes, which count as part of it here."),
     ],
@@ -147,10 +150,17 @@ def test_a_key_that_does_not_do_what_it_seems_to_is_reported_once(load, line, no
     assert text.endswith(notice)
 
 
-def test_a_url_outside_its_section_is_reported_when_the_embedded_broker_starts(load):
-    [notice] = load("spring:\nactivemq:\n  broker-url: tcp://mq:61616").notices
+@pytest.mark.parametrize("section", ["activemq", "spring", "spring.datasource.activemq", "spring.artemis"])
+def test_a_url_outside_its_section_is_reported_when_the_embedded_broker_starts(load, section):
+    [notice] = load(f"{section}:\n  broker-url: tcp://mq:61616").notices
 
-    assert notice.endswith("activemq.broker-url is not read. Did you mean spring.activemq.broker-url?")
+    assert notice.endswith(f"{section}.broker-url is not read. Did you mean spring.activemq.broker-url?")
+
+
+def test_no_limit_on_sessions_is_printed_as_it_was_typed():
+    key = "spring.activemq.pool.max-sessions-per-connection"
+
+    assert (key, -1, "code") in Settings.of({key: -1}).effective()
 
 
 def test_keys_that_work_or_belong_to_others_are_not_reported(load):

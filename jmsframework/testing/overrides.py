@@ -27,13 +27,15 @@ def isolated_settings(given: Settings | None, overrides: Mapping[str, Any], url:
             return given.with_overrides(values)
         return Settings.load(overrides=values)
 
+    settings = load(_UNSET | {_URL_KEY: url} | dict(overrides))
+    own_url = next((text for text in reversed(settings.as_typed(_URL_KEY)) if text != url), "")
+    with suppress(ConfigurationError):  # its host may be a variable that only production sets
+        own_url = settings.resolve(own_url)
     options = []
-    with suppress(ConfigurationError):  # if the URL is not the cause, the next load raises it again
-        own_url = load(_UNSET | dict(overrides)).spring.activemq.broker_url or ""
-        options = re.findall(r"[?&](jms\.(?!userName|password)[^&)]+)", own_url)
-    isolation = {_URL_KEY: "&".join([url, *options])}
-    # Twice, since `overrides` may spell the key in another way, and the last layer always wins.
-    return load(_UNSET | isolation | dict(overrides)).with_overrides(isolation)
+    for option in re.findall(r"[?&](jms\.(?!userName|password)[^&)]+)", own_url):
+        with suppress(ConfigurationError):
+            options.append(settings.resolve(option))
+    return settings.with_overrides({_URL_KEY: "&".join([url, *options])})
 
 
 @contextmanager

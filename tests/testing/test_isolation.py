@@ -99,3 +99,15 @@ def test_an_application_at_module_level_serves_test_after_test_and_is_then_as_it
 def test_an_application_that_already_runs_is_refused(jms):
     with pytest.raises(IllegalStateError, match="Stop it"):
         jms.start(jms.start(bill))
+
+
+def test_the_urls_options_count_even_if_its_host_is_not_set(jms, tmp_path, monkeypatch):
+    options = "jms.redeliveryPolicy.maximumRedeliveries=${TRIES:1}&jms.clientID=${UNSET_ID}"
+    (tmp_path / "application.properties").write_text(f"spring.activemq.broker-url=tcp://${{UNSET_HOST}}:1?{options}")
+    monkeypatch.chdir(tmp_path)
+
+    jms.start(jms_listener("q")(lambda: 1 / 0))
+    jms.send("q", "x")
+    jms.wait_until_idle(skip_delays=True, tolerate=ZeroDivisionError)
+
+    assert len(jms.failures) == 2

@@ -67,6 +67,10 @@ class JmsApplication:
         interceptors: Sequence[Interceptor] = (),
         error_handler: ErrorHandler | None = None,
     ) -> None:
+        if not isinstance(settings, Settings | None):
+            raise ConfigurationError(
+                f"settings is a {type(settings).__name__}. Give Settings.load(), or Settings.of(mapping)."
+            )
         self.sources = sources
         self.container = container
         self.given_settings = settings
@@ -141,11 +145,18 @@ class JmsApplication:
             raise error.with_traceback(None) from None
 
     def stop(self) -> None:
-        """Let running handlers finish, within `spring.lifecycle.timeout-per-shutdown-phase`, and disconnect."""
-        run_blocking(self._stop(block))
+        """Let running handlers finish, within `spring.lifecycle.timeout-per-shutdown-phase`, and disconnect.
+
+        In a handler it returns at once, since the stop waits for that very handler.
+        """
+        if own := next((listener for listener in self.listeners.values() if listener.is_caller), None):
+            own.stop()
+            threading.Thread(target=lambda: run_blocking(self._stop(block)), name="jms-stop", daemon=False).start()
+        else:
+            run_blocking(self._stop(block))
 
     def run(self) -> None:
-        """Run until SIGINT or SIGTERM. A failure ends the process with one line and status 1."""
+        """Run until SIGINT, SIGTERM or `stop`. A failure ends the process with one line and status 1."""
         logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)-7s %(message)s")
         # Unlike an Event, this queue may be written by a signal handler.
         reasons: SimpleQueue[JmsError | None] = SimpleQueue()
@@ -162,6 +173,7 @@ class JmsApplication:
                 assert self._runtime is not None
                 failure = self._runtime.failure
                 failure.on_done(lambda: reasons.put(failure.result()))
+                self._runtime.stopped.on_done(lambda: reasons.put(None))
                 if reason := reasons.get():
                     raise reason
                 logger.info("Stopping")

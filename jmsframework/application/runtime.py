@@ -45,6 +45,7 @@ class Runtime:
         self.connection: Connection | None = None
         #: Settled when the connection or a listener has failed for good.
         self.failure: Future[JmsError] = Future()
+        self.stopped: Future[None] = Future()
         self.is_up = False
         self._plan = plan
         self._context = context
@@ -127,6 +128,7 @@ class Runtime:
         for closed in closing:
             await wait(closed)
         self._loop.close()
+        self.stopped.succeed(None)
 
     def health(self) -> Health:
         connection = self.connection

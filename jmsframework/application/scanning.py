@@ -5,6 +5,7 @@ import inspect
 import pkgutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from types import MethodType, ModuleType
 from typing import Any
@@ -92,10 +93,16 @@ def _import(name: str) -> ModuleType:
         ) from None
 
 
+def _name_of(function: Any) -> str:
+    if isinstance(function, partial):
+        function = function.func
+    return getattr(function, "__name__", type(function).__name__)
+
+
 def _marks_in(candidate: Any) -> Iterator[Found]:
     if not isinstance(candidate, type) and (marks := marks_of(candidate)):
         owner = candidate.__self__ if isinstance(candidate, MethodType) else None
-        yield from (Found(mark, candidate.__name__, candidate, owner) for mark in marks)
+        yield from (Found(mark, _name_of(candidate), candidate, owner) for mark in marks)
         return
     kind = candidate if isinstance(candidate, type) else type(candidate)
     members = {name: member for base in reversed(kind.__mro__) for name, member in vars(base).items()}

@@ -6,7 +6,8 @@ import typing
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, Union, get_args, get_origin
 
 from pydantic import PydanticUndefinedAnnotation, PydanticUserError
 
@@ -54,6 +55,8 @@ class Binder:
 
     def bind_services(self, function: Callable[..., Any]) -> Binding:
         """For a hook or a constructor, which has no message."""
+        if _is_generator(function):
+            raise ConfigurationError("It is a generator, whose body would never run. Use a Resource provider.")
         binding = Binding()
         for parameter in _parameters(function):
             with _blaming(parameter):
@@ -62,7 +65,7 @@ class Binder:
         return binding
 
     def bind_handler(self, function: Callable[..., Any], *, batch: bool) -> Binding:
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        if _is_generator(function):
             raise ConfigurationError("A generator cannot be a handler: its body would never run. Use return.")
         binding = Binding()
         for parameter in _parameters(function):
@@ -74,7 +77,8 @@ class Binder:
                 if part.header is None:
                     reader = self._payload_reader(part.target)
                 else:
-                    reader = header_reader(part.header.name, parameter.name, part.target, parameter.default)
+                    default = _EMPTY if parameter.default is part.header else parameter.default
+                    reader = header_reader(part.header.name, parameter.name, part.target, default)
                 binding.readers[parameter.name] = reader
         return binding
 
@@ -84,8 +88,8 @@ class Binder:
             if self.injector is None:
                 raise ConfigurationError("it uses Provide[...], but the application has no container. Pass container=")
             binding.suppliers[parameter.name] = self.injector.for_marker(marker)
-        elif isinstance(parameter.annotation, type) and parameter.annotation in self.by_type:
-            binding.constants[parameter.name] = self.by_type[parameter.annotation]
+        elif service_type := _service_type(parameter, self.by_type):
+            binding.constants[parameter.name] = self.by_type[service_type]
         else:
             return False
         return True
@@ -105,10 +109,10 @@ def message_parts(
     payload = None
     for parameter in _parameters(function):
         target = Any if parameter.annotation is _EMPTY else parameter.annotation
-        if _marker_of(parameter) is not None or (isinstance(target, type) and target in service_types):
+        if _marker_of(parameter) is not None or _service_type(parameter, service_types):
             continue
         with _blaming(parameter):
-            extras = (Header() if each is Header else each for each in _extras(parameter))
+            extras = (Header() if each is Header else each for each in (parameter.default, *_extras(parameter)))
             header = next((each for each in extras if isinstance(each, Header)), None)
             if header is None and not is_message(_item_type(target) if batch and _is_list(target) else target):
                 if payload is not None and parameter.default is not _EMPTY:
@@ -150,6 +154,7 @@ def _blaming(parameter: inspect.Parameter) -> Iterator[None]:
 def _parameters(function: Callable[..., Any]) -> Iterator[inspect.Parameter]:
     """With annotations that were written as strings turned into types."""
     source = inspect.unwrap(function.__init__ if isinstance(function, type) else function)  # type: ignore[misc]
+    source = source.func if isinstance(source, partial) else source
     for parameter in inspect.signature(function).parameters.values():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
@@ -159,6 +164,7 @@ def _parameters(function: Callable[..., Any]) -> Iterator[inspect.Parameter]:
             # The type of an injected service is never needed, and is often imported only for type checkers.
             if parameter.annotation is not _EMPTY and not _is_marker(parameter.default):
                 parameter = parameter.replace(annotation=_evaluate(parameter.annotation, source))
+            _refuse_lookalikes(parameter)
         yield parameter
 
 
@@ -172,8 +178,36 @@ def _evaluate(annotation: Any, source: Any) -> Any:
         ) from None
 
 
+def _refuse_lookalikes(parameter: inspect.Parameter) -> None:
+    """These ask for a value, and as plain defaults they would be passed in its place."""
+    for value in (parameter.default, *_extras(parameter)):
+        home, name = type(value).__module__, type(value).__name__
+        if home == "dependency_injector.providers" or (home == "fastapi.params" and name in ("Depends", "Header")):
+            raise ConfigurationError(
+                f"{home}.{name} gives it no value here. Use Provide[...] for a service, "
+                "and jmsframework's Header for a property"
+            )
+
+
+def _is_generator(function: Callable[..., Any]) -> bool:
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+
+
+def _without_none(annotation: Any) -> Any:
+    if get_origin(annotation) not in (Union, types.UnionType):
+        return annotation
+    others = [each for each in get_args(annotation) if each is not types.NoneType]
+    return others[0] if len(others) == 1 else annotation
+
+
+def _service_type(parameter: inspect.Parameter, service_types: Collection[type]) -> type | None:
+    kind = _without_none(parameter.annotation)
+    return kind if isinstance(kind, type) and kind in service_types else None
+
+
 def _extras(parameter: inspect.Parameter) -> tuple[Any, ...]:
-    return get_args(parameter.annotation)[1:] if get_origin(parameter.annotation) is Annotated else ()
+    annotation = _without_none(parameter.annotation)
+    return get_args(annotation)[1:] if get_origin(annotation) is Annotated else ()
 
 
 def _marker_of(parameter: inspect.Parameter) -> Any:

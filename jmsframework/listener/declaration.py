@@ -3,8 +3,9 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial, update_wrapper
 from types import MethodType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from jmsframework.client.retry import Retry
 from jmsframework.model.destination import Destination
@@ -35,7 +36,7 @@ class Declaration:
     retry: Retry | None
     batch_size: int | str | None
     batch_wait: Duration
-    auto_startup: bool | None
+    auto_startup: bool | str | None
 
 
 def jms_listener(
@@ -50,7 +51,7 @@ def jms_listener(
     retry: Retry | None = None,
     batch_size: int | str | None = None,
     batch_wait: Duration = 0.05,
-    auto_startup: bool | None = None,
+    auto_startup: bool | str | None = None,
 ) -> Callable[[F], F]:
     """Have a function or method, `def` or `async def`, handle the messages of a destination.
 
@@ -78,6 +79,10 @@ def jms_listener(
 
 
 def add_mark(function: F, mark: object) -> F:
+    if isinstance(function, MethodType):
+        # On the class's own function, the mark would count for every object of that class.
+        own = update_wrapper(partial(function.__func__), function.__func__)
+        function = cast(F, MethodType(own, function.__self__))
     # A new tuple each time, since `functools.wraps` shares the old one with the function that it wraps.
     setattr(_inner(function), _MARKS, (mark, *marks_of(function)))
     return function

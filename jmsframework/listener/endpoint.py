@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass, replace
 
+from pydantic import TypeAdapter, ValidationError
+
 from jmsframework.client.retry import Retry
 from jmsframework.listener.declaration import Declaration
 from jmsframework.messaging.context import MessagingContext
@@ -38,7 +40,8 @@ def resolve_endpoint(declared: Declaration, listener_id: str, context: Messaging
     defaults = jms.listener
 
     def destination_of(value: Destination | str, *, bare_is_topic: bool) -> Destination:
-        return parse_destination(resolve(value) if isinstance(value, str) else value, bare_is_topic=bare_is_topic)
+        value = replace(value, name=resolve(value.name)) if isinstance(value, Destination) else resolve(value)
+        return parse_destination(value, bare_is_topic=bare_is_topic)
 
     subscription = resolve(declared.subscription or "") or None
     destination = destination_of(
@@ -61,6 +64,7 @@ def resolve_endpoint(declared: Declaration, listener_id: str, context: Messaging
         unset = AckMode.TRANSACTED if defaults.session.transacted is None else AckMode.AUTO
         ack = defaults.session.acknowledge_mode or unset
 
+    auto_startup = defaults.auto_startup if declared.auto_startup is None else declared.auto_startup
     if not isinstance(declared.retry, Retry | None):
         raise ConfigurationError(f"retry is {declared.retry!r}. Give a Retry, such as Retry(max_redeliveries=3).")
     return Endpoint(
@@ -75,7 +79,7 @@ def resolve_endpoint(declared: Declaration, listener_id: str, context: Messaging
         retry=declared.retry or _default_retry(context),
         batch_size=None if declared.batch_size is None else _parse_batch_size(resolve(str(declared.batch_size))),
         batch_wait=to_seconds(declared.batch_wait, "batch_wait"),
-        auto_startup=defaults.auto_startup if declared.auto_startup is None else declared.auto_startup,
+        auto_startup=_parse_auto_startup(resolve(auto_startup)) if isinstance(auto_startup, str) else auto_startup,
         keeps_order=concurrency == 1 and not context.options.non_blocking_redelivery,
     )
 
@@ -101,6 +105,13 @@ def _parse_batch_size(text: str) -> int:
     if re.fullmatch(r"\s*[0-9]{1,9}\s*", text) and 1 <= int(text) <= _LARGEST_BATCH:
         return int(text)
     raise ConfigurationError(f"batch_size is {text!r}. Give a number from 1 to {_LARGEST_BATCH}.")
+
+
+def _parse_auto_startup(text: str) -> bool:
+    try:
+        return TypeAdapter(bool).validate_python(text.strip())
+    except ValidationError:
+        raise ConfigurationError(f"auto_startup is {text!r}. Give true or false.") from None
 
 
 def _parse_ack(text: str) -> AckMode:

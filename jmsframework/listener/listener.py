@@ -65,6 +65,11 @@ class Listener:
         """Whether it has nothing to do until a message arrives or a wait ends."""
         return self._last_change.done and (self._container is None or self._container.backlog.is_idle())
 
+    @property
+    def is_caller(self) -> bool:
+        """Whether the code that asks runs in one of its handlers."""
+        return self._container is not None and current_container.get() is self._container
+
     def start(self) -> Pending:
         """Raises if the broker refuses the consumer. With no broker in reach, it starts once there is one."""
         return self._wait_unless_on_loop(self.begin_start())
@@ -136,7 +141,7 @@ class Listener:
 
     def _wait_unless_on_loop(self, change: Future[None]) -> Pending:
         # Blocking there, or in one of its own handlers, would keep the handlers from finishing.
-        if asyncio._get_running_loop() is None and current_container.get() is not self._container:
+        if asyncio._get_running_loop() is None and not self.is_caller:
             change.result()
         return Pending(change)
 

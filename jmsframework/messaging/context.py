@@ -129,11 +129,10 @@ def _pool_limits(activemq: ActiveMq) -> PoolLimits:
     if not pool.enabled:
         return PoolLimits()  # one connection for all, as Spring's cache has
     idle_timeout = _positive(pool.idle_timeout, otherwise=math.inf)
+    sessions = pool.max_sessions_per_connection
     return PoolLimits(
         max_connections=pool.max_connections,
-        max_sessions_per_connection=pool.max_sessions_per_connection
-        if pool.max_sessions_per_connection > 0
-        else math.inf,
+        max_sessions_per_connection=sessions if sessions > 0 else math.inf,
         wait_if_full=_positive(pool.block_if_full_timeout, otherwise=math.inf) if pool.block_if_full else 0,
         idle_timeout=idle_timeout,
         idle_check_period=_positive(pool.time_between_expiration_check, otherwise=idle_timeout / 4),

@@ -1,13 +1,16 @@
 """Payloads to messages and back."""
 
 import codecs
+import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from decimal import Decimal
 from enum import Enum
 from functools import lru_cache
 from typing import Any, Protocol
 
 import orjson
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, PydanticUserError, Secret, SecretBytes, SecretStr, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from jmsframework.model.errors import ConversionError
@@ -15,6 +18,10 @@ from jmsframework.model.message import BytesMessage, Message, TextMessage
 
 _MOST_PROBLEMS_SHOWN = 5
 _BINARY = bytes, bytearray, memoryview
+_MASKED_SECRET = '"**********"'
+# More digits than a float is sure to keep.
+_MANY_DIGITS = re.compile(r"[\d.]{17}")
+_STRING_OR_FRACTION = re.compile(r'"(?:[^"\\]|\\.)*+"?|(-?\d++\.\d++(?:[eE][+-]?\d{1,4})?+)|\d++', re.DOTALL)
 
 
 class MessageConverter(Protocol):
@@ -42,7 +49,13 @@ class JsonMessageConverter:
             return TextMessage(payload)
         if isinstance(payload, _BINARY):
             return BytesMessage(bytes(payload))
-        message = TextMessage(_to_json(payload).decode())
+        text = _to_json(payload).decode()
+        if _MASKED_SECRET in text and _holds_secret(TypeAdapter(Any).dump_python(payload)):
+            raise ConversionError(
+                f"This {type(payload).__name__} holds a pydantic secret, which would arrive as asterisks. "
+                "Exclude the field, or give it a serializer that calls get_secret_value()."
+            )
+        message = TextMessage(text)
         if self._type_id_property:
             message.properties[self._type_id_property] = self._type_id(type(payload))
         return message
@@ -54,6 +67,10 @@ class JsonMessageConverter:
             raise ConversionError(f"The payload is not a valid {name_of(target)}: {summarize(error)}") from None
         except UnicodeError as error:
             raise ConversionError(f"The payload is not UTF-8 text ({error}). Ask for bytes instead.") from None
+        except PydanticUserError:
+            raise ConversionError(
+                f"A message does not convert to {name_of(target)}. Ask for a pydantic model, a dataclass or plain data."
+            ) from None
 
     def _type_id(self, kind: type) -> str:
         names = (kind, f"{kind.__module__}.{kind.__qualname__}", kind.__name__)
@@ -83,6 +100,8 @@ def reader_for(target: Any) -> Callable[[Any], Any]:
     )
     validate_json, validate_python = adapter.validator.validate_json, adapter.validator.validate_python
 
+    has_decimals = "'type': 'decimal'" in repr(adapter.core_schema)
+
     def read_raw(body: Any) -> Any:
         if not isinstance(body, str | bytes | None):
             body = _to_json(body)
@@ -92,12 +111,43 @@ def reader_for(target: Any) -> Callable[[Any], Any]:
 
     def read_json(body: Any) -> Any:
         if isinstance(body, str):
-            return validate_json(body.removeprefix("\ufeff"))
-        if isinstance(body, bytes):
-            return validate_json(body.removeprefix(codecs.BOM_UTF8))
-        return validate_python(body)
+            body = body.removeprefix("\ufeff")
+        elif isinstance(body, bytes):
+            body = body.removeprefix(codecs.BOM_UTF8)
+        else:
+            return validate_python(body)
+        try:
+            return validate_json(_with_exact_fractions(body) if has_decimals else body)
+        except ValidationError:
+            # Other programs send a UUID, a date or an enum's value as bare text, without JSON's quotes.
+            with suppress(Exception):  # a user's validator may not expect a text
+                return validate_python(_as_text(body))
+            raise
 
     return read_raw if is_raw else read_json
+
+
+def _as_text(body: str | bytes) -> str:
+    return body if isinstance(body, str) else body.decode()
+
+
+def _with_exact_fractions(body: str | bytes) -> str:
+    """pydantic reads a JSON number through a float, which would round a Java BigDecimal. A quoted one stays exact."""
+
+    def quote_if_rounded(token: re.Match[str]) -> str:
+        number = token[1]
+        return f'"{number}"' if number and Decimal(number) != Decimal(str(float(number))) else token[0]
+
+    text = _as_text(body)
+    return _STRING_OR_FRACTION.sub(quote_if_rounded, text) if _MANY_DIGITS.search(text) else text
+
+
+def _holds_secret(value: object) -> bool:
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, list | tuple | set | frozenset):
+        return any(map(_holds_secret, value))
+    return isinstance(value, SecretStr | SecretBytes | Secret)
 
 
 def summarize(error: ValidationError) -> str:

@@ -31,10 +31,13 @@ class Operations:
     def send(self, destination: Where, payload: Any, options: SendOptions) -> Coroutine[Any, Any, str]:
         return self.send_prepared(prepare(self.context, destination, payload, **options), scope_of(self.context))
 
-    def send_prepared(self, outgoing: Outgoing, scope: Scope | None) -> Coroutine[Any, Any, str]:
+    def send_prepared(
+        self, outgoing: Outgoing, scope: Scope | None, spare: Connection | None = None
+    ) -> Coroutine[Any, Any, str]:
+        """With a `spare` connection, the send takes that rather than wait for a full pool."""
         if not self.context.interceptors:
-            return self._transmit(outgoing, scope)
-        return intercept(self.context, outgoing, partial(self._transmit, outgoing, scope))
+            return self._transmit(outgoing, scope, spare)
+        return intercept(self.context, outgoing, partial(self._transmit, outgoing, scope, spare))
 
     async def send_all(self, destination: Where, payloads: Iterable[Any], options: SendOptions) -> list[str]:
         if isinstance(payloads, str | bytes | dict | Message) or hasattr(payloads, "model_dump"):
@@ -144,7 +147,7 @@ class Operations:
         for closed in self.context.close_pool():
             await self._wait(closed)
 
-    async def _transmit(self, outgoing: Outgoing, scope: Scope | None) -> str:
+    async def _transmit(self, outgoing: Outgoing, scope: Scope | None, spare: Connection | None) -> str:
         deadline = self.context.options.deadline()
         if scope is not None:
             message = outgoing.seal(scope.connection)
@@ -153,13 +156,19 @@ class Operations:
             message_id = message.message_id
         else:
             pool = self.context.pool
-            member = pool.borrow_now() or await pool.borrow(self._wait, deadline)
+            member = pool.borrow_now()
+            if member is None and spare is not None:
+                connection = spare
+            else:
+                member = member or await pool.borrow(self._wait, deadline)
+                connection = member.connection
             try:
-                message = outgoing.seal(member.connection)
-                sent = member.connection.sender.send(message, deadline)
+                message = outgoing.seal(connection)
+                sent = connection.sender.send(message, deadline)
                 message_id = await self._wait(sent) if sent else message.message_id
             finally:
-                pool.give_back(member)
+                if member is not None:
+                    pool.give_back(member)
         outgoing.message.message_id = text = str(message_id)
         return text
 

@@ -13,6 +13,7 @@ from jmsframework.messaging.interceptors import Interceptor
 from jmsframework.messaging.operations import Operations, Where
 from jmsframework.messaging.outgoing import RequestOptions, SendOptions
 from jmsframework.model.durations import Duration
+from jmsframework.model.errors import ConfigurationError
 from jmsframework.model.message import Message
 from jmsframework.transport.future import Wait, block, run_blocking, suspend
 
@@ -25,7 +26,10 @@ class _Template:
 
     _wait: ClassVar[Wait]
 
-    def __init__(self, context: MessagingContext, *, owns_pool: bool = True) -> None:
+    def __init__(self, context: MessagingContext | None = None, *, owns_pool: bool = True) -> None:
+        if not isinstance(context, MessagingContext):
+            name = type(self).__name__
+            raise ConfigurationError(f"Make a template with {name}.from_url(url) or {name}.from_settings().")
         self._operations = Operations(context, self._wait)
         self._owns_pool = owns_pool
 

@@ -278,3 +278,23 @@ async def test_an_application_can_be_stopped_by_another_task_than_started_it(set
     await asyncio.create_task(app.__aexit__(None, None, None))
 
     assert app.health().status == "DOWN"
+
+
+@on_vm
+def test_a_handler_can_stop_its_application_which_ends_run(settings, template):
+    @jms_listener("q", send_to="done")
+    def handle(text: str, app: JmsApplication):
+        app.stop()
+        return text
+
+    template.send_all("q", ["first", "second"])
+    running = threading.Thread(target=JmsApplication(handle, settings=settings).run, daemon=True)
+    running.start()
+    wait_until(lambda: not running.is_alive())
+
+    assert [[each.body for each in template.browse(queue)] for queue in ("done", "q")] == [["first"], ["second"]]
+
+
+def test_a_mapping_in_place_of_settings_is_refused():
+    with pytest.raises(ConfigurationError, match=r"Settings\.of"):
+        JmsApplication(settings={"spring.application.name": "shop"})

@@ -1,9 +1,10 @@
+import functools
 import textwrap
 
 import pytest
 from dependency_injector import containers, providers
 
-from jmsframework import ConfigurationError, JmsApplication, JmsTemplate, Provide, jms_listener
+from jmsframework import ConfigurationError, JmsApplication, JmsTemplate, Provide, jms_listener, on_startup
 
 pytestmark = pytest.mark.brokers("vm")
 
@@ -42,6 +43,20 @@ def test_a_class_comes_from_its_provider_or_is_made_with_injected_arguments(sett
 def test_an_object_is_used_as_it_is(settings, source):
     with JmsApplication(source, settings=settings) as app:
         assert app.template.send_and_receive("bill", 5, str) == "5 CHF"
+
+
+def test_a_mark_on_a_bound_method_or_a_partial_counts_for_that_one_alone(settings):
+    class Tenant(str):
+        async def greet(self, word: str):
+            return f"{word} {self}"
+
+    north, south = (jms_listener(name)(Tenant(name).greet) for name in ("north", "south"))
+    west = jms_listener("west")(functools.partial(Tenant.greet, "west"))
+
+    with JmsApplication(north, south, west, settings=settings) as app:
+        assert list(app.listeners) == ["Tenant.greet", "Tenant.greet-2", "greet"]
+        for name in ("north", "south", "west"):
+            assert app.template.send_and_receive(name, "hello", str) == f"hello {name}"
 
 
 def test_a_decorated_function_stays_callable():
@@ -98,6 +113,7 @@ def test_a_package_is_scanned_whole_and_each_listener_counts_once(settings, tmp_
         (["no.such.package"], "no module or package 'no.such.package'"),
         ([print], "has no @jms_listener"),
         (["json"], "has no @jms_listener"),
+        ([on_startup(lambda: (yield))], "generator, whose body would never run"),
         ([Billing], "'currency' cannot be bound"),
         (
             [jms_listener("a", id="x")(lambda: None), jms_listener("b", id="x")(lambda: None)],

@@ -9,6 +9,7 @@ import time
 from contextlib import contextmanager
 from typing import Annotated
 
+import fastapi
 import pytest
 from dependency_injector import containers, providers
 from dependency_injector.wiring import Closing, inject
@@ -21,6 +22,7 @@ from jmsframework import (
     JmsTemplate,
     Message,
     Provide,
+    Queue,
     Retry,
     jms_listener,
 )
@@ -80,6 +82,26 @@ def test_headers_bind_by_name_and_convert(settings, name):
         reply = app.template.send_and_receive(name, "x", list, properties=properties, priority=6, correlation_id="c")
 
     assert reply == [12, "eu", "3", 6, "c", None, "default"]
+
+
+def test_a_header_may_be_the_default_and_any_parameter_may_allow_none(settings):
+    @jms_listener("q")
+    def handle(
+        text: str,
+        region: str = Header(),
+        shard: Annotated[int, Header()] | None = None,
+        jms: JmsTemplate | None = None,
+    ):
+        return f"{text} {region} {shard} {type(jms).__name__}"
+
+    assert ask(handle, settings, properties={"region": "eu", "shard": 3}) == "x eu 3 JmsTemplate"
+
+
+def test_placeholders_count_in_a_queue_object_and_in_auto_startup(settings):
+    listener = jms_listener(Queue("${queue:q}"), id="only", auto_startup="${enabled:false}")(lambda: None)
+
+    with JmsApplication(listener, settings=settings) as app:
+        assert (app.listeners["only"].endpoint.destination, app.listeners["only"].running) == (Queue("q"), False)
 
 
 def test_a_message_that_lacks_a_needed_header_is_dead_lettered(settings, name):
@@ -210,6 +232,8 @@ def unconvertible(greeter: Greeter): ...
 def mistyped(greeter: Greeter = Provide["greter"]): ...
 def foreign(greeter: Greeter = Provide[AsyncServices.greeter]): ...
 def closing(greeter: Greeter = Closing[Provide[Services.greeter]]): ...
+def bare_provider(text: str, greeter: Greeter = Services.greeter): ...
+def from_fastapi(text: str, greeter: Annotated[str, fastapi.Header()] = ""): ...
 def undefined(greeter: Nowhere): ...  # noqa: F821
 
 
@@ -221,6 +245,8 @@ def undefined(greeter: Nowhere): ...  # noqa: F821
         (mistyped, "not in the application's container, which has: config, greeter"),
         (foreign, "not in the application's container"),
         (closing, "concurrent handlers"),
+        (bare_provider, "Singleton gives it no value"),
+        (from_fastapi, "fastapi.params.Header gives it no value"),
         (undefined, "Nowhere"),
     ],
 )
@@ -237,6 +263,7 @@ def test_a_parameter_that_cannot_be_bound_stops_the_start_and_is_named(settings,
         ({"concurrency": "10-3"}, "concurrency is '10-3'"),
         ({"concurrency": 0}, "concurrency is '0'"),
         ({"ack": "manual"}, "ack is 'manual'"),
+        ({"auto_startup": "later"}, "auto_startup is 'later'"),
         ({"subscription": "s"}, "needs a topic"),
         ({"batch_size": 5}, "must be a list"),
         ({"selector": "${unset}"}, "unset"),

@@ -19,6 +19,14 @@ async def test_many_requests_in_flight_each_get_their_own_reply(settings, name):
         assert await asyncio.gather(*requests) == [number * number for number in range(100)]
 
 
+@pytest.mark.brokers("vm", "activemq-tcp")
+def test_a_reply_goes_out_while_its_own_request_holds_the_last_session(settings, name):
+    one_session = settings.with_overrides({"spring.activemq.pool.max-sessions-per-connection": 1})
+
+    with JmsApplication(jms_listener(name)(lambda text: text.upper()), settings=one_session) as app:
+        assert app.template.send_and_receive(name, "x", str, timeout=10) == "X"
+
+
 def test_a_result_goes_to_the_reply_to_or_else_to_send_to_with_springs_correlation(settings, name):
     @jms_listener(name, send_to=f"{name}.default")
     def shout(text: str) -> str:

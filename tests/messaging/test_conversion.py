@@ -6,9 +6,9 @@ import uuid
 from typing import Any, Literal
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SecretStr
 
-from jmsframework import BytesMessage, ConversionError, JmsTemplate, MapMessage, TextMessage
+from jmsframework import BytesMessage, ConfigurationError, ConversionError, JmsTemplate, MapMessage, TextMessage
 
 pytestmark = pytest.mark.brokers("vm")
 
@@ -64,6 +64,53 @@ def test_the_annotation_decides_whatever_kind_of_message_arrives(template, name,
     template.send(name, message)
 
     assert template.receive_and_convert(name, Order, timeout=10) == Order(orderId=7)
+
+
+@pytest.mark.parametrize(
+    ("text", "target", "expected"),
+    [
+        (str(uuid.UUID(int=5)), uuid.UUID, uuid.UUID(int=5)),
+        (b"2026-01-02", datetime.date, datetime.date(2026, 1, 2)),
+        ("red", Colour, Colour.RED),
+        ("hello", Order | str, "hello"),
+    ],
+)
+def test_a_bare_text_is_read_as_the_type_that_is_asked_for(template, name, text, target, expected):
+    template.send(name, text)
+
+    assert template.receive_and_convert(name, target, timeout=10) == expected
+
+
+def test_a_decimal_keeps_every_digit_of_a_json_number(template, name):
+    digits = "1234567890.123456789012"
+    template.send(name, f'[{digits}, "a \\" {digits}", 0.30000000000000004]')
+
+    received = template.receive_and_convert(name, tuple[decimal.Decimal, str, Any], timeout=10)
+
+    assert received == (decimal.Decimal(digits), f'a " {digits}', 0.30000000000000004)
+
+
+def test_a_secret_is_refused_rather_than_sent_as_asterisks(template, name):
+    class Login(BaseModel):
+        password: SecretStr
+
+    with pytest.raises(ConversionError, match="would arrive as asterisks"):
+        template.send(name, {"logins": [Login(password="s3cret")]})
+    template.send(name, {"mask": "*" * 10})
+
+    assert [each.body for each in template.browse(name)] == ['{"mask":"**********"}']
+
+
+def test_a_type_that_no_message_converts_to_is_named(template, name):
+    template.send(name, "x")
+
+    with pytest.raises(ConversionError, match="does not convert to JmsTemplate"):
+        template.receive_and_convert(name, JmsTemplate, timeout=10)
+
+
+def test_a_template_is_not_made_by_its_constructor():
+    with pytest.raises(ConfigurationError, match=r"JmsTemplate\.from_url"):
+        JmsTemplate("vm://localhost")
 
 
 def test_a_conversion_error_names_the_field_but_not_its_value(template, name):

@@ -7,6 +7,7 @@ import sys
 from typing import Annotated
 
 import typer
+from sqlalchemy.exc import OperationalError
 
 from jmsframework import JmsError, Settings
 from sample_app.demo import run_demo
@@ -58,3 +59,5 @@ try:
     cli()
 except JmsError as error:
     sys.exit(f"error: {error}")
+except OperationalError as error:
+    sys.exit(f"error: The database cannot be used: {error.orig}. Check sample.database.")

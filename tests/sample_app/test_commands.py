@@ -57,6 +57,15 @@ def test_the_demo_names_an_unreachable_broker_in_one_line(sample):
     assert demo.output.startswith(f"error: Cannot connect to {url}")
 
 
+def test_a_database_that_cannot_be_opened_is_named_in_one_line(sample, tmp_path):
+    (tmp_path / "login.db").mkdir()
+    with sample("serve", "--port", "0") as server:
+        assert server.wait() == 1
+
+    assert len(server.lines) == 1
+    assert "Check sample.database" in server.output
+
+
 def test_serve_runs_everything_with_its_page_and_console_and_stops_cleanly(sample):
     with sample("serve", "--port", "0") as server:
         web = logged_in_client(server)

@@ -1,12 +1,13 @@
 """Turns a user's Message into the command that carries it, and back."""
 
 import math
+import re
 import time
 from dataclasses import dataclass
 from typing import Any
 
 from jmsframework.model.destination import Destination
-from jmsframework.model.errors import InvalidPriorityError, MessageFormatError, UnsupportedError
+from jmsframework.model.errors import InvalidPriorityError, InvalidPropertyError, MessageFormatError, UnsupportedError
 from jmsframework.model.java_types import Long
 from jmsframework.model.message import (
     DEFAULT_PRIORITY,
@@ -25,6 +26,9 @@ from jmsframework.wire.primitives import decode_properties, encode_properties
 DELAY_PROPERTY = "AMQ_SCHEDULED_DELAY"
 #: Found in the encoded properties of every scheduled message, without decoding them.
 DELAY_MARK = b"AMQ_SCHEDULED_"
+CRON_PROPERTY = "AMQ_SCHEDULED_CRON"
+_CRON_FIELD = r"([*?]|[0-9][0-9,-]*)(/0*[1-9][0-9]*)?"
+_CRON = re.compile(rf"\s*({_CRON_FIELD}\s+){{4}}{_CRON_FIELD}\s*|", re.ASCII)
 
 _CLASSES: dict[BodyKind, type[Message]] = {
     BodyKind.TEXT: TextMessage,
@@ -55,6 +59,17 @@ def check_priority(priority: int) -> int:
     if not isinstance(priority, int) or not 0 <= priority <= 9:
         raise InvalidPriorityError(f"The priority is {priority!r}. Give a whole number from 0 (lowest) to 9.")
     return priority
+
+
+def check_cron(message: WireMessage) -> None:
+    """ActiveMQ reads a transaction's cron expression midway through the commit, and a bad one leaves that half done."""
+    if DELAY_MARK in (message.marshalled_properties or b""):
+        cron = decode_properties(message.marshalled_properties).get(CRON_PROPERTY)
+        if cron is not None and not _CRON.fullmatch(str(cron)):
+            raise InvalidPropertyError(
+                f"ActiveMQ cannot read the {CRON_PROPERTY} {cron!r}. Write five fields of numbers, with no seconds "
+                "and no names, such as '*/15 8-17 * * 1-5'."
+            )
 
 
 def seal(

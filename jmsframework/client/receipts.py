@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 
 from jmsframework.client.channel import Channel
-from jmsframework.client.envelope import DELAY_MARK
+from jmsframework.client.envelope import DELAY_MARK, check_cron
 from jmsframework.model.destination import Destination, Queue
 from jmsframework.model.errors import JmsError
 from jmsframework.transport.future import Future
@@ -101,6 +101,7 @@ class Receipts:
                 self.note_accepted(message.destination)
                 tally.review()
 
+        check_cron(message)
         tally.responses_due += 1
         response = self.channel.ask(message, math.inf)
         response.on_done(note_response)

@@ -75,8 +75,8 @@ class Reconnector:
                     lost = await self._use(dialer, outage=failures > 0 or self._was_connected)
                 except JmsError as error:
                     problem = self._explain(error, dialer)
-                    if self._is_final(error):
-                        raise problem from None
+                    if self._is_final(error) and not isinstance(error, JmsConnectionError):
+                        raise problem from None  # it lies with us, so the next broker would say the same
                     problems.append(problem)
                     continue
                 if policy.max_attempts == 0:
@@ -92,6 +92,8 @@ class Reconnector:
             await anyio.sleep(next(delays))
 
     def _note_failed_attempt(self, problems: list[JmsError], failures: int) -> None:
+        if final := next(filter(self._is_final, problems), None):
+            raise final
         policy = self._options.reconnect
         problem = problems[0] if len(problems) == 1 else JmsConnectionError(" ".join(map(str, problems)))
         if self._was_connected:

@@ -167,7 +167,8 @@ class Transaction:
             elif complete or time.monotonic() >= deadline:
                 self._error = JmsTimeoutError(
                     f"The broker at {receipts.channel.endpoint} did not accept a message within "
-                    f"{time.monotonic() - started:.0f}s. Its destination is full, or it is frozen."
+                    f"{time.monotonic() - started:.0f}s. Its destination is full, or it is frozen. A transaction "
+                    f"must fit in its queue's memoryLimit, and this one had {self._written_bytes // 1024} KiB so far."
                 )
         if self._error is not None:
             raise self._abandon(self._error) from self._error

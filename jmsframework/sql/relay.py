@@ -17,6 +17,7 @@ from jmsframework import (
     BrokerError,
     CommitRefusedError,
     InvalidDestinationError,
+    JmsConnectionError,
     JmsError,
     JmsSecurityError,
     JmsTimeoutError,
@@ -24,6 +25,7 @@ from jmsframework import (
     TransactionRolledBackError,
     UnsupportedError,
 )
+from jmsframework.client.envelope import CRON_PROPERTY
 from jmsframework.sql.claims import Claims
 from jmsframework.sql.database import Database
 from jmsframework.sql.rows import to_message
@@ -140,6 +142,8 @@ class Relay:
         except JmsError as error:
             if isinstance(error.__cause__, JmsTimeoutError):
                 self._batch_size.note_held_up(len(rows))
+            elif isinstance(error.__cause__, JmsConnectionError):
+                self._batch_size.rows = 1  # if a message ends the link, those before it go, and the log names it
             if (refusal := _refusal_in(error, rows)) is None:
                 error.add_note(f"The next in line is {rows[0].outbox_id}, to {rows[0].destination}.")
                 raise
@@ -180,4 +184,4 @@ def _refusal_in(error: JmsError, rows: Sequence[Row[Any]]) -> BaseException | No
         return None
     # A refused commit speaks of the broker's store, except that ActiveMQ reads a cron expression only then.
     was_a_send = not isinstance(error, CommitRefusedError)
-    return cause if was_a_send or any(b"AMQ_SCHEDULED_CRON" in row.properties for row in rows) else None
+    return cause if was_a_send or any(CRON_PROPERTY.encode() in row.properties for row in rows) else None

@@ -106,10 +106,18 @@ class Mailbox:
         """Have the loop call `function` soon, in the order of posting. Safe from any thread."""
         self._calls.append((function, args))
         if not self._woken:
-            self._woken = True
-            with suppress(anyio.RunFinishedError):  # then nobody is left to wait for the call
-                # In an empty context, or the whole batch would log under the ids of the handler that posted first.
-                Context().run(self._token.try_run_sync_soon, self._drain)
+            try:
+                self._woken = True
+                self._wake_loop()
+            except BaseException:
+                # Ctrl-C can strike in between. A loop that passes for woken, and is not, would never be woken again.
+                self._wake_loop()
+                raise
+
+    def _wake_loop(self) -> None:
+        with suppress(anyio.RunFinishedError):  # then nobody is left to wait for the call
+            # In an empty context, or the whole batch would log under the ids of the handler that posted first.
+            Context().run(self._token.try_run_sync_soon, self._drain)
 
     def _drain(self) -> None:
         self._woken = False

@@ -51,6 +51,8 @@ class TlsOptions:
             raise ConfigurationError(
                 f"Cannot load the CA file {self.ca_file}: {error}. It must hold certificates in PEM form."
             ) from None
+        if self.key_file and not self.cert_file:
+            raise ConfigurationError(f"The key {self.key_file} has no certificate. Set cert-file beside key-file.")
         if self.cert_file:
             try:
                 # With no password at all, OpenSSL would ask for one on the terminal.

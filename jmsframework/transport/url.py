@@ -42,7 +42,7 @@ class UrlOptions:
             raise ConfigurationError(
                 "An option is not written as name=value. Inside a value or password, write & as %26 and ? as %3F."
             )
-        self._values = {name.strip(): unquote(value).strip() for name, _, value in pairs}
+        self._values = {name.strip(): unquote(value.strip()) for name, _, value in pairs}
         self._known: set[str] = set()
 
     def text(self, name: str) -> str | None:

@@ -112,6 +112,13 @@ def test_a_password_in_the_url_logs_in_and_shows_nowhere(name, proxy, caplog, sc
     assert SECRET not in repr(shown) + caplog.text + "".join(traceback.format_exception(refused.value))
 
 
+def test_a_password_in_the_url_keeps_an_escaped_space_at_its_end(name):
+    with BrokerService(name, persistent=False, users={"admin": f"{SECRET} "}) as broker:
+        url = f"{broker.add_connector(f'tcp://{HOST}:0')}?jms.userName=admin&jms.password={SECRET}%20"
+        with JmsTemplate.from_url(url) as template:
+            assert template.send(name, "logged in")
+
+
 @pytest.mark.parametrize("scheme", ["tcp", "stomp"])
 @pytest.mark.parametrize("tail", ["\0", "\udc80", "x" * 70_000], ids=["NUL", "lone surrogate", "overlong"])
 def test_a_password_that_no_frame_can_carry_is_refused_unquoted(name, caplog, scheme, tail):

@@ -129,6 +129,35 @@ def test_the_interpreter_waits_for_the_sends_under_way(broker_url, template, nam
     assert sorted(bodies(template, name)) == ["abandoned"] * 100 + ["unconfirmed"] * 100
 
 
+@pytest.mark.brokers("embedded-tcp")
+def test_ctrl_c_at_any_point_of_a_send_leaves_the_template_working(broker_url, name):
+    script = """
+        import itertools, sys, warnings
+        from jmsframework import JmsTemplate
+
+        def interrupt(frame, event, argument):
+            # Python runs a signal handler where a function begins, and where a call into C returns.
+            if event in ("call", "c_return") and next(points) == chosen:
+                raise KeyboardInterrupt
+
+        warnings.filterwarnings("ignore", "coroutine .* was never awaited")
+        url, queue = sys.argv[1:]
+        with JmsTemplate.from_url(url) as template:
+            for chosen in itertools.count():
+                template.send(queue, "after an interrupt")
+                points = itertools.count()
+                try:
+                    sys.setprofile(interrupt)
+                    template.send(queue, "interrupted")
+                    sys.setprofile(None)
+                    break
+                except KeyboardInterrupt:
+                    pass
+        assert chosen > 20
+    """
+    run(script, broker_url, f"topic://{name}")
+
+
 def test_a_thread_or_an_exit_handler_can_connect_after_the_main_thread_has_ended(broker_url, template, name):
     script = """
         import atexit, sys, threading

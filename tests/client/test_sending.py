@@ -3,6 +3,7 @@
 import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -15,6 +16,7 @@ from jmsframework import (
     TransactionRolledBackError,
 )
 from jmsframework.client.options import ConnectionOptions
+from jmsframework.client.receipts import WINDOW_BYTES
 from tests.support.activemq import GUEST, MIB
 from tests.support.brokers import FILLER, bodies, settings_at, template_at, unless_timed_out
 from tests.support.processes import python_script
@@ -56,10 +58,12 @@ def test_no_call_hangs_on_a_frozen_broker(own_broker, stack):
     ]
     for template in templates:
         wait_until(lambda template=template: unless_timed_out(template.send, "queue", "before"))
+        # The first send to a destination is confirmed anyway, and the flood must be stopped by its window.
+        wait_until(lambda template=template: unless_timed_out(partial(template.send, persistent=False), "flood", ""))
     own_broker.freeze()
 
     def flood(template):
-        for _ in range(100):
+        for _ in range(2 * WINDOW_BYTES // len(FILLER)):
             template.send("flood", FILLER, persistent=False)
 
     calls = {

@@ -164,6 +164,34 @@ def test_a_transaction_that_a_full_queue_holds_past_the_deadline_fails_whole(sma
         assert (bodies(template, small), bodies(template, name)) == (["last"], [])
 
 
+@pytest.mark.brokers("activemq-tcp")
+def test_a_transaction_larger_than_its_queues_memory_fails_whole_and_says_why(broker_url, template, name):
+    small = f"small.{name}"
+    with template_at(broker_url, send_timeout="400ms") as hasty:
+        wait_until(lambda: unless_timed_out(hasty.send, name, "connects"))
+        with pytest.raises(TransactionRolledBackError, match=r"memoryLimit, and this one had 2\d\d KiB"):
+            hasty.send_all(small, [FILLER] * 3)
+
+    template.send(small, "has room again")
+    assert bodies(template, small) == ["has room again"]
+
+
+@pytest.mark.brokers("activemq-tcp")
+@pytest.mark.parametrize("bad", ["0 0 9 * * *", "0 9 * * MON", "@daily", "*/0 * * * *", 5])
+def test_a_bad_cron_expression_leaves_nothing_of_its_transaction(template, name, bad):
+    """ActiveMQ would store the other messages, and yet report a rollback."""
+
+    def schedule(cron):
+        with template.transaction():
+            template.send(name, str(cron))
+            template.send(f"{name}.later", "due", properties={"AMQ_SCHEDULED_CRON": cron})
+
+    with pytest.raises(TransactionRolledBackError, match="five fields"):
+        schedule(bad)
+    schedule("*/15 8-17 ? 1,7 1-5")
+    assert bodies(template, name) == ["*/15 8-17 ? 1,7 1-5"]
+
+
 def test_a_full_queue_slows_a_handler_but_neither_fails_it_nor_blocks_that_queues_consumer(small_url, name):
     small, received = f"small.{name}", []
 

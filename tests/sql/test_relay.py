@@ -112,6 +112,19 @@ def test_a_batch_whose_link_broke_is_sent_again_with_its_ids(engine, broker_url,
 
 
 @on_sqlite
+@pytest.mark.brokers("embedded-tcp")
+def test_a_message_that_ends_the_link_does_not_hold_up_those_before_it(engine, broker_url, proxy, template):
+    outbox, link = Outbox(engine), proxy(broker_url)
+    write(engine, outbox, "q", "before", "the marker")
+    for _ in range(50):
+        link.cut_on(b"the marker")
+    with relaying(outbox, link.url):
+        wait_until(lambda: outbox.pending() == 1)
+
+    assert bodies(template, "q") == ["before"]
+
+
+@on_sqlite
 def test_a_full_queue_fails_no_message(engine, activemq, name, caplog):
     outbox, queue = Outbox(engine), f"small.{name}"
     with relaying(outbox, f"{activemq.url}?jms.sendTimeout=500"), JmsTemplate.from_url(activemq.url) as template:
@@ -165,6 +178,7 @@ def test_refused_messages_are_set_aside_and_can_be_retried_or_discarded(engine, 
 def test_a_message_that_the_broker_cannot_make_sense_of_is_set_aside(engine, broker_url, template, name):
     outbox = Outbox(engine)
     bad = write(engine, outbox, name, "bad", properties={"AMQ_SCHEDULED_CRON": "soon"})
+    bad += write(engine, outbox, name, "well formed, but never due", properties={"AMQ_SCHEDULED_CRON": "5-3 * * * *"})
     if broker_url.startswith("stomp"):
         bad += write(engine, outbox, name, MapMessage({"a": 1}))
     write(engine, outbox, name, "good")

@@ -6,7 +6,7 @@ from cryptography.hazmat.primitives import serialization
 from jmsframework import BrokerService, ConfigurationError, JmsConnectionError, TlsError, TlsOptions
 from tests.support.activemq import ADMIN
 from tests.support.brokers import application_at, collector, template_at
-from tests.support.ports import HOST
+from tests.support.ports import HOST, free_port
 from tests.support.waiting import wait_until
 
 LOGIN = {"user": ADMIN.name, "password": ADMIN.password}
@@ -72,6 +72,15 @@ def test_a_bad_certificate_is_refused_with_the_reason(serve, certificates, name,
     assert url in str(refused.value)
 
 
+def test_under_failover_one_bad_certificate_does_not_hide_a_good_broker(serve, certificates, name):
+    tls = TlsOptions(cert_file=certificates.expired.pem)
+    with BrokerService(f"{name}-expired", persistent=False, tls=tls) as expired:
+        bad = expired.add_connector(f"ssl://{HOST}:0")
+        assert round_trip(f"failover:({bad},{serve()})?randomize=false", name, ca_file=certificates.ca) == "through TLS"
+        with pytest.raises(TlsError, match="has expired"):
+            round_trip(f"failover:({bad},ssl://{HOST}:{free_port()})", name, ca_file=certificates.ca)
+
+
 def test_without_a_ca_file_a_private_authority_is_not_trusted(url_for, name):
     with pytest.raises(TlsError, match="ca-file"):
         round_trip(url_for("ssl"), name)
@@ -118,3 +127,8 @@ def test_tls_at_one_end_only_is_named(url_for, certificates, name, port, scheme)
 def test_a_java_key_store_in_place_of_pem_is_named(certificates):
     with pytest.raises(ConfigurationError, match=r"ca\.p12.*PEM"):
         template_at(f"ssl://{HOST}:1", ssl={"ca-file": certificates.trust_store})
+
+
+def test_a_key_without_its_certificate_is_named(certificates):
+    with pytest.raises(ConfigurationError, match="Set cert-file"):
+        template_at(f"ssl://{HOST}:1", ssl={"key-file": certificates.client.key})

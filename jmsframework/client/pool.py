@@ -165,7 +165,8 @@ class Pool:
         with self._lock:
             if member not in self._members:
                 return
-            if member.sessions_in_use or time.monotonic() - member.idle_since < self._limits.idle_timeout:
+            is_in_use = member.sessions_in_use or member.replies.are_awaited
+            if is_in_use or time.monotonic() - member.idle_since < self._limits.idle_timeout:
                 member.connection.io.call_later(self._limits.idle_check_period, self._evict_if_idle, member)
                 return
             self._evicted += 1

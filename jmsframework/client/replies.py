@@ -20,6 +20,10 @@ class Replies(Sink):
         self._queue: Future[TemporaryQueue] | None = None
         self._expected: dict[str, Future[Delivery]] = {}
 
+    @property
+    def are_awaited(self) -> bool:
+        return bool(self._expected)
+
     async def request(self, message: WireMessage, deadline: float) -> Delivery:
         """Send a message with our reply queue on it, and give its reply."""
         # Responders echo either the correlation id or the message id, so both are expected.

@@ -95,6 +95,8 @@ def _without_effect(spring: Spring, origins: dict[str, str]) -> Iterator[str]:
     if spring.jms.template.qos_enabled is False:
         for name in ("delivery-mode", "priority", "time-to-live"):
             reasons[f"spring.jms.template.{name}"] = "qos-enabled is false"
+    if "ssl://" not in (spring.activemq.broker_url or "").lower():
+        reasons["spring.activemq.ssl."] = "the broker URL is not ssl://, so the link is not encrypted"
     if not spring.activemq.pool.enabled:
         for name in ("max-", "block-if-full", "idle-timeout", "time-between-expiration-check"):
             reasons[f"spring.activemq.pool.{name}"] = "pool.enabled is false"

@@ -195,8 +195,7 @@ class Handling:
         if temporary_reply is not None:
             # Outside the transaction: a requester that has left must not have its request handled again and again.
             try:
-                # The requests that await these replies may hold every session of this application's pool.
-                await self._operations.send_prepared(temporary_reply, None, items[0].delivery.consumer.connection)
+                await self._operations.send_prepared(temporary_reply, None)
             except InvalidDestinationError:
                 self._log(logging.WARNING, items[0].message, "dropped its reply: the requester has left")
         for item in items:

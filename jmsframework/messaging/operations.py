@@ -31,13 +31,10 @@ class Operations:
     def send(self, destination: Where, payload: Any, options: SendOptions) -> Coroutine[Any, Any, str]:
         return self.send_prepared(prepare(self.context, destination, payload, **options), scope_of(self.context))
 
-    def send_prepared(
-        self, outgoing: Outgoing, scope: Scope | None, spare: Connection | None = None
-    ) -> Coroutine[Any, Any, str]:
-        """With a `spare` connection, the send takes that rather than wait for a full pool."""
+    def send_prepared(self, outgoing: Outgoing, scope: Scope | None) -> Coroutine[Any, Any, str]:
         if not self.context.interceptors:
-            return self._transmit(outgoing, scope, spare)
-        return intercept(self.context, outgoing, partial(self._transmit, outgoing, scope, spare))
+            return self._transmit(outgoing, scope)
+        return intercept(self.context, outgoing, partial(self._transmit, outgoing, scope))
 
     async def send_all(self, destination: Where, payloads: Iterable[Any], options: SendOptions) -> list[str]:
         if isinstance(payloads, str | bytes | dict | Message) or hasattr(payloads, "model_dump"):
@@ -66,13 +63,13 @@ class Operations:
                 request = outgoing.seal(member.connection)
                 outgoing.message.message_id = str(request.message_id)
                 reply = member.connection.io.drive(member.replies.request(request, deadline))
-                try:
-                    return await self._wait(reply)
-                finally:
-                    if not reply.done:  # cancelled
-                        member.connection.io.post(member.replies.abandon, request)
             finally:
-                pool.give_back(member)
+                pool.give_back(member)  # before the wait, since whoever answers may need a session of this pool
+            try:
+                return await self._wait(reply)
+            finally:
+                if not reply.done:  # cancelled
+                    member.connection.io.post(member.replies.abandon, request)
 
         reply = await intercept(context, outgoing, exchange)
         return read_payload(context.converter, unseal(reply.message, reply.count), reply_type or Message)
@@ -147,7 +144,7 @@ class Operations:
         for closed in self.context.close_pool():
             await self._wait(closed)
 
-    async def _transmit(self, outgoing: Outgoing, scope: Scope | None, spare: Connection | None) -> str:
+    async def _transmit(self, outgoing: Outgoing, scope: Scope | None) -> str:
         deadline = self.context.options.deadline()
         if scope is not None:
             message = outgoing.seal(scope.connection)
@@ -156,19 +153,13 @@ class Operations:
             message_id = message.message_id
         else:
             pool = self.context.pool
-            member = pool.borrow_now()
-            if member is None and spare is not None:
-                connection = spare
-            else:
-                member = member or await pool.borrow(self._wait, deadline)
-                connection = member.connection
+            member = pool.borrow_now() or await pool.borrow(self._wait, deadline)
             try:
-                message = outgoing.seal(connection)
-                sent = connection.sender.send(message, deadline)
+                message = outgoing.seal(member.connection)
+                sent = member.connection.sender.send(message, deadline)
                 message_id = await self._wait(sent) if sent else message.message_id
             finally:
-                if member is not None:
-                    pool.give_back(member)
+                pool.give_back(member)
         outgoing.message.message_id = text = str(message_id)
         return text
 

@@ -29,6 +29,7 @@ _FAILOVER = re.compile(
 )
 _NEXT_ENDPOINT = re.compile(r",\s*(?=[A-Za-z][\w+]{0,20}://)")
 _OPTION_NAME = re.compile(r"\s*[A-Za-z][\w.-]*\s*", re.ASCII)
+_COMMA_BEFORE_OPTION = re.compile(r",(?=[A-Za-z][\w.]{0,50}=)")
 _LARGEST_NUMBER = 2**63 - 1
 
 
@@ -191,6 +192,8 @@ def parse_endpoint(text: str) -> Endpoint:
         raise _malformed("its host or port is not valid") from None
     if not re.fullmatch(r"[\w.:%-]+", host) or parts.path.strip("/") or parts.fragment:
         raise _malformed("it needs a host, and takes no path")
+    if scheme == "vm":  # many Java services part these options with commas
+        query = _COMMA_BEFORE_OPTION.sub("&", query)
     return Endpoint(
         scheme=scheme,
         host=parts.netloc.rpartition("@")[2].partition(":")[0] if scheme == "vm" else host,  # names keep their case

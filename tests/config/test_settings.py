@@ -138,6 +138,7 @@ def test_relative_paths_start_at_the_loaded_directory(load, tmp_path):
         ("spring.jms.template: {qos-enabled: false, priority: 9}", "qos-enabled is false."),
         ("spring.activemq.pool: {enabled: false, max-connections: 9}", "pool.enabled is false."),
         ("spring.activemq.pool: {block-if-full: no, block-if-full-timeout: 30_000}", "block-if-full is false."),
+        ("spring.activemq: {broker-url: 'tcp://mq', ssl.ca-file: ca.pem}", "the link is not encrypted."),
         ("spring.activemq.password: ENC(c2VjcmV0)", "is used as it is. Set it from a variable instead."),
         ("spring.activemq.password: 'a '", "white space, which counts as part of it."),
         ("spring.activemq.user: '\"a\"'", "is in quotes, which count as part of it here."),

@@ -20,7 +20,7 @@ async def test_many_requests_in_flight_each_get_their_own_reply(settings, name):
 
 
 @pytest.mark.brokers("vm", "activemq-tcp")
-def test_a_reply_goes_out_while_its_own_request_holds_the_last_session(settings, name):
+def test_a_waiting_request_leaves_the_last_session_to_its_reply(settings, name):
     one_session = settings.with_overrides({"spring.activemq.pool.max-sessions-per-connection": 1})
 
     with JmsApplication(jms_listener(name)(lambda text: text.upper()), settings=one_session) as app:

@@ -99,7 +99,8 @@ def test_a_socket_option_after_the_brackets_reaches_each_broker_that_lacks_its_o
 
 def test_the_embedded_brokers_options(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
-    for query, kept in {"broker.persistent=false": [], "broker.dataDirectory=here": ["sent"]}.items():
+    in_memory = "broker.persistent=false,useShutdownHook=false"
+    for query, kept in {in_memory: [], "broker.dataDirectory=here": ["sent"]}.items():
         with template_at(f"vm://{name}?{query}") as template:
             template.send(name, "sent")
         with template_at(f"vm://{name}?{query}") as template:

@@ -6,6 +6,7 @@ from jmsframework.model.destination import Destination
 
 #: How far into a queue a consumer's selector looks: ActiveMQ's `maxPageSize`.
 SELECTOR_LIMIT = 200
+DEEP_SELECTOR = "More may match: ActiveMQ tries a selector only on the first few hundred messages of a queue."
 
 
 def may_hold_more(template: JmsTemplate, queue: Destination, seen: int) -> bool:

@@ -1,11 +1,13 @@
 """Lists, replays and deletes dead letters."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from jmsframework.admin.browsing import may_hold_more
+from jmsframework.admin.display import as_line
 from jmsframework.admin.session import Held, Session, open_session
 from jmsframework.admin.statistics import count_unseen
 from jmsframework.client.dead_letters import (
@@ -42,6 +44,16 @@ class DeadLetter:
     @property
     def id(self) -> str:
         return str(self.message.message_id)
+
+    @property
+    def first_id(self) -> str:
+        """The id that its sender got and its listener logged. A copy has another."""
+        return str(self._property(ORIGINAL_ID_PROPERTY) or self.id)
+
+    @property
+    def key(self) -> str:
+        """What tells it from the others: a virtual topic's event can die on several queues under one id."""
+        return as_line(f"{self.id} {self.origin}")
 
     @property
     def origin(self) -> Destination | None:
@@ -95,53 +107,56 @@ class Refused:
 class DeadLetters:
     def __init__(self, template: JmsTemplate, queue: Destination = DEAD_LETTER_QUEUE) -> None:
         self.queue = queue
+        #: With the broker, since a command that is run in the wrong folder opens an empty embedded one.
+        self.place = f"{queue.name} at {template.context.options.url}"
         #: Set by `read` if the broker has kept some back.
         self.notice: str | None = None
         self._template = template
 
     def read(self) -> list[DeadLetter]:
         """All of them, oldest first."""
-        messages = list(self._template.browse(self.queue))
-        if may_hold_more(self._template, self.queue, len(messages)):
+        letters = list(map(DeadLetter, self._template.browse(self.queue)))
+        if may_hold_more(self._template, self.queue, len(letters)):
             with self._holding(None) as (_, held):
-                behind = {str(each.delivery.message.message_id): each.read() for each in held}
+                behind = [DeadLetter(each.read()) for each in held]
             # One that another consumer holds just now shows in the browse alone.
-            messages = list(({str(each.message_id): each for each in messages} | behind).values())
-            if unseen := count_unseen(self._template, self.queue, len(messages)):
+            letters = list({each.key: each for each in letters + behind}.values())
+            if unseen := count_unseen(self._template, self.queue, len(letters)):
                 self.notice = (
                     f"{unseen} more have just arrived, or are past the queue's memory limit. "
                     "ActiveMQ shows those once the others are replayed or deleted."
                 )
-        return list(map(DeadLetter, messages))
+        return letters
 
-    def replay(self, ids: Collection[str], to: Destination | None = None) -> Iterator[Replayed | Refused]:
+    def replay(self, letters: Collection[DeadLetter], to: Destination | None = None) -> Iterator[Replayed | Refused]:
         """Move each to the queue where it failed, or else `to`, in a transaction of its own."""
         if to is not None and (type(to) is not Queue or to == self.queue):
             raise InvalidDestinationError(f"A dead letter can be replayed only to another queue, not to {to}.")
-        missing = dict.fromkeys(ids)
-        with self._holding(ids) as (session, held):
+        missing = {each.key: each.id for each in letters}
+        with self._holding(letters) as (session, held):
             for each in held:
-                missing.pop(DeadLetter(each.read()).id, None)
+                missing.pop(DeadLetter(each.read()).key, None)
                 yield _replay(session, each, to)
-        yield from (Refused(each, f"It is not on {self.queue.name}, or another consumer holds it.") for each in missing)
+        for letter_id in missing.values():
+            yield Refused(letter_id, f"It is not on {self.queue.name}, or another consumer holds it.")
 
-    def purge(self, ids: Collection[str]) -> int:
+    def purge(self, letters: Collection[DeadLetter]) -> int:
         """Delete these in one transaction, and tell how many of them were there."""
-        with self._holding(ids) as (session, held):
+        with self._holding(letters) as (session, held):
             session.consume(held)
         return len(held)
 
     @contextmanager
-    def _holding(self, ids: Collection[str] | None) -> Iterator[tuple[Session, list[Held]]]:
-        """The letters with these ids, or all. Those ahead of them are held too, so the broker pages on."""
-        with open_session(self._template) as session, session.holding(self.queue) as letters:
-            if ids is None:
-                yield session, list(letters)
+    def _holding(self, letters: Collection[DeadLetter] | None) -> Iterator[tuple[Session, list[Held]]]:
+        """These letters, or all. Those ahead of them are held too, so the broker pages on."""
+        with open_session(self._template) as session, session.holding(self.queue) as waiting:
+            if letters is None:
+                yield session, list(waiting)
                 return
-            wanted, found = set(ids), []
-            while wanted and (held := next(letters, None)):
-                if (letter_id := DeadLetter(held.read()).id) in wanted:
-                    wanted.remove(letter_id)
+            wanted, found = Counter(each.key for each in letters), list[Held]()
+            while len(found) < len(letters) and (held := next(waiting, None)):
+                if wanted[key := DeadLetter(held.read()).key]:
+                    wanted[key] -= 1
                     found.append(held)
             yield session, found
 

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 from jmsframework.admin.session import Session, open_session
+from jmsframework.broker.names import is_wildcard
 from jmsframework.client.consumer import TOPIC_PREFETCH
 from jmsframework.messaging.template import JmsTemplate
 from jmsframework.model.destination import DEAD_LETTER_QUEUE, Destination, Queue, Topic, parse_destination
@@ -72,7 +73,9 @@ def read_statistics(template: JmsTemplate, queues: Iterable[Destination] = ()) -
             notice = _NOT_ALLOWED
         announced = _announced(session, "ActiveMQ.Advisory.Queue,ActiveMQ.Advisory.Topic")
     known = {DEAD_LETTER_QUEUE, *queues, *template.context.pool.options.declared_queues}
-    known.update(each.destination for each in announced if isinstance(each, DestinationInfo))
+    existing = (each.destination for each in announced if isinstance(each, DestinationInfo))
+    # A wildcard's consumer leaves a queue of that name, and to browse it would count the real ones again.
+    known.update(each for each in existing if not is_wildcard(each))
     return Statistics(_in_order(_count(template, each) for each in known), notice)
 
 

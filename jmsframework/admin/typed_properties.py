@@ -1,10 +1,9 @@
 """Properties as a person types them."""
 
+import json
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
-
-import orjson
 
 from jmsframework.model.errors import InvalidPropertyError
 
@@ -21,7 +20,7 @@ def _parse(entry: str) -> tuple[str, Any]:
     if not name.endswith(":"):
         return name.strip(), text
     name = name.removesuffix(":").strip()
-    with suppress(orjson.JSONDecodeError):
-        if isinstance(value := orjson.loads(text), int | float):
+    with suppress(ValueError):
+        if isinstance(value := json.loads(text), int | float):  # orjson would round a whole number past 64 bits
             return name, value
     raise InvalidPropertyError(f"The property {name!r} is not a number, true or false. For text, write {name}=...")

@@ -21,7 +21,8 @@ class _Jms(Group):
         try:
             sys.exit(super().main(*args, **options) or 0)
         except typer.TyperException as error:
-            tell(f"error: {error.format_message()} See --help.")
+            text = error.format_message()
+            tell(f"error: {text}{'' if text.endswith(('.', '?')) else '.'} See --help.")
             sys.exit(error.exit_code)
         except typer.Abort:
             tell("error: Not confirmed, so nothing was changed.")

@@ -3,12 +3,14 @@
 import importlib
 import os
 import sys
+from contextlib import redirect_stdout
 from typing import Annotated
 
 import typer
 
+from jmsframework.admin.extras import missing_extra
 from jmsframework.application.application import JmsApplication
-from jmsframework.cli.options import URL_KEY, load_settings
+from jmsframework.cli.options import load_settings, url_overrides
 from jmsframework.cli.output import show_json, start_logging, tell
 from jmsframework.model.errors import ConfigurationError
 
@@ -33,8 +35,8 @@ def run(
         return
     try:
         import watchfiles
-    except ModuleNotFoundError:
-        raise ConfigurationError("--reload needs watchfiles: pip install 'jmsframework[reload]'") from None
+    except ModuleNotFoundError as error:
+        raise missing_extra("--reload", error, "reload") from None
     drain = load_settings(context).spring.lifecycle.timeout_per_shutdown_phase
     watchfiles.run_process(
         ".",
@@ -50,7 +52,9 @@ def asyncapi(context: typer.Context, target: Target) -> None:
     """Describe an application's listeners in AsyncAPI 3."""
     from jmsframework.observability.asyncapi import asyncapi_document
 
-    show_json(asyncapi_document(_load(target, context.meta.get("url"), context.meta.get("profile"))), indent=2)
+    with redirect_stdout(sys.stderr):  # what the modules print is no part of the document
+        document = asyncapi_document(_load(target, context.meta.get("url"), context.meta.get("profile")))
+    show_json(document, indent=2)
 
 
 def _serve(target: str, url: str | None, profiles: str | None) -> None:
@@ -79,8 +83,8 @@ def _load(target: str, url: str | None, profiles: str | None) -> JmsApplication:
             f"{target} makes its own settings, in which the profile {missing.pop()} is not active. "
             "Let it call Settings.load(), or give it no settings."
         )
-    if url is not None and settings.spring.activemq.broker_url != url.strip():
-        application.reconfigure(settings.with_overrides({URL_KEY: url}))
+    if url is not None:
+        application.reconfigure(settings.with_overrides(url_overrides(url)))
     return application
 
 

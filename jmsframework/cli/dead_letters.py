@@ -1,5 +1,6 @@
 """`jms dlq`."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any
@@ -16,7 +17,7 @@ from jmsframework.model.errors import InvalidDestinationError, JmsError
 _CAUSE_WIDTH = 200
 
 Dlq = Annotated[str, typer.Option(metavar="QUEUE", help="The dead letter queue, if the broker has several.")]
-Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="As `jms dlq list` shows them.")]
+Ids = Annotated[list[str] | None, typer.Argument(metavar="ID", help="As `jms dlq list` or the log shows them.")]
 Origin = Annotated[str | None, typer.Option("--from", metavar="DESTINATION", help="Those that failed here.")]
 
 
@@ -25,14 +26,15 @@ def list_letters(
 ) -> None:
     """List dead letters, with where and why they failed."""
     with _open(context, dlq) as store:
-        letters = _from(store, origin)
+        letters = _choose(store, None, origin)
     if as_json:
         for letter in letters:
             show_json(_fields(letter))
+    elif sys.stdout.isatty():  # columns would fold the ids, which people copy
+        for *heading, cause in map(_row, letters):
+            show(f"{'  '.join(map(as_line, heading))}\n    {cause}")
     elif letters:
         show_table(("ID", "SENT", "FROM", "CAUSE"), map(_row, letters))
-    else:
-        tell("There are no dead letters.")
 
 
 def show_letter(
@@ -43,15 +45,12 @@ def show_letter(
 ) -> None:
     """Show one in full: cause, headers and body."""
     with _open(context, dlq) as store:
-        (letter,) = _with_ids(store, [letter_id])
+        letters = _choose(store, [letter_id], None)
     if as_json:
-        show_json(_fields(letter))
-        return
-    rows = [("failed on", as_line(letter.origin or "-")), *header_rows(letter.message)]
-    width = max(len(name) for name, _ in rows)
-    for name, value in rows:
-        show(f"{name:{width}}  {value}")
-    show(f"\n{body_text(letter.message)}")
+        for letter in letters:
+            show_json(_fields(letter))
+    else:
+        show("\n\n".join(map(_in_full, letters)))
 
 
 def replay(
@@ -67,12 +66,11 @@ def replay(
 
     Each moves in one transaction. One that came from a topic stays, unless --to names a queue.
     """
-    if bool(ids) == (every or origin is not None):
-        raise typer.BadParameter("Give ids, or else --from or --all.")
+    if (ids and every) or not (ids or every or origin is not None):
+        raise typer.BadParameter("Say which: by ids, --from, or else --all.")
     refusals = 0
     with _open(context, dlq) as store:
-        ids = ids or [letter.id for letter in _from(store, origin)]
-        for outcome in store.replay(ids, None if to is None else parse_destination(to)):
+        for outcome in store.replay(_choose(store, ids, origin), None if to is None else parse_destination(to)):
             if isinstance(outcome, Refused):
                 tell(f"error: {outcome.id} was not replayed. {outcome.reason}")
                 refusals += 1
@@ -80,8 +78,6 @@ def replay(
                 show_json({"message_id": outcome.id, "queue": outcome.queue, "new_message_id": outcome.new_id})
             else:
                 show(as_line(f"Replayed {outcome.id} to {outcome.queue}"))
-    if not ids:
-        tell("There are no dead letters to replay.")
     raise typer.Exit(1 if refusals else 0)
 
 
@@ -93,13 +89,10 @@ def purge(
     dlq: Dlq = DEAD_LETTER_QUEUE.name,
 ) -> None:
     """Delete dead letters, after asking. All by default."""
-    if ids and origin is not None:
-        raise typer.BadParameter("Give either ids or --from.")
     with _open(context, dlq) as store:
-        # By id, so that one that arrives during the question is not among them.
-        doomed = [letter.id for letter in (_with_ids(store, ids) if ids else _from(store, origin))]
+        doomed = _choose(store, ids, origin)  # now, so that one that arrives during the question is not among them
         if doomed and not yes:
-            question = f"Delete {len(doomed)} dead letter(s) from {store.queue.name} for good?"
+            question = f"Delete {len(doomed)} dead letter(s) from {store.place} for good?"
             typer.confirm(as_line(question), abort=True, err=True)
         show(f"Deleted {store.purge(doomed)} dead letter(s).")
 
@@ -118,19 +111,27 @@ def _open(context: typer.Context, name: str) -> Iterator[DeadLetters]:
                 tell(store.notice)
 
 
-def _from(store: DeadLetters, origin: str | None) -> list[DeadLetter]:
-    if origin is None:
-        return store.read()
-    wanted = {parse_destination(origin, bare_is_topic=is_topic) for is_topic in (False, True)}
-    return [letter for letter in store.read() if letter.origin in wanted]
+def _choose(store: DeadLetters, ids: list[str] | None, origin: str | None) -> list[DeadLetter]:
+    letters, where = store.read(), f"on {store.place}"
+    if origin is not None:
+        wanted = {parse_destination(origin, bare_is_topic=is_topic) for is_topic in (False, True)}
+        letters, where = [each for each in letters if each.origin in wanted], f"{where} from {origin}"
+    if not ids:
+        if not letters:
+            tell(f"There are no dead letters {where}.")
+        return letters
+    listed = {each.id for each in letters}
+    logged = set(ids) - listed
+    if unknown := logged - {each.first_id for each in letters}:
+        raise JmsError(f"{min(unknown)} is not {where}, so nothing was done. `jms dlq list` shows the ids.")
+    listed.intersection_update(ids)
+    return [each for each in letters if each.id in listed or each.first_id in logged]
 
 
-def _with_ids(store: DeadLetters, ids: list[str]) -> list[DeadLetter]:
-    letters = {letter.id: letter for letter in store.read()}
-    for each in ids:
-        if each not in letters:
-            raise JmsError(f"{each} is not on {store.queue.name}. `jms dlq list` shows the ids.")
-    return [letters[each] for each in dict.fromkeys(ids)]
+def _in_full(letter: DeadLetter) -> str:
+    rows = [("failed on", as_line(letter.origin or "-")), *header_rows(letter.message)]
+    width = max(len(name) for name, _ in rows)
+    return "\n".join([*(f"{name:{width}}  {value}" for name, value in rows), "", body_text(letter.message)])
 
 
 def _row(letter: DeadLetter) -> list[object]:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from jmsframework.admin.browsing import SELECTOR_LIMIT, may_hold_more
+from jmsframework.admin.browsing import DEEP_SELECTOR, SELECTOR_LIMIT, may_hold_more
 from jmsframework.admin.display import body_text, message_fields
 from jmsframework.admin.session import open_session
 from jmsframework.admin.statistics import BROWSE_LIMIT
@@ -16,7 +16,6 @@ from jmsframework.model.errors import JmsTimeoutError, MessageFormatError
 from jmsframework.model.message import Message
 
 _DRAIN_SECONDS = 1.0
-_DEEP_SELECTOR = "More may match: ActiveMQ tries a selector only on the first few hundred messages of a queue."
 
 Selector = Annotated[str | None, typer.Option("--selector", "-s", help="Such as \"region = 'EU' AND total > 100\".")]
 
@@ -56,7 +55,7 @@ def receive(
                 received += 1
         if received != wanted:
             is_deep = selector and not source.is_topic and may_hold_more(template, source, SELECTOR_LIMIT)
-            advice = _DEEP_SELECTOR if is_deep else ""
+            advice = DEEP_SELECTOR if is_deep else ""
             if wanted:
                 raise JmsTimeoutError(
                     f"Got {received} of {wanted} from {source}: none came in {timeout:g}s. {advice}".strip()

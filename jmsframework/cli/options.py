@@ -53,13 +53,16 @@ class Group(TyperGroup):
         self.params.extend(_shared_options())
 
 
+def url_overrides(url: str | None) -> dict[str, str | None]:
+    if url is None:
+        return {}
+    if parse_broker_url(url).endpoints[0].user:  # otherwise the file's login would win
+        return {URL_KEY: url, "spring.activemq.user": None, "spring.activemq.password": None}
+    return {URL_KEY: url}
+
+
 def load_settings(context: typer.Context) -> Settings:
-    overrides: dict[str, str | None] = {}
-    if (url := context.meta.get("url")) is not None:
-        overrides[URL_KEY] = url
-        if parse_broker_url(url).endpoints[0].user:  # otherwise the file's login would win
-            overrides |= {"spring.activemq.user": None, "spring.activemq.password": None}
-    return Settings.load(profiles=context.meta.get("profile"), overrides=overrides)
+    return Settings.load(profiles=context.meta.get("profile"), overrides=url_overrides(context.meta.get("url")))
 
 
 @contextmanager

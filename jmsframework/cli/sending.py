@@ -29,7 +29,7 @@ def send(
     body: Annotated[str | None, typer.Argument(help="The text, or - for all of standard input.")] = None,
     file: Annotated[
         typer.FileBinaryRead | None,
-        typer.Option("--file", "-f", help="Send each JSON line of this file, or of -, all in one transaction."),
+        typer.Option("--file", "-f", metavar="FILE", help="Send each JSON line of it, or of -, in one transaction."),
     ] = None,
     properties: Annotated[
         list[str] | None,

@@ -20,7 +20,7 @@ _HEADINGS = ("DESTINATION", *_NUMBERS)
 
 def stats(
     context: typer.Context,
-    names: Annotated[list[str] | None, typer.Argument(metavar="[DESTINATION]...", help="All by default.")] = None,
+    names: Annotated[list[str] | None, typer.Argument(metavar="DESTINATION", help="All by default.")] = None,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Refresh until interrupted.")] = False,
     interval: Annotated[float, typer.Option(min=0.1, max=86400, metavar="SECONDS")] = 2,
     as_json: Json = False,
@@ -61,12 +61,16 @@ def config(
 
 
 def _readings(template: JmsTemplate, names: list[str], interval: float | None) -> Iterator[list[Figures]]:
-    wanted, notice = list(map(template.context.destination, names)), None
+    wanted, told = list(map(template.context.destination, names)), None
     while True:
         statistics = read_statistics(template, wanted)
-        if statistics.notice not in (None, notice):
-            tell(notice := statistics.notice)
-        yield [each for each in statistics.destinations if each.destination in wanted or not wanted]
+        reading = [each for each in statistics.destinations if each.destination in wanted or not wanted]
+        notice = statistics.notice
+        if absent := sorted(map(str, set(wanted) - {each.destination for each in reading})):
+            notice = f"The broker at {template.context.options.url} has no {', '.join(absent)}."
+        if notice not in (None, told):
+            tell(told := notice)
+        yield reading
         if interval is None:
             return
         time.sleep(interval)

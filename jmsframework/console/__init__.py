@@ -1,10 +1,10 @@
 """The web console. It needs the extra `console`."""
 
-from jmsframework.model.errors import ConfigurationError
+from jmsframework.admin.extras import missing_extra
 
 try:
     from jmsframework.console.app import create_console
 except ModuleNotFoundError as error:
-    raise ConfigurationError(f"The console needs {error.name}: pip install 'jmsframework[console]'") from error
+    raise missing_extra("The console", error, "console") from error
 
 __all__ = ["create_console"]

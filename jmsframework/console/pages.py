@@ -13,6 +13,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from jmsframework.admin import display
+from jmsframework.admin.browsing import DEEP_SELECTOR, may_hold_more
 from jmsframework.admin.dead_letters import DeadLetters, Refused
 from jmsframework.admin.statistics import BROWSE_LIMIT, Figures, read_statistics, read_subscriptions
 from jmsframework.admin.typed_properties import parse_properties
@@ -24,6 +25,7 @@ from jmsframework.model.errors import ConfigurationError, JmsError
 from jmsframework.model.message import Message
 
 _LETTERS_PER_PAGE = 50
+_LETTER_IS_GONE = "This dead letter has been replayed or deleted."
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("jmsframework.console"),
@@ -84,7 +86,11 @@ class Pages:
             messages = list(islice(self._template.browse(queue, selector=selector), BROWSE_LIMIT))
         except JmsError as error:
             return self._page(request, "queue", 400, queue=queue, selector=selector, messages=[], errors=[error])
-        notice = f"These are the first {BROWSE_LIMIT} messages." if len(messages) == BROWSE_LIMIT else None
+        notice = None
+        if len(messages) == BROWSE_LIMIT:
+            notice = f"These are the first {BROWSE_LIMIT} messages."
+        elif selector and may_hold_more(self._template, queue, BROWSE_LIMIT):
+            notice = DEEP_SELECTOR
         return self._page(request, "queue", queue=queue, selector=selector, messages=messages, notice=notice)
 
     def message(self, request: Request, _: FormData) -> Response:
@@ -102,15 +108,17 @@ class Pages:
         with self._dead_letter_lock:
             letters = DeadLetters(self._template).read()
         for letter in letters:
-            if letter.id == request.query_params.get("id"):
+            if letter.key == request.query_params.get("key"):
                 return self._page(request, "dead-letter", letter=letter)
-        raise HTTPException(404, "This dead letter has been replayed or deleted.")
+        raise HTTPException(404, _LETTER_IS_GONE)
 
     def replay(self, request: Request, form: FormData) -> Response:
         store, to = DeadLetters(self._template), str(form.get("to", "")).strip()
         with self._dead_letter_lock:
-            ids = [each.id for each in store.read()] if "all" in form else list(map(str, form.getlist("id")))
-            outcomes = list(store.replay(ids, parse_destination(to) if to else None))
+            letters = [each for each in store.read() if "all" in form or each.key == form.get("key")]
+            if not (letters or "all" in form):
+                raise HTTPException(404, _LETTER_IS_GONE)
+            outcomes = list(store.replay(letters, parse_destination(to) if to else None))
         refused = [f"{each.id} was not replayed. {each.reason}" for each in outcomes if isinstance(each, Refused)]
         if refused:
             return self._dead_letters(request, refused, len(outcomes) - len(refused))

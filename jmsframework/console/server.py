@@ -29,8 +29,9 @@ def serve_console(
     try:
         listening = socket.create_server((host, port), family=family)
     except OSError as error:
+        reason = str(error.strerror).partition(" (while")[0]
         raise ConfigurationError(
-            f"The console cannot listen on {shown_host}:{port}: {error.strerror}. Choose another with --console."
+            f"The console cannot listen on {shown_host}:{port}: {reason}. Choose another with --console."
         ) from None
     server = uvicorn.Server(
         uvicorn.Config(

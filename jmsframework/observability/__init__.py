@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from jmsframework import ConfigurationError
+from jmsframework.admin.extras import missing_extra
 from jmsframework.observability.logs import LogContext
 
 # Each has an optional dependency, in the extra of its module's name.
@@ -20,9 +20,7 @@ else:
         try:
             return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
         except ModuleNotFoundError as missing:
-            raise ConfigurationError(
-                f'{name} needs {missing.name}. In a clone of jmsframework, run: pip install ".[{_LAZY[name]}]"'
-            ) from None
+            raise missing_extra(name, missing, _LAZY[name]) from None
 
 
 __all__ = ["LogContext", "Metrics", "Tracing"]

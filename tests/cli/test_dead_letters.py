@@ -1,3 +1,7 @@
+import os
+import pty
+import subprocess
+import sys
 from functools import partial
 
 import pytest
@@ -79,13 +83,45 @@ def test_a_virtual_topics_event_goes_back_to_the_consumer_that_failed_alone(cli,
         handled.append(event)
 
     with JmsApplication(mail, failing(f"Consumer.sms.{topic}"), settings=settings) as app:
-        app.template.send(f"topic://{topic}", "login")
+        logged_id = app.template.send(f"topic://{topic}", "login")
         wait_until(lambda: handled and dead_letters(template, name))
 
-    cli("dlq", "replay", "--from", f"Consumer.sms.{topic}")
+    assert "no such number" in cli("dlq", "show", logged_id).out
+    cli("dlq", "replay", logged_id)
 
     assert template.receive(f"Consumer.sms.{topic}").body == "login"
     assert list(template.browse(f"Consumer.mail.{topic}")) == []
+
+
+@pytest.mark.brokers("vm")
+@pytest.mark.parametrize("command", [["replay"], ["purge", "--yes"]])
+def test_of_two_letters_with_one_id_the_one_that_was_named_is_taken(cli, template, command):
+    first, second = (f"Consumer.{each}.VirtualTopic.login" for each in "ab")
+    for queue in (first, second):
+        template.receive(queue, timeout=0)
+    shared_id = template.send("topic://VirtualTopic.login", "login", time_to_live=0.001)
+    for queue in (first, second):
+        wait_until(lambda queue=queue: not template.receive(queue, selector="absent", timeout=0) and listed(cli, queue))
+    assert [each["message_id"] for each in cli("dlq", "list", "--json").objects] == [shared_id] * 2
+
+    cli("dlq", *command, "--from", second)
+
+    assert [each["origin"] for each in cli("dlq", "list", "--json").objects] == [f"queue://{first}"]
+
+
+def test_an_empty_list_names_the_broker_that_was_asked(jms):
+    assert "no dead letters on ActiveMQ.DLQ at vm://localhost" in jms("dlq", "list").err
+
+
+@pytest.mark.brokers("embedded-tcp")
+def test_an_id_stays_in_one_piece_on_a_narrow_terminal(template, broker_url, tmp_path):
+    letter_id = template.send("ActiveMQ.DLQ", "sms", properties={"dlqDeliveryFailureCause": "a long cause " * 9})
+    screen, terminal = pty.openpty()
+    command = sys.executable, "-m", "jmsframework", "dlq", "list", "--url", broker_url
+
+    with open(screen) as lines, open(terminal, "w") as output:
+        subprocess.run(command, stdout=output, cwd=tmp_path, env=os.environ | {"COLUMNS": "60"}, check=True)
+        assert lines.readline().startswith(letter_id)
 
 
 @pytest.mark.brokers("tcp")

@@ -189,6 +189,8 @@ def test_a_browse_that_activemq_cuts_short_says_so(cli, template, name):
         (["send", "q"], "a body or --file"),
         (["send", "q", "x", "-p", "oops"], "name=text"),
         (["send", "q", "x", "-p", "n:=seven"], "not a number"),
+        (["send", "q", "x", "-p", f"n:={2**64}"], "does not fit"),
+        (["send", "q", "x", "--loud"], ". See --help"),
         (["send", "q", "in.jsonl"], "--file"),
         (["send", "q", "--file", "absent.jsonl"], "absent.jsonl"),
         (["send", "ftp://q", "x"], "not a destination"),

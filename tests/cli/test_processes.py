@@ -9,16 +9,20 @@ import httpx
 import pytest
 
 from jmsframework import ConnectionFactory, JmsSecurityError, JmsTemplate, TlsOptions
+from tests.support.activemq import ADMIN
 from tests.support.ports import HOST
 from tests.support.processes import python, python_script
 
 ANY_PORT = f"{HOST}:0"
 LISTENER = """
+    import logging
     from jmsframework import JmsApplication, jms_listener
+
+    print("imported")
 
     @jms_listener("${queue:plain}")
     def echo(text: str):
-        print("handled", text)
+        logging.info("handled %s", text)
 """
 
 
@@ -132,13 +136,23 @@ def test_run_applies_the_profile_and_the_url(start, write, template, broker_url,
     write("shop/__init__.py", "")
     write("shop/listeners.py", textwrap.dedent(LISTENER) + ending)
     write("application-prod.yaml", "queue: from-profile")
-    template.send("from-profile", "hello")
+    message_id = template.send("from-profile", "hello")
 
     with start("--url", broker_url, "run", target, "--profile", "prod") as application:
         application.expect("handled hello")
         assert application.terminate() == 0
 
     assert "queue://from-profile" in application.output
+    assert f"[echo {message_id}] handled hello" in application.output
+
+
+def test_run_prefers_the_login_in_the_url_to_that_of_the_file(start, write, secured_activemq, name):
+    write("shop.py", LISTENER)
+    write("application.yaml", f"queue: {name}\nspring.activemq: {{user: overruled, password: by-the-url}}")
+    url = secured_activemq.url.replace("//", f"//{ADMIN.name}:{ADMIN.password}@")
+
+    with start("run", "shop", "--url", url) as application:
+        application.expect(f"queue://{name} .* running")
 
 
 def test_reload_restarts_when_a_settings_file_changes(start, write):
@@ -176,6 +190,22 @@ def test_asyncapi_describes_the_listeners_without_a_broker(jms, write, name, tmp
     assert document["asyncapi"].startswith("3.")
     assert [channel["address"] for channel in document["channels"].values()] == ["plain"]
     assert not (tmp_path / "jms-data").exists()
+
+
+def test_a_missing_extra_is_one_line_that_says_how_to_install_it(tmp_path):
+    script = """
+        import contextlib, sys
+        sys.modules.update(watchfiles=None, uvicorn=None, jinja2=None)
+        from jmsframework.cli import app
+        for arguments in (["run", "shop", "--reload"], ["console", "--console", sys.argv[1]]):
+            with contextlib.suppress(SystemExit):
+                app(arguments)
+    """
+    with python_script(script, ANY_PORT, cwd=tmp_path) as commands:
+        commands.wait()
+
+    advice = [line.partition("In a clone of jmsframework, run: ")[2] for line in commands.lines]
+    assert advice == ['pip install ".[reload]"', 'pip install ".[console]"']
 
 
 def test_a_command_starts_without_the_libraries_that_others_need(tmp_path):

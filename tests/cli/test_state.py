@@ -27,6 +27,7 @@ def test_stats_show_depth_consumers_in_and_out(cli, template, name):
     assert figures[f"topic://{name}"]["enqueued"] == 1
     assert not [each for each in figures if "Advisory" in each or "Statistics" in each or "temp-" in each]
     assert cli("stats", name).out == f"DESTINATION\tDEPTH\tCONSUMERS\tIN\tOUT\nqueue://{name}\t2\t0\t3\t1\n"
+    assert f"has no queue://{name}.typo" in cli("stats", f"{name}.typo").err
 
 
 @pytest.mark.brokers("stomp")
@@ -44,12 +45,14 @@ def test_without_the_plugin_stats_count_what_they_can_and_leave_no_request(jms, 
     with JmsTemplate.from_url(url) as template:
         template.send_all(name, ["a", "b"])
         template.send_all(f"{name}.deep", map(str, range(450)))
+        template.receive(f"{name}.*", selector="absent", timeout=0)
 
         outcome = jms("stats", "--url", url)
 
         assert "statisticsBrokerPlugin" in outcome.err
         assert f"queue://{name}\t2\t-" in outcome.out
         assert f"queue://{name}.deep\t400+\t-" in outcome.out
+        assert f"{name}.*" not in outcome.out
         for request in ("Broker", "Destination.>"):
             assert template.receive(Queue(f"ActiveMQ.Statistics.{request}"), timeout=0) is None
 

@@ -63,8 +63,21 @@ def test_replay_all_moves_what_it_may_and_explains_the_rest(template):
     assert refused.status_code == 409
     assert "Replayed 60 messages" in refused.text and "every subscriber" in refused.text
 
-    assert "No dead letters" in console.post("/replay", data={"id": event, "to": "retry"}).text
+    form = {"key": f"{event} topic://logins", "to": "retry"}
+    assert "No dead letters" in console.post("/replay", data=form).text
     assert template.receive("retry").body == "event"
+    assert console.post("/replay", data=form).status_code == 404
+
+
+@pytest.mark.brokers("activemq-tcp")
+def test_a_selector_that_activemq_cuts_short_is_not_said_to_match_nothing(template, name):
+    name = f"priority.{name}"  # a queue with no policy entry is browsed to its end
+    template.send_all(name, map(str, range(900)))
+    template.send(name, "last", properties={"wanted": True})
+
+    text = visit(template).get("/queue", params={"name": name, "selector": "wanted"}).text
+
+    assert "More may match" in text and "No message matches" not in text
 
 
 @on_vm

@@ -104,10 +104,10 @@ class Connection:
         elif command.response_required:
             self._link.send(wire.Response(correlation_id=command.command_id))
 
-    def _answer_once_written(self, command: Command) -> None:
+    def _answer_once_written(self, command: Command, error: JmsError | None = None) -> None:
         """For what has taken effect whether or not the disk takes it. At worst, a message then comes again."""
         if command.response_required:
-            self._context.store.flush(lambda _: self._answer(command))
+            self._context.store.flush(lambda _: self._answer(command, error))
 
     def _answer_once_defined(self, command: Command) -> None:
         if self._context.store.defining:
@@ -140,13 +140,15 @@ class Connection:
             raise IllegalStateError("This link has a connection already. Open another link.")
         self._answer(login)
 
-    def _log_out(self, last_delivered: int) -> None:
-        if self._id is not None:
-            self._intake.close()
-            self._remove_consumers([*self.consumers, *self._watchers], last_delivered)
-            self._broker.temporaries.delete_all(self._id)
-            self._broker.logins.log_out(self)
-            self._id = None
+    def _log_out(self, last_delivered: int) -> JmsError | None:
+        if self._id is None:
+            return None
+        loss = self._intake.close()
+        self._remove_consumers([*self.consumers, *self._watchers], last_delivered)
+        self._broker.temporaries.delete_all(self._id)
+        self._broker.logins.log_out(self)
+        self._id = None
+        return loss
 
     def _shut_down(self, _: wire.ShutdownInfo) -> None:
         # Answers that wait for the disk go out first.
@@ -174,9 +176,9 @@ class Connection:
                 self._remove_consumers(consumers, last_delivered)
                 producers -= {each for each in producers if each.session_id == session}
             case ConnectionId():
-                self._log_out(last_delivered)
+                loss = self._log_out(last_delivered)
                 self._await_login()
-                self._answer_once_written(command)
+                self._answer_once_written(command, loss)
                 return
         self._answer(command)
 

@@ -7,7 +7,7 @@ from jmsframework.broker import names
 from jmsframework.broker.consumer import Consumer
 from jmsframework.broker.context import Context
 from jmsframework.broker.queue import DeadLetter, MessageQueue
-from jmsframework.broker.selectors import compile_selector
+from jmsframework.broker.selectors import Selector, compile_selector
 from jmsframework.broker.store.records import Recovered
 from jmsframework.broker.topic import DurableName, Subscription, TopicState
 from jmsframework.model.destination import DEAD_LETTER_QUEUE, Destination, Queue, Topic
@@ -88,7 +88,10 @@ class Destinations:
             subscription.ignored_connection = info.consumer_id.connection_id if info.no_local else None
             subscription.attach(consumer)
             return
-        consumer.selector, consumer.selector_text = selector, selector_text
+        if info.no_local:  # with no text, since what it passes over holds for no other consumer
+            consumer.selector = _without_own(selector, info.consumer_id.connection_id)
+        else:
+            consumer.selector, consumer.selector_text = selector, selector_text
         queues = [queue for queue in named if isinstance(queue, MessageQueue)]
         for wildcard in wildcards:
             queues += [queue for name, queue in self.queues.items() if names.matches(wildcard, name)]
@@ -192,6 +195,10 @@ class Destinations:
             raise ResourceAllocationError(
                 f"The broker has its limit of {limit} destinations. Use fewer, or raise the limit `destinations`."
             )
+
+
+def _without_own(selector: Selector | None, connection_id: str) -> Selector:
+    return lambda sent: sent.producer_id.connection_id != connection_id and (selector is None or selector(sent))
 
 
 def _check_unused(subscription: Subscription, name: DurableName) -> None:

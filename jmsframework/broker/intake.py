@@ -90,15 +90,25 @@ class Intake:
             self._count_unfinished(transaction.size)
             transaction.commit(self._router, partial(self._end_commit, command, transaction.size))
 
-    def close(self) -> None:
+    def close(self) -> JmsError | None:
+        """The error, if sends are lost whose sender counts them as sent."""
         for transaction in self._transactions.values():
             transaction.roll_back()
         self._transactions.clear()
         self._held_commits.clear()
-        if self._held:
-            full = ", ".join(map(str, self._held))
-            logger.warning("%s left while its sends waited for room on %s. They are dropped.", self._link.peer, full)
-            self._drop_held(lambda _: True)
+        context, lost = self._context, []
+        for message in [message for held in self._held.values() for message in held if not _can_refuse(message)]:
+            # Nobody is left to hold back, so a queue may pass its half of the memory.
+            if context.running and context.memory_bytes < context.limits.memory_bytes:
+                self._take(message)
+            else:
+                lost.append(message)
+        self._drop_held(lambda _: True)
+        if not lost:
+            return None
+        error = ResourceAllocationError(f"{len(lost)} messages that waited for room are dropped. {_no_room(lost[0])}")
+        logger.warning("%s has left. %s", self._link.peer, error)
+        return error
 
     def _take(self, message: WireMessage) -> None:
         size = message.size

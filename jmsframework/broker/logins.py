@@ -51,9 +51,7 @@ class Logins:
                 raise JmsSecurityError("The connection id belongs to another user.")
             old.abort(JmsConnectionError("the client has connected again"))
         if login.client_id in self._client_ids:
-            raise InvalidClientIdError(
-                f"The client id {login.client_id!r} is already connected. Give each connection its own."
-            )
+            raise InvalidClientIdError(f"The client id {login.client_id!r} is already connected, and must be unique.")
         if not connection.trusted:
             if len(self._remote) >= self._limit:
                 raise ResourceAllocationError(

@@ -16,6 +16,7 @@ from jmsframework.broker.limits import MIB
 from jmsframework.broker.store.records import StoredBacklog
 from jmsframework.model.destination import Destination
 from jmsframework.transport.io_thread import Timer
+from jmsframework.wire.commands import WireMessage
 
 if TYPE_CHECKING:
     from jmsframework.broker.consumer import Consumer
@@ -195,7 +196,7 @@ class MessageQueue(Backlog):
             if entry.key not in self.taken:
                 self._expire_waiting(entry)
             return False
-        if consumer.selector is not None and not consumer.selector(message):
+        if consumer.selector is not None and not consumer.selector(_as_selected(entry)):
             return False
         if consumer.info.browser:
             return consumer.deliver(self, entry, message)
@@ -256,3 +257,8 @@ class MessageQueue(Backlog):
             else:
                 self._expiring.remove(item)
         self._sweep_later(_SWEEP_SECONDS / 100 if due else _SWEEP_SECONDS)
+
+
+def _as_selected(entry: Entry) -> WireMessage:
+    """The count is kept beside the message, but `JMSRedelivered` and `JMSXDeliveryCount` must see it."""
+    return replace(entry.message, redelivery_counter=entry.redeliveries) if entry.redeliveries else entry.message

@@ -53,7 +53,7 @@ class BrokerService:
             if not (user and password and isinstance(password, str)):
                 raise ConfigurationError(f"The broker's user {user!r} needs a name and a password, both as text.")
         self.name = name
-        self._data_dir = Path(data_dir).absolute() if persistent else None
+        self._data_dir = Path(data_dir).expanduser().absolute() if persistent else None
         self._users = dict(users or {})
         self._tls = tls or TlsOptions()
         self._limits = limits

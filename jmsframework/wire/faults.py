@@ -36,7 +36,6 @@ SAFE_CLASS_NAMES = frozenset({PLAIN_THROWABLE, *_JAVA_NAMES.values()})
 _ERRORS: dict[str, type[JmsError]] = {
     **{name.rpartition(".")[2]: error for error, name in _JAVA_NAMES.items()},
     "JMSException": BrokerError,
-    "DestinationDoesNotExistException": InvalidDestinationError,
     "JMSSecurityException": JmsSecurityError,
     "MaxFrameSizeExceededException": MessageTooLargeError,
     "MessageFormatException": MessageFormatError,
@@ -47,6 +46,10 @@ def to_error(throwable: Throwable | None) -> JmsError:
     if throwable is None:
         return BrokerError("The broker refused the command and gave no reason. See its log.")
     name = throwable.class_name.rpartition(".")[2]
+    if name == "DestinationDoesNotExistException":  # its message is only the name
+        return InvalidDestinationError(
+            f"{throwable.message} does not exist. It was deleted, or its connection has ended."
+        )
     if name in _ERRORS and throwable.message:
         return _ERRORS[name](throwable.message)
     return _ERRORS.get(name, BrokerError)(f"{throwable.class_name}: {throwable.message or 'no reason given'}")

@@ -9,17 +9,6 @@ from jmsframework.model.errors import InvalidPropertyError, MessageFormatError
 from jmsframework.model.java_types import Byte, Char, Float, Long, Short
 from jmsframework.wire.modified_utf8 import decode_modified_utf8, encode_modified_utf8
 
-__all__ = [
-    "decode_map",
-    "decode_modified_utf8",
-    "decode_properties",
-    "decode_stream",
-    "encode_map",
-    "encode_modified_utf8",
-    "encode_properties",
-    "encode_stream",
-]
-
 MAX_DEPTH = 32
 # A null takes one byte, so without this a small compressed body could cost gigabytes and minutes.
 MAX_VALUES = 1_000_000

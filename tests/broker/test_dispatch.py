@@ -29,6 +29,27 @@ def test_consumer_of_higher_priority_is_filled_first(client, name):
     assert (high.texts(2), low.texts(1)) == (["a", "b"], ["c"])
 
 
+def test_selector_sees_that_a_message_came_before(client, name):
+    client.send(name, "seen", "fresh")
+    first = client.subscribe(name)
+    first.close(last_seen=first.take(2)[0])
+
+    assert client.subscribe(name, selector="JMSXDeliveryCount = 1").texts(1) == ["fresh"]
+    assert client.subscribe(name, selector="JMSRedelivered = TRUE").texts(1) == ["seen"]
+
+
+def test_no_local_on_a_queue_leaves_its_own_messages_to_others(client, dial, broker_url, name):
+    other, selector = dial(broker_url).log_in(), "JMSPriority = 4"
+    client.send(name, "own")
+    other.send(name, "foreign")
+
+    consumer = client.subscribe(name, selector=selector, no_local=True)
+    assert consumer.texts(1) == ["foreign"]
+    consumer.close()
+
+    assert sorted(other.subscribe(name, selector=selector).texts(2)) == ["foreign", "own"]
+
+
 def test_exclusive_consumer_gets_all_and_another_takes_over(client, name):
     plain, exclusive = client.subscribe(name), client.subscribe(name, exclusive=True)
     client.send(name, *"abc")

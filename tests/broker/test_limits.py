@@ -1,5 +1,7 @@
 """Past a limit there is a clear refusal or a wait, and other clients go on."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from jmsframework import BrokerError, ConfigurationError, ResourceAllocationError, TransactionRolledBackError
@@ -45,6 +47,19 @@ def test_producer_acks_stop_on_a_full_queue_and_a_commit_waits_for_its_held_send
     client.take(wire.ProducerAck)
     client.answer_to(commit)
     assert consumer.texts(1) == ["held"]
+
+
+@pytest.mark.parametrize("texts", ["abcd", "abcdef"])
+def test_sender_that_leaves_has_its_held_sends_kept_or_hears_of_their_loss(limited, dial, texts):
+    _, url = limited(memory_bytes=ROOM_FOR_TWO)
+    client = dial(url).log_in()
+    for text in texts:
+        client.tell(client.message("full", text))
+
+    with pytest.raises(ResourceAllocationError, match="2 messages") if texts == "abcdef" else nullcontext():
+        client.ask(wire.RemoveInfo(object_id=client.id))
+
+    assert dial(url).log_in().subscribe("full").texts(4) == list("abcd")
 
 
 def test_rollback_drops_a_held_send(limited, dial):

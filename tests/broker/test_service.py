@@ -39,6 +39,13 @@ def test_connector_added_before_the_start_keeps_its_port_across_a_restart(name, 
             client.take(wire.ProducerAck)
 
 
+def test_data_directory_may_start_with_a_tilde(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+
+    with BrokerService(name, data_dir="~/data"):
+        assert (tmp_path / "data" / name / "messages.db").exists()
+
+
 def test_stop_leaves_no_thread_behind(name, tmp_path):
     before = set(threading.enumerate())
 

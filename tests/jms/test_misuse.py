@@ -24,9 +24,11 @@ def test_an_ack_mode_is_an_enum_a_string_or_one_of_javas_numbers(connection):
     assert mode() is AckMode.AUTO
     assert {mode(False, "client"), mode(False, 2), mode(2), mode(Session.CLIENT_ACKNOWLEDGE)} == {AckMode.CLIENT}
     assert {mode(True, Session.AUTO_ACKNOWLEDGE), mode(Session.SESSION_TRANSACTED), mode(0)} == {AckMode.TRANSACTED}
-    for unknown in ("manual", 5, None):
+    for unknown in ("manual", 5):
         with pytest.raises(ConfigurationError, match="not an acknowledge mode"):
             mode(False, unknown)
+    with pytest.raises(ConfigurationError, match="True or False"):
+        mode(0, Session.AUTO_ACKNOWLEDGE)
 
 
 def test_closing_a_connection_closes_all_that_came_from_it(connection, session, queue):

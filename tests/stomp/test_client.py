@@ -2,6 +2,7 @@
 
 import threading
 import time
+from enum import Enum
 from typing import Annotated
 
 import pytest
@@ -64,6 +65,12 @@ def test_headers_arrive_and_the_id_is_the_one_that_send_gave(template, name):
     assert (message.type, message.correlation_id, message.group, message.group_sequence) == ("order", "c", "g", 2)
     assert (message.priority, message.persistent, message.expiration - message.timestamp) == (7, True, 60_000)
     assert (message.redelivered, message.properties) == (False, {})
+
+
+def test_a_priority_from_an_enum_goes_as_its_number(template, name):
+    template.send(name, "a", priority=Enum("Priority", {"HIGH": 7}, type=int).HIGH)
+
+    assert template.receive(name, timeout=5).priority == 7
 
 
 def test_a_forwarded_copy_does_not_pose_as_the_original(template, openwire, name):

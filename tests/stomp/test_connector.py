@@ -189,6 +189,25 @@ def test_a_bad_frame_gets_an_error_and_closes_that_connection_alone(broker_url, 
     client.do("SEND", queue)
 
 
+def test_stray_nuls_and_spaces_between_frames_are_passed_over(client, queue):
+    client.socket.sendall(b"\0\n \0")
+
+    client.do("SEND", queue)
+
+
+@on_our_broker
+def test_a_transaction_with_a_refused_send_does_not_commit_the_rest(client, queue, name, openwire):
+    client.write("BEGIN", "transaction:t")
+    client.write("SEND", queue, "transaction:t", body=b"debit")
+    client.write("SEND", queue, "transaction:t", "priority:high", body=b"credit")
+    assert client.read().command == "ERROR"
+
+    answer = client.ask("COMMIT", "transaction:t")
+
+    assert (answer.command, answer.headers["receipt-id"]) == ("ERROR", "asked")
+    assert bodies_on(openwire, name) == []
+
+
 def test_frames_may_follow_connect_without_waiting(broker_url, queue, name, openwire):
     with RawClient(broker_url, None) as hasty:
         hasty.socket.sendall(f"CONNECT\n\n\0SEND\n{queue}\npersistent:true\n\nhi\0DISCONNECT\n\n\0".encode())

@@ -12,11 +12,10 @@ from jmsframework.model.errors import InvalidPropertyError, MessageFormatError, 
 from jmsframework.model.java_types import Byte, Char, Float, Long, Short
 from jmsframework.wire.bodies import MAX_INFLATED_SIZE, decode_body, encode_body, inflate_body
 from jmsframework.wire.commands import BodyKind
+from jmsframework.wire.modified_utf8 import decode_modified_utf8, encode_modified_utf8
 from jmsframework.wire.primitives import (
     MAX_VALUES,
-    decode_modified_utf8,
     decode_properties,
-    encode_modified_utf8,
     encode_properties,
 )
 

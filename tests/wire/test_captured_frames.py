@@ -9,7 +9,8 @@ from jmsframework.model.errors import ProtocolError
 from jmsframework.model.java_types import Byte, Char, Float, Long, Short
 from jmsframework.wire.bodies import decode_body, encode_body, inflate_body
 from jmsframework.wire.commands import BodyKind, Throwable, WireMessage
-from jmsframework.wire.primitives import decode_properties, encode_modified_utf8, encode_properties
+from jmsframework.wire.modified_utf8 import encode_modified_utf8
+from jmsframework.wire.primitives import decode_properties, encode_properties
 from tests.wire.samples import COMMAND_FRAMES, EXPECTED, FRAMES, decode, encode
 
 OUR_FIELDS = {

@@ -28,6 +28,13 @@ def test_an_error_keeps_its_class_and_text_across_the_wire(error_class, java_nam
     assert (type(error), str(error)) == (error_class, "why")
 
 
+def test_activemqs_bare_name_of_a_missing_destination_is_explained():
+    error = to_error(Throwable("org.apache.activemq.DestinationDoesNotExistException", "temp-queue://a"))
+
+    assert type(error) is errors.InvalidDestinationError
+    assert str(error).startswith("temp-queue://a does not exist.")
+
+
 def test_any_other_error_goes_as_its_nearest_known_ancestor():
     assert to_throwable(errors.ClosedError("why")).class_name == "javax.jms.IllegalStateException"
     assert to_throwable(errors.StoreError("why")).class_name == "javax.jms.JMSException"
@@ -38,7 +45,6 @@ def test_any_other_error_goes_as_its_nearest_known_ancestor():
     [
         ("jakarta.jms.InvalidSelectorException", errors.InvalidSelectorError),
         ("javax.jms.JMSSecurityException", errors.JmsSecurityError),
-        ("org.apache.activemq.DestinationDoesNotExistException", errors.InvalidDestinationError),
     ],
 )
 def test_only_the_last_part_of_a_class_name_counts(java_name, error_class):

@@ -95,13 +95,17 @@ class Connection(Resource):
         self._exception_listener = None if listener is None else as_callback(listener, "on_exception")
 
     def create_session(
-        self, transacted: bool | AckMode | int = False, acknowledge_mode: AckMode | str | int = AckMode.AUTO
+        self, transacted: bool | AckMode | int = False, acknowledge_mode: AckMode | str | int | None = None
     ) -> Session:
         """A transacted session ignores `acknowledge_mode`. As in JMS 2, the mode may be the only argument."""
-        if isinstance(transacted, bool):
-            mode = AckMode.TRANSACTED if transacted else _read_mode(acknowledge_mode)
-        else:
+        if transacted is True:
+            mode = AckMode.TRANSACTED
+        elif transacted is False:
+            mode = AckMode.AUTO if acknowledge_mode is None else _read_mode(acknowledge_mode)
+        elif acknowledge_mode is None:
             mode = _read_mode(transacted)
+        else:  # as a mode, 0 would mean transacted and 1 not
+            raise ConfigurationError(f"transacted is {transacted!r}. Give True or False, or only the mode.")
         with self._lock:
             self._use()
             work = Work(self._engine, mode)

@@ -16,7 +16,8 @@ MAX_HEADERS = 1000
 #: ActiveMQ's words for a frame above its limit. A client knows the case by them.
 FRAME_TOO_LARGE = "The maximum frame size was exceeded"
 
-_HEART_BEATS = re.compile(rb"[\r\n]*+")
+# ActiveMQ also passes over stray NULs and spaces between frames.
+_HEART_BEATS = re.compile(rb"[\r\n\0 ]*+")
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
 _NUMBER = re.compile(r"\s*+[+-]?[0-9]{1,19}\s*+", re.ASCII)
 

@@ -47,7 +47,7 @@ def write_headers(message: WireMessage, names: DestinationNames) -> dict[str, st
     headers = {
         "destination": names.write(message.destination),
         "expires": str(message.expiration),
-        "priority": str(message.priority),
+        "priority": str(int(message.priority)),
         "timestamp": str(message.timestamp),
     }
     if message.persistent:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from jmsframework.model.destination import Destination
-from jmsframework.model.errors import IllegalStateError, JmsError, ProtocolError
+from jmsframework.model.errors import IllegalStateError, JmsError, ProtocolError, TransactionRolledBackError
 from jmsframework.wire.codec import WireOptions
 from jmsframework.wire.commands import (
     ALL_DELIVERED,
@@ -53,6 +53,8 @@ _Outcome = Callable[[bool], None]
 class _Transaction:
     id: LocalTransactionId
     acknowledged: list[Delivery] = field(default_factory=list)
+    #: Why it cannot commit: one of its sends was refused, and the client may not have waited to hear that.
+    failure: JmsError | None = None
 
 
 class StompServerCodec(StompPeer):
@@ -179,7 +181,12 @@ class StompServerCodec(StompPeer):
 
     def _send_message(self, frame: Frame) -> None:
         transaction = self._transaction_of(frame)
-        message = read_send(frame, MessageId(self._producer_id, next(self._message_numbers)), self._names)
+        try:
+            message = read_send(frame, MessageId(self._producer_id, next(self._message_numbers)), self._names)
+        except JmsError as error:
+            if transaction and "receipt" not in frame.headers:
+                transaction.failure = error
+            raise
         message.transaction_id = transaction.id if transaction else None
         self._forward(message, frame)
 
@@ -253,15 +260,21 @@ class StompServerCodec(StompPeer):
         transaction = self._open_transaction(name)
         del self._transactions[name]
         if frame.command == "ABORT":
-            reopen(transaction.acknowledged)
-            self._forward(self._step(transaction, TransactionStep.ROLLBACK), frame)
+            self._roll_back(transaction, frame)
             return
+        if transaction.failure is not None:
+            self._roll_back(transaction)
+            raise TransactionRolledBackError(f"The transaction was rolled back. {transaction.failure}")
 
         def ended(committed: bool) -> None:
             if not committed:
                 reopen(transaction.acknowledged)
 
         self._forward(self._step(transaction, TransactionStep.COMMIT), frame, ended)
+
+    def _roll_back(self, transaction: _Transaction, frame: Frame | None = None) -> None:
+        reopen(transaction.acknowledged)
+        self._forward(self._step(transaction, TransactionStep.ROLLBACK), frame)
 
     def _transaction_of(self, frame: Frame) -> _Transaction | None:
         name = frame.headers.get("transaction")

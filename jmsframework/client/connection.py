@@ -15,7 +15,13 @@ from jmsframework.client.receipts import WINDOW_BYTES, Receipts
 from jmsframework.client.reconnect import Reconnector
 from jmsframework.client.sender import Sender
 from jmsframework.model.destination import Destination
-from jmsframework.model.errors import ClosedError, JmsConnectionError, JmsError, JmsTimeoutError
+from jmsframework.model.errors import (
+    ClosedError,
+    JmsConnectionError,
+    JmsError,
+    JmsTimeoutError,
+    ResourceAllocationError,
+)
 from jmsframework.transport.future import Future, drive
 from jmsframework.transport.io_thread import io_thread
 from jmsframework.wire.commands import (
@@ -240,7 +246,10 @@ class Connection:
         if channel := self.channel:
             # The answer also proves that the broker has read all that came before.
             with suppress(JmsError):
-                await channel.ask(RemoveInfo(object_id=self.id), max(deadline, time.monotonic() + 1))
+                try:
+                    await channel.ask(RemoveInfo(object_id=self.id), max(deadline, time.monotonic() + 1))
+                except ResourceAllocationError as loss:
+                    logger.error("Unconfirmed messages were lost: %s", loss)
                 channel.tell(ShutdownInfo())
                 channel.link.close()
         self._reconnector.stop()

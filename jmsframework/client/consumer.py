@@ -10,7 +10,14 @@ from operator import attrgetter
 from jmsframework.client.channel import Channel
 from jmsframework.client.connection import Connection
 from jmsframework.model.destination import Destination
-from jmsframework.model.errors import ClosedError, InvalidSelectorError, JmsConnectionError, JmsError, JmsTimeoutError
+from jmsframework.model.errors import (
+    ClosedError,
+    InvalidDestinationError,
+    InvalidSelectorError,
+    JmsConnectionError,
+    JmsError,
+    JmsTimeoutError,
+)
 from jmsframework.transport.future import Future, drive
 from jmsframework.transport.url import UrlOptions
 from jmsframework.wire.commands import (
@@ -99,6 +106,10 @@ def describe_consumer(
     Options may follow the destination's name, as in `orders?consumer.exclusive=true`.
     """
     name, _, query = destination.name.partition("?")
+    if not name.strip():
+        raise InvalidDestinationError(f"{destination} has options but no name. Write the name before the ?.")
+    if not isinstance(selector, str | None):
+        raise InvalidSelectorError(f"The selector is {selector!r}. Give a str, such as 'total > 100'.")
     options, policy = UrlOptions(query), connection.options.prefetch
     fixed = policy.browser if browser else policy.size_for(destination, durable=subscription is not None)
     fixed = options.integer("consumer.prefetchSize", fixed, least=0)

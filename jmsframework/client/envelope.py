@@ -98,6 +98,7 @@ def seal(
         group_sequence = properties.pop("JMSXGroupSeq", group_sequence)
         if delay:
             properties[DELAY_PROPERTY] = Long(math.ceil(min(delay * 1000, 2**62)))
+            properties.pop("scheduledJobId", None)  # ActiveMQ would take the delay for one that is over
     if group is not None or message.correlation_id is not None or message.type is not None or group_sequence:
         _check_headers(group_sequence, group=group, correlation_id=message.correlation_id, type=message.type)
 

@@ -3,17 +3,20 @@
 import math
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
 
 from jmsframework.client.connection import Connection
-from jmsframework.client.consumer import Consumer, Delivery, Sink
+from jmsframework.client.consumer import Consumer, Delivery, Sink, describe_consumer
+from jmsframework.client.envelope import unseal
+from jmsframework.model.destination import Destination
 from jmsframework.model.errors import IllegalStateError, JmsConnectionError, JmsError, JmsTimeoutError
-from jmsframework.transport.future import Future
+from jmsframework.model.message import Message
+from jmsframework.transport.future import Future, Wait
 from jmsframework.transport.io_thread import Timer
 from jmsframework.wire.commands import PULL_FOREVER, PULL_NO_WAIT, AckType, ConsumerInfo
 
-BROWSER_PREFETCH = 100
+_BROWSER_PREFETCH = 100
 # The broker times a pull. If it stays silent this much longer, it is frozen.
 _PULL_GRACE_SECONDS = 10.0
 _PULL_AGAIN_SECONDS = 0.5
@@ -155,3 +158,19 @@ class Receiver(Sink):
             taker.outcome.fail(outcome)
         else:
             taker.outcome.succeed(outcome)
+
+
+async def browse(
+    connection: Connection, queue: Destination, selector: str | None, wait: Wait
+) -> AsyncGenerator[Message, None]:
+    """For the caller's thread: a queue's messages, none of them consumed."""
+    info, fixed = describe_consumer(connection, queue, selector=selector, browser=True)
+    info.prefetch_size = fixed or _BROWSER_PREFETCH
+    receiver, io, options = Receiver(connection, info), connection.io, connection.options
+    try:
+        await wait(io.drive(receiver.consumer.open_by(options.deadline())))
+        while taken := await wait(io.drive(receiver.take(options.send_timeout, _BROWSER_PREFETCH))):
+            for delivery in taken:
+                yield unseal(delivery.message, delivery.count)
+    finally:
+        io.drive(receiver.close())

@@ -2,14 +2,14 @@
 
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Iterable
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from typing import Any, Unpack
 
 from jmsframework.client.connection import Connection
 from jmsframework.client.consumer import TOPIC_PREFETCH, Delivery, describe_consumer
 from jmsframework.client.envelope import unseal
-from jmsframework.client.receiver import BROWSER_PREFETCH, Receiver
+from jmsframework.client.receiver import Receiver, browse
 from jmsframework.messaging.context import MessagingContext
 from jmsframework.messaging.conversion import read_payload
 from jmsframework.messaging.outgoing import Outgoing, SendOptions, intercept, prepare
@@ -106,17 +106,12 @@ class Operations:
         source = self.context.destination(destination)
         if source.is_topic:
             raise InvalidDestinationError(f"Only a queue can be browsed, and {source} is a topic.")
-        async with self._connection(None) as connection:
-            info, fixed = describe_consumer(connection, source, selector=selector, browser=True)
-            info.prefetch_size = fixed or BROWSER_PREFETCH
-            receiver, io, patience = Receiver(connection, info), connection.io, connection.options.send_timeout
-            try:
-                await self._wait(io.drive(receiver.consumer.open_by(connection.options.deadline())))
-                while taken := await self._wait(io.drive(receiver.take(patience, BROWSER_PREFETCH))):
-                    for delivery in taken:
-                        yield unseal(delivery.message, delivery.count)
-            finally:
-                io.drive(receiver.close())
+        async with (
+            self._connection(None) as connection,
+            aclosing(browse(connection, source, selector, self._wait)) as messages,
+        ):
+            async for message in messages:
+                yield message
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:

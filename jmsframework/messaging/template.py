@@ -15,7 +15,7 @@ from jmsframework.messaging.outgoing import RequestOptions, SendOptions
 from jmsframework.model.durations import Duration
 from jmsframework.model.errors import ConfigurationError
 from jmsframework.model.message import Message
-from jmsframework.transport.future import Wait, block, run_blocking, suspend
+from jmsframework.transport.future import Wait, block, iterate_blocking, run_blocking, suspend
 
 T = TypeVar("T")
 Timeout = Duration | None
@@ -136,16 +136,7 @@ class JmsTemplate(_Template):
 
     def browse(self, destination: Where = None, *, selector: str | None = None) -> Iterator[Message]:
         """The messages on a queue, without consuming them."""
-        messages = self._operations.browse(destination, selector)
-
-        async def fetch() -> Message | None:
-            return await anext(messages, None)
-
-        try:
-            while message := run_blocking(fetch()):
-                yield message
-        finally:
-            run_blocking(messages.aclose())
+        return iterate_blocking(self._operations.browse(destination, selector))
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
@@ -182,3 +182,14 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
         return result
     coroutine.close()
     raise RuntimeError(f"{coroutine!r} awaited something that needs an event loop")
+
+
+def iterate_blocking(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
+    """The same for an async generator."""
+    try:
+        while True:
+            yield run_blocking(items.asend(None))
+    except StopAsyncIteration:
+        return
+    finally:
+        run_blocking(items.aclose())

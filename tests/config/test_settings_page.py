@@ -43,7 +43,8 @@ def test_exactly_the_keys_listed_as_without_effect_are_reported():
 
 
 def sample(key, default):
-    return "persistent" if key.endswith("delivery-mode") else default or "1"
+    special = {"delivery-mode": "persistent", "broker-url": "ssl://mq"}
+    return special.get(key.rpartition(".")[2], default or "1")
 
 
 def test_every_older_key_is_listed():

@@ -171,8 +171,12 @@ def test_a_delayed_message_is_not_received_early(template, name):
     template.send(name, "later", delay=1)
     sent = time.time()
 
-    assert template.receive(name, timeout=10).body == "later"
+    message = template.receive(name, timeout=10)
+    assert message.body == "later"
     assert time.time() - sent > 0.5
+
+    template.send(name, message, delay=60)
+    assert template.receive(name, timeout=0.2) is None
 
 
 @pytest.mark.brokers("vm")
@@ -223,6 +227,10 @@ def test_an_interceptor_surrounds_each_send_and_cannot_hide_a_failure(broker_url
 def test_each_mistake_has_its_own_error_and_the_template_goes_on(template, name):
     with pytest.raises(InvalidSelectorError):
         template.receive(name, selector="total >", timeout=10)
+    with pytest.raises(InvalidSelectorError, match="Give a str"):
+        template.receive(name, selector=True)
+    with pytest.raises(InvalidDestinationError, match="no name"):
+        template.receive("?consumer.prefetchSize=1")
     with pytest.raises(InvalidPriorityError, match="to 9"):
         template.send(name, "x", priority=-1)
     with pytest.raises(InvalidPropertyError, match="tags"):

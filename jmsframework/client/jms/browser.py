@@ -1,14 +1,14 @@
 """JMS's QueueBrowser."""
 
 from collections.abc import Iterator
+from contextlib import closing
 
 from jmsframework.client.connection import Connection
-from jmsframework.client.consumer import describe_consumer
-from jmsframework.client.envelope import unseal
 from jmsframework.client.jms.resource import Resource
-from jmsframework.client.receiver import BROWSER_PREFETCH, Receiver
+from jmsframework.client.receiver import browse
 from jmsframework.model.destination import Destination
 from jmsframework.model.message import Message
+from jmsframework.transport.future import block, iterate_blocking
 
 
 class QueueBrowser(Resource):
@@ -22,18 +22,10 @@ class QueueBrowser(Resource):
 
     def __iter__(self) -> Iterator[Message]:
         self._check_open()
-        connection, io = self._connection, self._connection.io
-        info, fixed = describe_consumer(connection, self.queue, selector=self.message_selector, browser=True)
-        info.prefetch_size = fixed or BROWSER_PREFETCH
-        receiver = Receiver(connection, info)
-        try:
-            io.drive(receiver.consumer.open_by(connection.options.deadline())).result()
-            while taken := io.drive(receiver.take(connection.options.send_timeout, BROWSER_PREFETCH)).result():
-                for delivery in taken:
-                    yield unseal(delivery.message, delivery.count)
-                    self._check_open()
-        finally:
-            io.drive(receiver.close())
+        with closing(iterate_blocking(browse(self._connection, self.queue, self.message_selector, block))) as messages:
+            for message in messages:
+                yield message
+                self._check_open()
 
     def get_enumeration(self) -> Iterator[Message]:
         return iter(self)

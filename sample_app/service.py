@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 import uvicorn
 
 from jmsframework import ConfigurationError, JmsApplication, Provide, Settings, on_startup
+from jmsframework.observability import Tracing
 from sample_app.container import Services
 from sample_app.logins import Logins
 from sample_app.settings import SampleSettings
@@ -28,7 +29,8 @@ class Service:
         sources: list[object] = ["sample_app.listeners"] if listeners else []
         if web:
             sources += [create_accounts, self.services.outbox()]  # the application relays the outbox while it runs
-        self.jms = JmsApplication(*sources, container=self.services, settings=settings)
+        # With an OpenTelemetry SDK set up, one login is one trace through the outbox and all three listeners.
+        self.jms = JmsApplication(*sources, Tracing(), container=self.services, settings=settings)
         self.api = create_api(self.services, self.jms)
 
     @asynccontextmanager

@@ -6,13 +6,14 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from jmsframework.config.binding import read_list
 from jmsframework.config.documents import EXTENSIONS, read_bytes, read_documents
 from jmsframework.config.masking import mask_url
-from jmsframework.config.profiles import accepts, active_profiles, conditions, included_profiles, with_groups
+from jmsframework.config.profiles import accepts, active_profiles, conditions, included_profiles, names_in, with_groups
 from jmsframework.config.properties import (
     MAX_DEPTH,
     Branch,
@@ -68,13 +69,22 @@ def load_stack(
             break
         active = wider
 
-    notices = files.notices + [
+    notices = [*files.notices, *_likely_slips(active, files.profiles_named)] + [
         f"{item.origin}: spring.profiles.active has no effect in a profile's own file or document."
         for document in documents
         if document not in unconditional
         for item in {entry.property for entry in Branch.root([document]).at("spring.profiles.active").entries}
     ]
     return Stack(directory, documents + outside, tuple(active), tuple(notices))
+
+
+def _likely_slips(active: list[str], named: set[str]) -> Iterator[str]:
+    """A mistyped profile would quietly leave the application on the embedded broker."""
+    unused = {name.lower(): name for name in sorted(named.difference(active))}
+    for name in active:
+        if name not in named and name != "default":
+            for nearest in get_close_matches(name.lower(), unused, n=1, cutoff=0.55):
+                yield f"The active profile {name} has no file or document. Did you mean {unused[nearest]}?"
 
 
 def _application_json(environ: Mapping[str, str]) -> Layer:
@@ -98,6 +108,11 @@ class _Candidate(NamedTuple):
     def path(self, profile: str | None) -> Path:
         return Path(f"{self.stem}-{profile}{self.suffix}" if profile else f"{self.stem}{self.suffix}")
 
+    def profiles(self) -> list[str]:
+        start = f"{self.stem}-"
+        paths = glob.glob(f"{glob.escape(start)}*{glob.escape(self.suffix)}")
+        return [path.removeprefix(start).removesuffix(self.suffix) for path in paths]
+
 
 class _Files:
     def __init__(self, directory: Path, outside: list[Layer]) -> None:
@@ -112,6 +127,8 @@ class _Files:
         ]
         self._on_kubernetes = bool(root.at("kubernetes.service.host"))
         self._parsed: dict[Path, list[Layer]] = {}
+        #: The profiles that a file or a document is meant for, active or not.
+        self.profiles_named: set[str] = set()
 
     def collect(self, profiles: list[str]) -> list[Layer]:
         """The documents that count under these profiles. With none, those that have no condition."""
@@ -132,6 +149,7 @@ class _Files:
             for location in filter(None, map(str.strip, group.split(";")))
             for candidate in self._open(location, origin, beside)
         ]
+        self.profiles_named.update(name for candidate in candidates for name in candidate.profiles())
         for profile in [None, *self._profiles]:
             for candidate in candidates:
                 self._add_file(candidate.path(profile), candidate.format, depth)
@@ -190,6 +208,7 @@ class _Files:
             if platform.lower() != ("kubernetes" if self._on_kubernetes else "none"):
                 return False
         expressions = conditions(document, root)
+        self.profiles_named.update(name for text, _ in expressions for name in names_in(text))
         return not expressions or (bool(self._profiles) and accepts(expressions, self._profiles))
 
     def _tree(self, path: Path, key: tuple[str, ...], subject: str) -> Iterator[Property]:

@@ -56,6 +56,10 @@ def accepts(expressions: list[tuple[str, str]], profiles: Collection[str]) -> bo
     return any(_Expression(text, origin, profiles).holds() for text, origin in expressions)
 
 
+def names_in(expression: str) -> list[str]:
+    return _NAME.findall(expression)
+
+
 class _Expression:
     """Names joined by `!`, `&`, `|` and parentheses."""
 

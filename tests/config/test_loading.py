@@ -220,3 +220,15 @@ def test_variables_move_the_files(load, env, expected):
 def test_a_missing_directory_is_refused(tmp_path):
     with pytest.raises(ConfigurationError, match="is not a directory"):
         Settings.load(tmp_path / "none")
+
+
+@pytest.mark.parametrize(
+    ("active", "meant"), [("prdo", "prod"), ("PROD", "prod"), ("production", "prod"), ("stagin", "staging")]
+)
+def test_a_mistyped_profile_is_reported(load, active, meant):
+    files = {"application-prod.yml": "a: 1", "application.yml": "spring.config.activate.on-profile: staging & !eu"}
+
+    [notice] = load(files, profiles=active).notices
+
+    assert notice == f"The active profile {active} has no file or document. Did you mean {meant}?"
+    assert load(files, profiles="prod,staging,metrics").notices == []

@@ -14,7 +14,7 @@ from benchmarks.workloads import WORKLOADS
 names = [workload.name for workload in WORKLOADS]
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("--only", action="append", choices=names, help="a workload to run; may be repeated")
-parser.add_argument("--rounds", type=int, default=5)
+parser.add_argument("--rounds", type=int, default=9)
 parser.add_argument("--warm-up", type=int, default=2, help="rounds that do not count, for the JVMs' sake")
 parser.add_argument("--chart", type=Path, help="write an SVG chart here")
 arguments = parser.parse_args()

@@ -2,14 +2,12 @@
 
 import asyncio
 import logging
-import signal
 import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import cached_property
-from queue import SimpleQueue
 from typing import Self
 
 import anyio
@@ -17,6 +15,7 @@ import anyio
 from jmsframework.application.health import Health
 from jmsframework.application.plan import Plan, make_plan
 from jmsframework.application.runtime import Runtime
+from jmsframework.application.signals import StopRequest
 from jmsframework.config import Settings
 from jmsframework.listener.app_loop import AppLoop
 from jmsframework.listener.handling import ErrorHandler
@@ -158,30 +157,16 @@ class JmsApplication:
     def run(self) -> None:
         """Run until SIGINT, SIGTERM or `stop`. A failure ends the process with one line and status 1."""
         logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)-7s %(message)s")
-        # Unlike an Event, this queue may be written by a signal handler.
-        reasons: SimpleQueue[JmsError | None] = SimpleQueue()
-        signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-
-        def ask_to_stop(*_: object) -> None:
-            for number in signals:
-                signal.signal(number, signal.SIG_DFL)  # a second one ends the process at once
-            reasons.put(None)
-
-        previous = {number: signal.signal(number, ask_to_stop) for number in signals}
         try:
-            with self:
+            with StopRequest() as stop, self:
                 assert self._runtime is not None
                 failure = self._runtime.failure
-                failure.on_done(lambda: reasons.put(failure.result()))
-                self._runtime.stopped.on_done(lambda: reasons.put(None))
-                if reason := reasons.get():
-                    raise reason
+                failure.on_done(lambda: stop.make(failure.result()))
+                self._runtime.stopped.on_done(stop.make)
+                stop.wait()
                 logger.info("Stopping")
         except JmsError as error:
             sys.exit(f"error: {error}")
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
 
     @asynccontextmanager
     async def lifespan(self, _app: object = None) -> AsyncIterator[None]:

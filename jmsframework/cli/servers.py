@@ -2,17 +2,16 @@
 
 import logging
 import os
-import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from queue import SimpleQueue
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import urlsplit
 
 import typer
 
 from jmsframework.admin.statistics import read_statistics
+from jmsframework.application.signals import StopRequest
 from jmsframework.cli.options import connect, load_settings
 from jmsframework.cli.output import start_logging
 from jmsframework.config.sections import ActiveMq
@@ -67,7 +66,7 @@ def broker(
     for notice in settings.notices:
         logger.warning("%s", notice)
     service = _make_service(settings.spring.activemq, data_dir)
-    with _stop_signal() as wait, ExitStack() as running:
+    with StopRequest() as stop, ExitStack() as running:
         running.callback(service.stop)
         service.start()  # ahead of the ports: a directory in use explains why they are, too
         for url in connectors or embedded.connectors or DEFAULT_CONNECTORS:
@@ -82,7 +81,7 @@ def broker(
                 if address:
                     raise
                 logger.warning("The console is off. %s", error)
-        wait()
+        stop.wait()
 
 
 def console(context: typer.Context, address: Address = None, allowed_hosts: AllowedHosts = None) -> None:
@@ -90,8 +89,8 @@ def console(context: typer.Context, address: Address = None, allowed_hosts: Allo
     start_logging()
     with connect(context) as template:
         read_statistics(template)  # so that a wrong URL or login is told now
-        with _stop_signal() as wait, _console(template, address, allowed_hosts):
-            wait()
+        with StopRequest() as stop, _console(template, address, allowed_hosts):
+            stop.wait()
 
 
 def _make_service(activemq: ActiveMq, data_dir: Path | None) -> "BrokerService":
@@ -125,21 +124,3 @@ def _parse_address(address: str) -> tuple[str, int]:
         if parts.hostname and parts.port is not None:
             return parts.hostname, parts.port
     raise ConfigurationError(f"--console takes HOST:PORT, such as {DEFAULT_CONSOLE}, not {address!r}.")
-
-
-@contextmanager
-def _stop_signal() -> Iterator[Callable[[], None]]:
-    """Gives a function that waits for SIGINT or SIGTERM. A second signal ends the process at once."""
-    numbers, asked = (signal.SIGINT, signal.SIGTERM), SimpleQueue[None]()
-
-    def ask_to_stop(*_: object) -> None:
-        for number in numbers:
-            signal.signal(number, signal.SIG_DFL)
-        asked.put(None)
-
-    previous = {number: signal.signal(number, ask_to_stop) for number in numbers}
-    try:
-        yield asked.get
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

@@ -44,6 +44,27 @@ def test_a_signal_lets_the_running_handler_finish_and_starts_no_other(broker_url
     assert [(message.body, message.redelivered) for message in rest] == [("second", False), ("third", False)]
 
 
+def test_a_signal_that_goes_to_another_thread_stops_it_too(tmp_path):
+    program = """
+        import signal, threading
+        from jmsframework import JmsApplication, jms_listener
+
+        @jms_listener("orders")
+        def handle(text: str):
+            input()
+            signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+
+        app = JmsApplication(handle)
+        app.template.send("orders", "")
+        app.run()
+    """
+    with python_script(program, cwd=tmp_path) as worker:
+        worker.expect("handle +queue://orders")
+        worker.write_line("now")
+
+        assert worker.wait() == 0
+
+
 @pytest.mark.brokers("activemq-tcp")
 def test_a_handler_that_never_returns_is_named_at_the_deadline_and_its_message_comes_again(
     broker_url, template, name, tmp_path

@@ -18,6 +18,7 @@ from jmsframework.model.errors import (
 )
 from jmsframework.transport.future import suspend
 from jmsframework.transport.io_thread import IoThread
+from jmsframework.transport.sockets import overhear
 from jmsframework.wire.commands import Command, ConnectionInfo
 from jmsframework.wire.ids import ConnectionId
 
@@ -140,7 +141,11 @@ class Reconnector:
         except JmsConnectionError:
             cause = channel.closed.result()
             if type(cause) is JmsConnectionError:  # not every broker says why it hangs up
-                wish = "a client certificate (spring.activemq.ssl.cert-file)" if channel.endpoint.is_tls else "TLS"
+                endpoint = channel.endpoint
+                may_be_openwire = endpoint.is_stomp and not (endpoint.is_tls or self._was_connected)
+                if may_be_openwire and (wrong_port := await overhear(endpoint)):
+                    raise wrong_port from None
+                wish = "a client certificate (spring.activemq.ssl.cert-file)" if endpoint.is_tls else "TLS"
                 cause = JmsConnectionError(f"{cause}. It may want {wish}")
             raise cause from None
 

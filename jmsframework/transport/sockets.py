@@ -6,11 +6,12 @@ import socket
 import ssl
 import threading
 from collections.abc import Callable
+from contextlib import closing, suppress
 from dataclasses import replace
 
 import anyio
 
-from jmsframework.model.errors import JmsConnectionError
+from jmsframework.model.errors import JmsConnectionError, WrongProtocolError
 from jmsframework.transport.future import Future, suspend
 from jmsframework.transport.io_thread import IoThread
 from jmsframework.transport.link import Link, LinkHandler
@@ -18,7 +19,10 @@ from jmsframework.transport.socket_link import HANDSHAKE_SECONDS, SocketLink
 from jmsframework.transport.tls import TlsOptions, handshake_error
 from jmsframework.transport.url import Endpoint
 from jmsframework.wire.codec import Codec, WireOptions
+from jmsframework.wire.greetings import GREETING_SIZE, wrong_protocol
 from jmsframework.wire.openwire import OpenWireCodec
+
+_OVERHEAR_SECONDS = 1.0
 
 
 def _codec_class(endpoint: Endpoint, *, server: bool) -> Callable[[WireOptions], Codec]:
@@ -48,6 +52,17 @@ def _resolve(host: str) -> Future[list[str]]:
 
     threading.Thread(target=look_up, name="jms-resolve", daemon=True).start()
     return addresses
+
+
+async def overhear(endpoint: Endpoint) -> WrongProtocolError | None:
+    """Listen to a STOMP URL's port in silence. ActiveMQ's OpenWire port may hang up on STOMP before it has greeted."""
+    with anyio.move_on_after(_OVERHEAR_SECONDS), suppress(OSError):
+        for address in await suspend(_resolve(endpoint.host)):
+            with suppress(OSError, EOFError):
+                reader, writer = await asyncio.open_connection(address, endpoint.port)
+                with closing(writer):
+                    return wrong_protocol(await reader.readexactly(GREETING_SIZE))
+    return None
 
 
 class SocketDialer:

@@ -137,4 +137,6 @@ def python(*arguments, env=None, **options):
 
 def python_script(source, *arguments, **options):
     """Start Python on source code, which may be indented."""
-    return python("-c", textwrap.dedent(source), *arguments, **options)
+    # Unbuffered, `print` writes each word by itself, and a log line could come between two of them.
+    whole_lines = "import sys; sys.stdout.reconfigure(write_through=False, line_buffering=True)\n"
+    return python("-c", whole_lines + textwrap.dedent(source), *arguments, **options)

@@ -16,7 +16,7 @@ from jmsframework.client.dead_letters import (
     ORIGINAL_ID_PROPERTY,
     SUBSCRIPTION_PROPERTY,
 )
-from jmsframework.client.envelope import DELAY_MARK
+from jmsframework.client.envelope import without_schedule
 from jmsframework.messaging.template import JmsTemplate
 from jmsframework.model.destination import DEAD_LETTER_QUEUE, Destination, Queue, parse_destination
 from jmsframework.model.errors import (
@@ -178,8 +178,6 @@ def _replay(session: Session, held: Held, to: Destination | None) -> Replayed | 
 def _revived(letter: DeadLetter) -> Message:
     message = letter.message
     message.properties = {ORIGINAL_ID_PROPERTY: letter.id} | {
-        name: value
-        for name, value in message.properties.items()
-        if name not in _ADDED_ON_DEATH and not name.startswith(DELAY_MARK.decode())
+        name: value for name, value in without_schedule(message.properties).items() if name not in _ADDED_ON_DEATH
     }
     return message

@@ -82,15 +82,22 @@ def _modules_of(module: ModuleType) -> Iterator[ModuleType]:
             yield from _modules_of(importlib.import_module(f"{module.__name__}.{name}"))
 
 
-def _import(name: str) -> ModuleType:
+def import_if_present(name: str) -> ModuleType | None:
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
-            raise
+            raise  # the module's own mistake, which its traceback shows best
+        return None
+
+
+def _import(name: str) -> ModuleType:
+    module = import_if_present(name)
+    if module is None:
         raise ConfigurationError(
             f"There is no module or package {name!r} to scan. Check the name, and run from the folder that holds it."
-        ) from None
+        )
+    return module
 
 
 def _name_of(function: Any) -> str:

@@ -1,6 +1,5 @@
 """`jms run` and `jms asyncapi`, which import the user's application."""
 
-import importlib
 import os
 import sys
 from contextlib import redirect_stdout
@@ -10,6 +9,7 @@ import typer
 
 from jmsframework.admin.extras import missing_extra
 from jmsframework.application.application import JmsApplication
+from jmsframework.application.scanning import import_if_present
 from jmsframework.cli.options import load_settings, url_overrides
 from jmsframework.cli.output import show_json, start_logging, tell
 from jmsframework.model.errors import ConfigurationError
@@ -92,15 +92,9 @@ def _find(target: str) -> JmsApplication:
     path, _, attribute = target.partition(":")
     name = os.path.normpath(path.removesuffix(".py")).replace(os.sep, ".")
     sys.path.insert(0, os.getcwd())
-    missing = ConfigurationError(f"There is no module {path!r}. Check the name, and run from the folder that holds it.")
-    if not all(name.split(".")):
-        raise missing
-    try:
-        module = importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        if not f"{name}.".startswith(f"{error.name}."):
-            raise  # the module's own mistake, which its traceback shows best
-        raise missing from None
+    module = import_if_present(name) if all(name.split(".")) else None
+    if module is None:
+        raise ConfigurationError(f"There is no module {path!r}. Check the name, and run from the folder that holds it.")
 
     # By its type, since isinstance would wake a lazy proxy.
     found: dict[str, JmsApplication] = {

@@ -9,11 +9,10 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from jmsframework.config import Settings
+from jmsframework.config.review import URL_KEY
 from jmsframework.messaging.template import JmsTemplate
 from jmsframework.model.errors import StoreError
 from jmsframework.transport.url import parse_broker_url
-
-URL_KEY = "spring.activemq.broker-url"
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from jmsframework.client.consumer import Delivery
-from jmsframework.client.envelope import DELAY_MARK
+from jmsframework.client.envelope import without_schedule
 from jmsframework.client.transaction import Transaction
 from jmsframework.model.destination import DEAD_LETTER_QUEUE, Queue
 from jmsframework.model.errors import (
@@ -83,7 +83,7 @@ def _copy(delivery: Delivery, cause: str) -> WireMessage:
     properties: dict[str, Any] = {}
     with suppress(MessageFormatError):  # damaged properties may be why it is here
         properties = decode_properties(message.marshalled_properties)
-    properties = {name: value for name, value in properties.items() if not name.startswith(DELAY_MARK.decode())}
+    properties = without_schedule(properties)
     properties.setdefault(ORIGINAL_ID_PROPERTY, str(message.message_id))
     properties[ORIGINAL_DESTINATION_PROPERTY] = str(message.destination)
     properties["originalExpiration"] = Long(message.expiration)

@@ -61,6 +61,11 @@ def check_priority(priority: int) -> int:
     return priority
 
 
+def without_schedule(properties: dict[str, Any]) -> dict[str, Any]:
+    """For a message that is sent on, and must not be delayed or repeated again."""
+    return {name: value for name, value in properties.items() if not name.startswith(DELAY_MARK.decode())}
+
+
 def check_cron(message: WireMessage) -> None:
     """ActiveMQ reads a transaction's cron expression midway through the commit, and a bad one leaves that half done."""
     if DELAY_MARK in (message.marshalled_properties or b""):

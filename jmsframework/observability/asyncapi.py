@@ -31,9 +31,8 @@ def asyncapi_document(app: JmsApplication, *, title: str | None = None, version:
             document.add_listener(endpoint, _function_of(found))
     servers: Json = {}
     for each in app.template.context.options.url.endpoints:
-        host = f"[{each.host}]" if ":" in each.host else each.host
         servers[_free_key("broker", servers)] = {
-            "host": host if each.scheme == "vm" else f"{host}:{each.port}",
+            "host": each.address,
             "protocol": "stomp" if each.is_stomp else "jms",
             "description": f"Reached with {each.scheme}://",
         }

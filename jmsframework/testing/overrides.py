@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from jmsframework import ConfigurationError, Settings
+from jmsframework.config.review import URL_KEY
 
-_URL_KEY = "spring.activemq.broker-url"
 # Production's values for these often come from variables and files that a test run does not have.
 _UNSET = dict.fromkeys(
     [
@@ -27,15 +27,15 @@ def isolated_settings(given: Settings | None, overrides: Mapping[str, Any], url:
             return given.with_overrides(values)
         return Settings.load(overrides=values)
 
-    settings = load(_UNSET | {_URL_KEY: url} | dict(overrides))
-    own_url = next((text for text in reversed(settings.as_typed(_URL_KEY)) if text != url), "")
+    settings = load(_UNSET | {URL_KEY: url} | dict(overrides))
+    own_url = next((text for text in reversed(settings.as_typed(URL_KEY)) if text != url), "")
     with suppress(ConfigurationError):  # its host may be a variable that only production sets
         own_url = settings.resolve(own_url)
     options = []
     for option in re.findall(r"[?&](jms\.(?!userName|password)[^&)]+)", own_url):
         with suppress(ConfigurationError):
             options.append(settings.resolve(option))
-    return settings.with_overrides({_URL_KEY: "&".join([url, *options])})
+    return settings.with_overrides({URL_KEY: "&".join([url, *options])})
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from jmsframework import Destination, Message, jms_listener
-from jmsframework.client.dead_letters import CAUSE_PROPERTY
+from jmsframework.admin import dead_letters
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,8 +17,7 @@ class DeadLetter:
 
     @classmethod
     def of(cls, message: Message) -> Self:
-        cause = message.properties.get(CAUSE_PROPERTY, "").removeprefix("java.lang.Throwable: ")
-        return cls(message.original_destination, cause, message)
+        return cls(message.original_destination, dead_letters.DeadLetter(message).cause or "", message)
 
 
 class Publications:

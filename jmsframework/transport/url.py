@@ -126,11 +126,15 @@ class Endpoint:
             max_inactivity_ms=max(0, read("wireFormat.maxInactivityDuration", defaults.max_inactivity_ms)),
         )
 
-    def __str__(self) -> str:
+    @property
+    def address(self) -> str:
         if self.scheme == "vm":
-            return f"vm://{self.host}"
+            return self.host
         host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"{self.scheme}://{host}:{self.port}"
+        return f"{host}:{self.port}"
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.address}"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -73,8 +73,7 @@ final class Client implements Peer.Remote {
     }
 
     String temporary(JsonNode options) throws JMSException {
-        boolean topic = options.get("topic").booleanValue();
-        return (topic ? session.createTemporaryTopic() : session.createTemporaryQueue()).toString();
+        return session.createTemporaryQueue().toString();
     }
 
     /** Answers each request, on a session of its own, with a given message or a copy of the request. */

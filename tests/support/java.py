@@ -159,10 +159,7 @@ class JavaConnection(_Closeable):
         return [_message(found) for found in self._call("browse", destination=destination, selector=selector)]
 
     def temporary_queue(self):
-        return self._call("temporary", topic=False)
-
-    def temporary_topic(self):
-        return self._call("temporary", topic=True)
+        return self._call("temporary")
 
     def request(self, destination, kind, body=None, *, timeout=RECEIVE_TIMEOUT, **headers):
         """Send with a new temporary queue to reply to, and return the reply or None."""

@@ -25,7 +25,7 @@ class Postgres:
         self._programs = servers[-1].parent
         self._durable = durable
         self.port = free_port()
-        self.url = self._url("postgres")
+        self.url = f"postgresql+psycopg://postgres@{HOST}:{self.port}/postgres"
         self.jdbc_url = f"jdbc:postgresql://{HOST}:{self.port}/postgres?user=postgres"
 
     def __enter__(self):
@@ -44,14 +44,6 @@ class Postgres:
 
     def __exit__(self, *_):
         self._stack.close()
-
-    def create_database(self, name):
-        """Make an empty database and return its URL."""
-        self._run("createdb", f"-h{HOST}", f"-p{self.port}", "-Upostgres", name)
-        return self._url(name)
-
-    def _url(self, database):
-        return f"postgresql+psycopg://postgres@{HOST}:{self.port}/{database}"
 
     def _run(self, *command):
         with self._start(*command) as process:

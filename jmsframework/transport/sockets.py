@@ -96,6 +96,12 @@ class SocketDialer:
         except ssl.SSLError as error:
             raise handshake_error(error) from None
         except OSError as error:
+            if self._tls and isinstance(error, ConnectionResetError | BrokenPipeError):
+                # No TlsError, which is final: a broker that is going down does the same.
+                raise JmsConnectionError(
+                    "the peer hung up in the TLS handshake. The port may not speak TLS, "
+                    "or may want a client certificate (spring.activemq.ssl.cert-file)"
+                ) from None
             raise JmsConnectionError(_reason(error) or "the peer closed the link") from None
 
     async def _connect(self, io: IoThread, handler: LinkHandler, address: str) -> Link:

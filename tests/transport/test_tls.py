@@ -10,6 +10,7 @@ from tests.support.ports import HOST, free_port
 from tests.support.waiting import wait_until
 
 LOGIN = {"user": ADMIN.name, "password": ADMIN.password}
+CLIENT_HELLO = b"\x16\x03"
 
 
 @pytest.fixture
@@ -122,6 +123,13 @@ def test_an_encrypted_key_needs_its_password_which_is_never_shown(serve, certifi
 def test_tls_at_one_end_only_is_named(url_for, certificates, name, port, scheme):
     with pytest.raises(JmsConnectionError, match="TLS"):
         round_trip(url_for(port).replace(port, scheme, 1), name, ca_file=certificates.ca)
+
+
+def test_a_peer_that_hangs_up_in_the_handshake_is_named(serve, certificates, proxy, name):
+    link = proxy(serve())
+    link.cut_on(CLIENT_HELLO)
+    with pytest.raises(JmsConnectionError, match="hung up in the TLS handshake"):
+        round_trip(link.url, name, ca_file=certificates.ca)
 
 
 def test_a_java_key_store_in_place_of_pem_is_named(certificates):

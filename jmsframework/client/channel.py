@@ -1,7 +1,7 @@
 """One link to the broker, with the questions that are open on it. A reconnect makes a new one."""
 
 from collections.abc import Callable, Sequence
-from itertools import count
+from itertools import chain, repeat
 
 from jmsframework.model.errors import JmsConnectionError, JmsError, JmsTimeoutError
 from jmsframework.transport.future import Future
@@ -11,7 +11,7 @@ from jmsframework.transport.url import Endpoint
 from jmsframework.wire.commands import Command, ExceptionResponse, Response
 from jmsframework.wire.faults import to_error
 
-_LARGEST_COMMAND_ID = 2**31 - 1
+_COMMAND_IDS = range(1, 2**31)
 
 
 class Channel:
@@ -25,12 +25,12 @@ class Channel:
         self.closed: Future[JmsError] = Future()
         self._io = io
         self._receive = receive
-        self._command_ids = count()
+        self._command_ids = chain.from_iterable(repeat(_COMMAND_IDS))
         self._questions: dict[int, Future[None]] = {}
 
     def tell(self, command: Command) -> None:
         """Send a command that gets no answer."""
-        command.command_id = next(self._command_ids) % _LARGEST_COMMAND_ID + 1
+        command.command_id = next(self._command_ids)
         self.link.send(command)
 
     def ask(self, command: Command, deadline: float) -> Future[None]:

@@ -221,16 +221,15 @@ class Connection:
     def _receive(self, command: Command) -> None:
         if self.channel is None:
             return
-        match command:
-            case MessageDispatch():
-                if consumer := self.consumers.get(command.consumer_id.value):
-                    consumer.receive(command)
-            case ProducerAck():
-                self.receipts.count(command.producer_id)
-            case ConnectionFault():
-                self._note_fault(self.channel, to_error(command.exception))
-            case ConsumerControl(close=True):
-                self.channel.link.abort(JmsConnectionError("the broker closed one of our consumers"))
+        if type(command) is MessageDispatch:
+            if consumer := self.consumers.get(command.consumer_id.value):
+                consumer.receive(command)
+        elif type(command) is ProducerAck:
+            self.receipts.count(command.producer_id)
+        elif type(command) is ConnectionFault:
+            self._note_fault(self.channel, to_error(command.exception))
+        elif type(command) is ConsumerControl and command.close:
+            self.channel.link.abort(JmsConnectionError("the broker closed one of our consumers"))
 
     def _note_fault(self, channel: Channel, error: JmsError) -> None:
         logger.warning("The broker at %s refused a command: %s", channel.endpoint, error)

@@ -3,8 +3,9 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from operator import attrgetter
 
 from jmsframework.client.channel import Channel
@@ -228,9 +229,7 @@ class Consumer:
     def leave(self, deadline: float | None = None) -> Future[None]:
         """Unsubscribe, and give back what is not acknowledged. The future settles when the broker has done so."""
         self._flush_acks()  # an ack that follows the removal is ignored
-        seen = [
-            each.message.message_id.broker_sequence_id for each in self._in_order(self._unacknowledged) if each.seen
-        ]
+        seen = [each.message.message_id.broker_sequence_id for each in _in_order(self._unacknowledged) if each.seen]
         channel, left = self._channel, Future[None]()
         self.end(ClosedError("The consumer is closed."))
         if channel is None:
@@ -326,31 +325,9 @@ class Consumer:
         # An ack for a delivery of an earlier link is dropped here: the broker has taken that message back.
         finished = self._unacknowledged.intersection([self._finished.popleft() for _ in range(len(self._finished))])
         self._unacknowledged -= finished
-        run: list[Delivery] = []
-        for delivery in self._in_order(finished):
-            if run and not self._extends(run[-1], delivery):
-                self._acknowledge_run(run)
-                run = []
-            run.append(delivery)
-        if run:
-            self._acknowledge_run(run)
-
-    @staticmethod
-    def _in_order(deliveries: set[Delivery]) -> list[Delivery]:
-        return sorted(deliveries, key=attrgetter("position"))
-
-    @staticmethod
-    def _extends(last: Delivery, delivery: Delivery) -> bool:
-        # A range takes all between its ends, and is refused whole if the broker has expired one of them.
-        return (
-            delivery.position == last.position + 1
-            and not (delivery.message.expiration or last.message.expiration)
-            and (delivery.destination is last.destination or delivery.destination == last.destination)
-        )
-
-    def _acknowledge_run(self, run: list[Delivery]) -> None:
-        ack_type = AckType.STANDARD if len(run) > 1 else AckType.INDIVIDUAL
-        run[0].channel.tell(self._ack(ack_type, run[0], run[-1], len(run)))
+        for run in _unbroken_runs(_in_order(finished)):
+            ack_type = AckType.STANDARD if len(run) > 1 else AckType.INDIVIDUAL
+            run[0].channel.tell(self._ack(ack_type, run[0], run[-1], len(run)))
 
     def _ack(
         self,
@@ -370,3 +347,24 @@ class Consumer:
             message_count=count,
             transaction_id=transaction,
         )
+
+
+def _in_order(deliveries: set[Delivery]) -> list[Delivery]:
+    return sorted(deliveries, key=attrgetter("position"))
+
+
+def _unbroken_runs(deliveries: list[Delivery]) -> Iterator[list[Delivery]]:
+    """A range takes all between its ends, and is refused whole if the broker has expired one of them."""
+    run = deliveries[:1]
+    for last, delivery in pairwise(deliveries):
+        if (
+            delivery.position != last.position + 1
+            or delivery.message.expiration
+            or last.message.expiration
+            or (delivery.destination is not last.destination and delivery.destination != last.destination)
+        ):
+            yield run
+            run = []
+        run.append(delivery)
+    if run:
+        yield run

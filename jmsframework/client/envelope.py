@@ -104,28 +104,23 @@ def seal(
         if delay:
             properties[DELAY_PROPERTY] = Long(math.ceil(min(delay * 1000, 2**62)))
             properties.pop("scheduledJobId", None)  # ActiveMQ would take the delay for one that is over
+
+    wire = WireMessage(kind, message_id.producer_id, destination, message_id)
+    wire.content = content
+    wire.compressed = compress and content is not None
+    wire.persistent = persistent
+    wire.priority = check_priority(priority)
+    wire.reply_to = message.reply_to
+    wire.timestamp = time.time_ns() // 1_000_000
+    if 0 < time_to_live < 2**50:
+        wire.expiration = wire.timestamp + math.ceil(time_to_live * 1000)
     if group is not None or message.correlation_id is not None or message.type is not None or group_sequence:
         _check_headers(group_sequence, group=group, correlation_id=message.correlation_id, type=message.type)
-
-    now = time.time_ns() // 1_000_000
-    return WireMessage(
-        kind=kind,
-        producer_id=message_id.producer_id,
-        message_id=message_id,
-        destination=destination,
-        persistent=persistent,
-        priority=check_priority(priority),
-        timestamp=now,
-        expiration=now + math.ceil(time_to_live * 1000) if 0 < time_to_live < 2**50 else 0,
-        correlation_id=message.correlation_id,
-        reply_to=message.reply_to,
-        type=message.type,
-        group_id=group,
-        group_sequence=group_sequence,
-        content=content,
-        compressed=compress and content is not None,
-        marshalled_properties=encode_properties(properties) if properties else None,
-    )
+        wire.group_id, wire.group_sequence = group, group_sequence
+        wire.correlation_id, wire.type = message.correlation_id, message.type
+    if properties:
+        wire.marshalled_properties = encode_properties(properties)
+    return wire
 
 
 def unseal(wire: WireMessage, delivery_count: int) -> Message:

@@ -32,7 +32,7 @@ class Tally:
         self.producer_id = producer_id
         self.acks_due = 0
         self.responses_due = 0
-        self.counted: set[Destination] = set()
+        self.counted_queues: set[str] = set()
         self.error: BaseException | None = None
         self._waiter: Future[None] | None = None
 
@@ -60,25 +60,29 @@ class Receipts:
         self._new_producer_id = new_producer_id
         self._tallies: dict[int, Tally] = {}
         self._idle: list[Tally] = []
-        self._trusted_from: dict[Destination, float] = {}
+        # By the queue's name, which hashes much faster than a Destination.
+        self._trusted_from: dict[str, float] = {}
         channel.closed.on_done(lambda: self.fail_waiting(channel.loss()))
 
     def can_count(self, message: WireMessage) -> bool:
         """Whether this message will earn exactly one ProducerAck."""
-        trusted_from = self._trusted_from.get(message.destination, math.inf)
-        return trusted_from <= time.monotonic() and DELAY_MARK not in (message.marshalled_properties or b"")
+        return (
+            type(message.destination) is Queue
+            and self._trusted_from.get(message.destination.name, math.inf) <= time.monotonic()
+            and not (message.marshalled_properties and DELAY_MARK in message.marshalled_properties)
+        )
 
     def note_accepted(self, destination: Destination) -> None:
         """The first send to a queue asks for a Response, so that a refusal is blamed on the right sender."""
-        if destination not in self._trusted_from and type(destination) is Queue and "," not in destination.name:
+        if destination.name not in self._trusted_from and type(destination) is Queue and "," not in destination.name:
             if len(self._trusted_from) >= _MOST_DESTINATIONS:
                 self._trusted_from.clear()
-            self._trusted_from[destination] = 0
+            self._trusted_from[destination.name] = 0
 
     def open_tally(self) -> Tally:
         if self._idle:
             tally = self._idle.pop()
-            tally.counted.clear()
+            tally.counted_queues.clear()
             return tally
         tally = Tally(self._new_producer_id())
         self._tallies[tally.producer_id.value] = tally
@@ -90,7 +94,7 @@ class Receipts:
         if self.can_count(message):
             self.channel.tell(message)
             tally.acks_due += 1
-            tally.counted.add(message.destination)
+            tally.counted_queues.add(message.destination.name)
             return
 
         def note_response() -> None:
@@ -116,8 +120,8 @@ class Receipts:
 
     def distrust(self, tally: Tally, seconds: float = _DISTRUST_SECONDS) -> None:
         """The acks did not add up, so sends to these destinations ask for a Response for a while."""
-        for destination in tally.counted:
-            self._trusted_from[destination] = max(self._trusted_from.get(destination, 0), time.monotonic() + seconds)
+        for name in tally.counted_queues:
+            self._trusted_from[name] = max(self._trusted_from.get(name, 0), time.monotonic() + seconds)
 
     def count(self, producer_id: ProducerId) -> None:
         tally = self._tallies.get(producer_id.value)
@@ -125,7 +129,8 @@ class Receipts:
             return
         if tally.acks_due:
             tally.acks_due -= 1
-            tally.review()
+            if not tally.acks_due:
+                tally.review()
         else:
             self.distrust(tally, math.inf)  # the broker forwards one of these queues to several
 

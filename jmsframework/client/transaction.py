@@ -70,11 +70,40 @@ class Transaction:
             if self._written_bytes <= WINDOW_BYTES:
                 self._written.append(message)
 
-    async def commit(self, deadline: float, *, receipts_deadline: float | None = None) -> None:
+    async def catch_up(self, deadline: float) -> None:
+        """Wait until the broker has accepted every send so far, or else roll back and raise."""
+        started = time.monotonic()
+        while (begun := self._begun) is not None and self._error is None and not self._finished:
+            receipts, tally = begun
+            acks_due = tally.acks_due
+            complete = await self.connection.io.within(
+                tally.complete(), min(deadline, time.monotonic() + PATIENCE_SECONDS)
+            )
+            if self._begun is not begun or self._finished:
+                continue  # another caller has started over, or ended it
+            if complete and tally.error is None:
+                break
+            is_dropped = _DROPPED_WHEN_HELD in str(tally.error) if complete else 0 < acks_due <= tally.acks_due
+            if is_dropped:
+                receipts.distrust(tally)
+            if is_dropped and self._written_bytes <= WINDOW_BYTES and time.monotonic() < deadline:
+                self._start_over()
+            elif complete and not is_dropped:
+                self._error = tally.error
+            elif complete or time.monotonic() >= deadline:
+                self._error = JmsTimeoutError(
+                    f"The broker at {receipts.channel.endpoint} did not accept a message within "
+                    f"{time.monotonic() - started:.0f}s. Its destination is full, or it is frozen. A transaction "
+                    f"must fit in its queue's memoryLimit, and this one had {self._written_bytes // 1024} KiB so far."
+                )
+        if self._error is not None:
+            raise self._abandon(self._error) from self._error
+
+    async def commit(self, deadline: float) -> None:
         """Raises TransactionRolledBackError, or TransactionInDoubtError if the commit gets no answer."""
         if self._begun is None and self._error is None and not self.deliveries:
             return
-        await self._catch_up(receipts_deadline or deadline)
+        await self.catch_up(deadline)
         try:
             receipts, tally = self._begin()
         except JmsError as error:
@@ -142,36 +171,7 @@ class Transaction:
                 self._error = error
                 raise type(error)(f"{error} The message was not sent.") from None
         self.write(message)
-        await self._catch_up(deadline)
-
-    async def _catch_up(self, deadline: float) -> None:
-        """Wait until the broker has accepted every send so far, or else roll back and raise."""
-        started = time.monotonic()
-        while (begun := self._begun) is not None and self._error is None and not self._finished:
-            receipts, tally = begun
-            acks_due = tally.acks_due
-            complete = await self.connection.io.within(
-                tally.complete(), min(deadline, time.monotonic() + PATIENCE_SECONDS)
-            )
-            if self._begun is not begun or self._finished:
-                continue  # another caller has started over, or ended it
-            if complete and tally.error is None:
-                break
-            is_dropped = _DROPPED_WHEN_HELD in str(tally.error) if complete else 0 < acks_due <= tally.acks_due
-            if is_dropped:
-                receipts.distrust(tally)
-            if is_dropped and self._written_bytes <= WINDOW_BYTES and time.monotonic() < deadline:
-                self._start_over()
-            elif complete and not is_dropped:
-                self._error = tally.error
-            elif complete or time.monotonic() >= deadline:
-                self._error = JmsTimeoutError(
-                    f"The broker at {receipts.channel.endpoint} did not accept a message within "
-                    f"{time.monotonic() - started:.0f}s. Its destination is full, or it is frozen. A transaction "
-                    f"must fit in its queue's memoryLimit, and this one had {self._written_bytes // 1024} KiB so far."
-                )
-        if self._error is not None:
-            raise self._abandon(self._error) from self._error
+        await self.catch_up(deadline)
 
     def _abandon(self, cause: BaseException) -> TransactionRolledBackError:
         self._error = cause

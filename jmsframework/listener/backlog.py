@@ -35,7 +35,7 @@ class Backlog:
         self._blocker: Delivery | None = None
         self._sleepers: list[Future[None]] = []
         self._workers = 0
-        self._in_flight = 0
+        self._in_flight: set[Delivery] = set()
         self._stopped = False
         #: Settled after `stop`, once the last worker has left.
         self.drained: Future[None] = Future()
@@ -67,16 +67,17 @@ class Backlog:
             # A message that has been through a failure goes alone, so that it cannot take others with it.
             while len(batch) < self._batch_size and ready and not (batch[0].seen or ready[0].seen):
                 batch.append(ready.popleft())
-            self._in_flight += len(batch)
+            self._in_flight.update(batch)
             return batch
 
     def finish(self, delivery: Delivery) -> None:
         """A message that was taken is over with, for better or worse."""
         group = None if self._keeps_order else delivery.message.group_id
+        if group is None:
+            self._in_flight.remove(delivery)  # atomic, so the usual case takes no lock
+            return
         with self._lock:
-            self._in_flight -= 1
-            if group is None:
-                return
+            self._in_flight.remove(delivery)
             if self._groups[group]:
                 self._ready.appendleft(self._groups[group].popleft())
             else:
@@ -85,14 +86,14 @@ class Backlog:
 
     def put_back(self, deliveries: list[Delivery]) -> None:
         with self._lock:
-            self._in_flight -= len(deliveries)
+            self._in_flight.difference_update(deliveries)
             self._ready.extendleft(reversed(deliveries))
         self._wake()
 
     def hold(self, delivery: Delivery, *, in_order: bool) -> None:
         """Keep a message that was taken until `release`. Its group waits with it."""
         with self._lock:
-            self._in_flight -= 1
+            self._in_flight.remove(delivery)
             self._held.add(delivery)
             if in_order and self._keeps_order:
                 self._blocker = delivery
@@ -114,7 +115,8 @@ class Backlog:
 
     def load(self) -> Load:
         with self._lock:
-            return Load(self._in_flight, len(self._ready) + sum(map(len, self._groups.values())), len(self._held))
+            buffered = len(self._ready) + sum(map(len, self._groups.values()))
+            return Load(len(self._in_flight), buffered, len(self._held))
 
     def is_idle(self) -> bool:
         """Whether every worker sleeps, and no message is due for one."""

@@ -73,6 +73,13 @@ class _Item:
             self.delivery.consumer.acknowledge(self.delivery)
 
 
+class _HopelessError(Exception):
+    """No try could succeed. Its `__cause__`, if it has one, is for the error handler."""
+
+    def __init__(self, message: Message, reason: str) -> None:
+        self.message, self.reason = message, reason
+
+
 class Handling:
     """Runs in a worker: a task for an `async def`, and otherwise a thread, where no await suspends."""
 
@@ -83,6 +90,8 @@ class Handling:
         self._backlog = backlog
         self._hold = hold
         self._is_async = handler.is_async
+        self._is_transacted = self._endpoint.ack is AckMode.TRANSACTED
+        self._handler_acknowledges = self._endpoint.ack is AckMode.CLIENT
         self._wait = suspend if self._is_async else block
         self._operations = Operations(handler.context, self._wait)
         self._has_warned_of_result = False
@@ -90,23 +99,33 @@ class Handling:
     async def handle(self, deliveries: list[Delivery]) -> None:
         items, admitted = [], []
         for delivery in deliveries:
-            if item := await self._admit(delivery):
-                items.append(item)
-                admitted.append(delivery)
+            try:
+                if item := self._admit(delivery):
+                    items.append(item)
+                    admitted.append(delivery)
+            except _HopelessError as hopeless:
+                if hopeless.__cause__ is not None:
+                    await self._report(hopeless.__cause__, hopeless.message)
+                await self._give_up(delivery, hopeless.message, hopeless.reason, None)
         if not items:
             return
-        handler, endpoint, counters = self._handler, self._endpoint, self._counters
+        context, counters = self._handler.context, self._counters
         if len(deliveries) > 1:
-            current_ids.set((endpoint.id, items[0].message.message_id))
-        scope = None
-        if endpoint.ack is AckMode.TRANSACTED:
-            scope = Scope(handler.context, admitted[0].consumer.connection, admitted)
+            current_ids.set((self._endpoint.id, items[0].message.message_id))
+        scope = Scope(context, admitted[0].consumer.connection, admitted) if self._is_transacted else None
         token = current_scope.set(scope)
         started = time.perf_counter()
         failure: BaseException | None = None
         try:
-            result = await (self._call_intercepted(items) if handler.context.interceptors else self._call(items))
-            await self._complete(items, scope, result)
+            temporary_reply = await (self._call_intercepted(items) if context.interceptors else self._call(items))
+            if scope is not None and (committed := scope.commit()):
+                await self._wait(committed)
+                for item in items:
+                    item.acknowledged = True
+            if temporary_reply is not None:
+                await self._reply_outside_transaction(temporary_reply, items[0].message)
+            for item in items:
+                item.acknowledge()
         except BaseException as error:
             if scope is not None:
                 scope.rollback()
@@ -129,7 +148,7 @@ class Handling:
         if failure is not None:
             await self._recover(items, unfinished, failure)
 
-    async def _admit(self, delivery: Delivery) -> _Item | None:
+    def _admit(self, delivery: Delivery) -> _Item | None:
         """Read a message's arguments, unless it is not for the handler, or not yet."""
         wire, consumer = delivery.message, delivery.consumer
         if delivery.is_stale or (wire.expiration and delivery.is_expired):
@@ -140,20 +159,19 @@ class Handling:
         current_ids.set((self._endpoint.id, message.message_id))
         if delivery.broker_count > MOST_BROKER_DELIVERIES:
             cause = f"Delivered {MOST_BROKER_DELIVERIES} times with no outcome: it may be killing its process."
-            await self._give_up(delivery, message, cause, None)
-            return None
+            raise _HopelessError(message, cause) from None
         try:
             is_scheduled = wire.marshalled_properties and DELAY_MARK in wire.marshalled_properties
             if is_scheduled and not delivery.seen and (early := _seconds_early(message)) > 0:
                 self._hold(delivery, early, False)
                 return None
-            arguments = {name: read(message) for name, read in self._handler.binding.readers.items()}
+            arguments = {}
+            for name, read in self._handler.binding.readers.items():
+                arguments[name] = read(message)
         except Exception as error:
-            await self._report(error, message)
-            await self._give_up(delivery, message, describe(error), None)
-            return None
+            raise _HopelessError(message, describe(error)) from error
         item = _Item(delivery, message, arguments)
-        if self._endpoint.ack is AckMode.CLIENT:
+        if self._handler_acknowledges:
             message.on_acknowledge = item.acknowledge
         delivery.seen = True
         return item
@@ -179,7 +197,7 @@ class Handling:
             result = await result
         elif result is not None:
             result = await self._settle(result)
-        if self._endpoint.ack is AckMode.CLIENT and not all(item.acknowledged for item in items):
+        if self._handler_acknowledges and not all(item.acknowledged for item in items):
             raise IllegalStateError('With ack="client" the handler must call message.acknowledge() before it returns.')
         reply = None if result is None else self._prepare_reply(items, result)
         if reply is None or reply.destination.is_temporary:
@@ -187,19 +205,12 @@ class Handling:
         await self._operations.send_prepared(reply, current_scope.get())
         return None
 
-    async def _complete(self, items: list[_Item], scope: Scope | None, temporary_reply: Outgoing | None) -> None:
-        if scope is not None and (committed := scope.commit()):
-            await self._wait(committed)
-            for item in items:
-                item.acknowledged = True
-        if temporary_reply is not None:
-            # Outside the transaction: a requester that has left must not have its request handled again and again.
-            try:
-                await self._operations.send_prepared(temporary_reply, None)
-            except InvalidDestinationError:
-                self._log(logging.WARNING, items[0].message, "dropped its reply: the requester has left")
-        for item in items:
-            item.acknowledge()
+    async def _reply_outside_transaction(self, reply: Outgoing, request: Message) -> None:
+        """A requester that has left must not have its request handled again and again."""
+        try:
+            await self._operations.send_prepared(reply, None)
+        except InvalidDestinationError:
+            self._log(logging.WARNING, request, "dropped its reply: the requester has left")
 
     def _prepare_reply(self, items: list[_Item], result: Any) -> Outgoing | None:
         request = items[0].message if self._endpoint.batch_size is None else None

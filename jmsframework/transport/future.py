@@ -13,7 +13,7 @@ from typing import Any, Generic, Protocol, TypeVar, TypeVarTuple
 import anyio
 from anyio.lowlevel import EventLoopToken, current_token
 
-from jmsframework.model.errors import JmsError
+from jmsframework.model.errors import ClosedError, JmsError
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -24,11 +24,13 @@ logger = logging.getLogger(__name__)
 class Future(Generic[T]):
     """A result that one thread settles and any thread may wait for. The first outcome stands."""
 
-    __slots__ = ("_callbacks", "_value", "done", "error")
+    __slots__ = ("_blocks_thread", "_callbacks", "_relay", "_value", "done", "error")
 
     def __init__(self) -> None:
         self.done = False
         self.error: BaseException | None = None
+        self._blocks_thread = False
+        self._relay: Relay | None = None
         self._callbacks: list[Callable[[], object]] = []
 
     def succeed(self, value: T) -> None:
@@ -52,8 +54,11 @@ class Future(Generic[T]):
         if not self.done:
             gate = threading.Lock()
             gate.acquire()
+            self._blocks_thread = True
             self.on_done(gate.release)
             gate.acquire()
+            if self._relay is not None:
+                self._relay.pass_on()
         if self.error is not None:
             raise self.error
         return self._value
@@ -73,6 +78,41 @@ class Future(Generic[T]):
             except IndexError:
                 return
             callback()
+
+
+class Relay:
+    """Futures that are settled, and whose waiters have yet to hear of it. Any thread may run their callbacks.
+
+    Blocked threads are woken one by one, each by the one before: a crowd woken at once only fights for the GIL.
+    """
+
+    def __init__(self) -> None:
+        self._untold: deque[Future[Any]] = deque()
+
+    def __len__(self) -> int:
+        return len(self._untold)
+
+    def succeed(self, future: Future[T], value: T) -> None:
+        if not future.done:
+            future._value, future._relay, future.done = value, self, True
+            self._untold.append(future)
+
+    def pass_on(self) -> None:
+        """Tell the waiters in order, up to the next thread."""
+        while self._untold:
+            try:
+                future = self._untold.popleft()
+            except IndexError:  # another thread took the last
+                return
+            wakes_thread = future._blocks_thread and bool(future._callbacks)
+            future._finish()
+            if wakes_thread:
+                return
+
+    def finish(self) -> None:
+        """Tell all that are left. The owner must see to this, since a thread that is interrupted passes nothing on."""
+        while self._untold:
+            self.pass_on()
 
 
 def drive(coroutine: Coroutine[Any, Any, T], outcome: Future[T] | None = None) -> Future[T]:
@@ -98,6 +138,8 @@ class Mailbox:
     """Carries calls into an event loop, and wakes it once per batch rather than once per call."""
 
     def __init__(self, token: EventLoopToken) -> None:
+        #: True in a forked child, where the loop's thread does not exist.
+        self.inherited = False
         self._token = token
         self._calls: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
         self._woken = False
@@ -105,28 +147,41 @@ class Mailbox:
     def post(self, function: Callable[[*Args], object], *args: *Args) -> None:
         """Have the loop call `function` soon, in the order of posting. Safe from any thread."""
         self._calls.append((function, args))
+        if not self._woken or self.inherited:
+            self.wake()
+
+    def leave(self, function: Callable[[*Args], object], *args: *Args) -> None:
+        """Post without waking the loop. The caller then checks that it will `collect`, or else calls `wake`."""
+        self._calls.append((function, args))
+
+    def wake(self) -> None:
+        if self.inherited:
+            raise ClosedError("This was opened before the process forked. Open a new one in the child.")
         if not self._woken:
             try:
                 self._woken = True
-                self._wake_loop()
+                self._schedule_collection()
             except BaseException:
                 # Ctrl-C can strike in between. A loop that passes for woken, and is not, would never be woken again.
-                self._wake_loop()
+                self._schedule_collection()
                 raise
 
-    def _wake_loop(self) -> None:
-        with suppress(anyio.RunFinishedError):  # then nobody is left to wait for the call
-            # In an empty context, or the whole batch would log under the ids of the handler that posted first.
-            Context().run(self._token.try_run_sync_soon, self._drain)
-
-    def _drain(self) -> None:
+    def collect(self) -> None:
+        """Make the calls that have been posted so far. For the loop's own thread."""
         self._woken = False
-        for _ in range(len(self._calls)):
-            function, args = self._calls.popleft()
+        calls, due = self._calls, len(self._calls)
+        while due and calls:
+            due -= 1
+            function, args = calls.popleft()
             try:
                 function(*args)
             except Exception:
                 logger.exception("Internal error in %r", function)
+
+    def _schedule_collection(self) -> None:
+        with suppress(anyio.RunFinishedError):  # then nobody is left to wait for the call
+            # In an empty context, or the whole batch would log under the ids of the handler that posted first.
+            Context().run(self._token.try_run_sync_soon, self.collect)
 
 
 class Wait(Protocol):

@@ -9,16 +9,18 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
+from contextvars import copy_context
 from typing import Any, TypeVar, TypeVarTuple
 
 import anyio
 from anyio.abc import TaskGroup
 from anyio.lowlevel import current_token
 
-from jmsframework.model.errors import ClosedError, JmsError
+from jmsframework.model.errors import JmsError
 from jmsframework.transport.future import Future, Mailbox, drive
 
 T = TypeVar("T")
+Work = TypeVar("Work")
 Args = TypeVarTuple("Args")
 Timer = asyncio.TimerHandle
 
@@ -29,15 +31,14 @@ logger = logging.getLogger(__name__)
 
 
 class IoThread(Mailbox):
-    """`post`, `hand_over`, `call`, `drive` and `run` are for any thread; the rest is for this thread alone."""
+    """Any thread may `post`, `leave`, `wake`, `hand_over`, `call`, `drive` and `run`. The rest is for this one."""
 
     def __init__(self, tasks: TaskGroup) -> None:
         super().__init__(current_token())
         self.loop = asyncio.get_running_loop()
         #: What a forked child must let go of, or its copies would keep our sockets open.
         self.descriptors: set[int] = set()
-        #: True in a forked child, where this thread does not exist.
-        self.inherited = False
+        self._context = copy_context()
         self._tasks = tasks
         self._after_batch: list[Callable[[], object]] = []
         self._batch_will_end = False
@@ -45,22 +46,17 @@ class IoThread(Mailbox):
         self._deadlines: list[tuple[float, Future[Any], Callable[[], object]]] = []
         self._exit_steps: dict[Callable[[], Future[None]], None] = {}
 
-    def post(self, function: Callable[[*Args], object], *args: *Args) -> None:
-        if self.inherited:
-            raise ClosedError("This was opened before the process forked. Open a new one in the child.")
-        Mailbox.post(self, function, *args)
-
-    def hand_over(self, size: int, function: Callable[[*Args], T], *args: *Args) -> Future[T] | None:
+    def hand_over(self, size: int, function: Callable[[Work], T], work: Work) -> Future[T] | None:
         """Post work for a caller that needs no answer. Now and then this gives a future, to wait for.
 
         A caller that never waits keeps the GIL from this thread, and the broker would idle meanwhile.
         """
         self._bytes_handed_over += size
         if self._bytes_handed_over < _HAND_OVER_BYTES:
-            self.post(function, *args)
+            self.post(function, work)
             return None
         self._bytes_handed_over = 0
-        return self.call(function, *args)
+        return self.call(function, work)
 
     def call(self, function: Callable[[*Args], T], *args: *Args) -> Future[T]:
         """Call a function on the I/O thread, and give its outcome."""
@@ -139,8 +135,8 @@ class IoThread(Mailbox):
     def cancel_at_exit(self, step: Callable[[], Future[None]]) -> None:
         self._exit_steps.pop(step, None)
 
-    def _drain(self) -> None:
-        self.run_batch(super()._drain)
+    def _schedule_collection(self) -> None:
+        self.loop.call_soon_threadsafe(self.run_batch, self.collect, context=self._context)
 
     def _end_batch(self) -> None:
         while self._after_batch:
@@ -153,6 +149,7 @@ class IoThread(Mailbox):
         self._batch_will_end = False
 
     def _check_deadlines(self) -> None:
+        self.collect()  # what was left without waking us has deadlines too
         now = time.monotonic()
         watched, self._deadlines = self._deadlines, []
         for deadline, future, overdue in watched:

@@ -47,7 +47,8 @@ class SocketLink(Link, asyncio.Protocol):
     def send(self, command: Command) -> None:
         if not self._closing:
             self._codec.send(command)
-            self._flush_soon()
+            if not self._flush_due:
+                self._flush_soon()
 
     def close(self) -> None:
         if not self._closing:
@@ -123,9 +124,8 @@ class SocketLink(Link, asyncio.Protocol):
         self._flush()
 
     def _flush_soon(self) -> None:
-        if not self._flush_due:
-            self._flush_due = True
-            self._io.after_batch(self._flush)
+        self._flush_due = True
+        self._io.after_batch(self._flush)
 
     def _flush(self) -> None:
         self._flush_due = False

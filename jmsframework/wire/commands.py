@@ -223,7 +223,8 @@ class MessagePull(Command):
     timeout_ms: int
 
 
-@command
+# Not keyword-only: calling a class with keywords costs more than encoding the message does.
+@dataclass(slots=True)
 class WireMessage(Command):
     """A message of any kind, with its body and properties in OpenWire's encoding."""
 

@@ -1,5 +1,7 @@
 """One end of an OpenWire connection: framing, the handshake and keep-alives."""
 
+from io import BytesIO
+
 from jmsframework.model.errors import MessageTooLargeError, ProtocolError
 from jmsframework.wire.codec import Codec, WireOptions
 from jmsframework.wire.commands import Command, KeepAliveInfo
@@ -19,8 +21,9 @@ class OpenWireCodec(Codec):
         #: The largest frame that may be sent: the lower of both ends' limits, once the peer's is known.
         self.max_frame_size = options.max_frame_size
         self._receive_limit = MAX_GREETING_SIZE
-        self._partial = bytearray()
-        self._awaited = SIZE.size
+        # The start of a frame, and how many more bytes it takes to finish it or to know its size.
+        self._partial = BytesIO()  # gives up its bytes without a copy, unlike a bytearray
+        self._lacking = 0
         self.outgoing.append(write_greeting(options))
 
     def send(self, command: Command) -> None:
@@ -33,13 +36,19 @@ class OpenWireCodec(Codec):
         self.outgoing.append(frame)
 
     def receive(self, data: bytes) -> None:
-        if self._partial:
-            # Nothing is looked at again until the frame is whole, which keeps the time linear.
-            self._partial += data
-            if len(self._partial) < self._awaited:
-                return
-            data = bytes(self._partial)
-            self._partial.clear()
+        # Nothing is looked at again until the frame is whole, which keeps the time linear.
+        while self._lacking and data:
+            piece, data = data[: self._lacking], data[self._lacking :]
+            self._lacking -= self._partial.write(piece)
+            if not self._lacking:
+                whole, self._partial = self._partial.getvalue(), BytesIO()
+                self._split(whole)
+        self._split(data)
+
+    def keep_alive(self) -> None:
+        self.outgoing.append(_KEEP_ALIVE)
+
+    def _split(self, data: bytes) -> None:
         start, available = 0, len(data)
         while (end := start + 4) <= available:
             (size,) = SIZE.unpack_from(data, start)
@@ -48,23 +57,18 @@ class OpenWireCodec(Codec):
             end += size
             if end > available:
                 break
-            self._take(data[start:end])
-            start = end
-        self._partial += data[start:]
-        self._awaited = end - start
-
-    def keep_alive(self) -> None:
-        self.outgoing.append(_KEEP_ALIVE)
-
-    def _take(self, frame: bytes) -> None:
-        if not self.negotiated:
-            self._agree(negotiate(self.options, frame))
-        elif frame != _NULL_COMMAND:
-            command = decode_frame(frame)
-            if type(command) is not KeepAliveInfo:
-                self.incoming.append(command)
-            elif command.response_required:
-                self.keep_alive()
+            frame, start = data[start:end], end
+            if not self.negotiated:
+                self._agree(negotiate(self.options, frame))
+            elif frame != _NULL_COMMAND:
+                command = decode_frame(frame)
+                if type(command) is not KeepAliveInfo:
+                    self.incoming.append(command)
+                elif command.response_required:
+                    self.keep_alive()
+        if start < available:
+            self._partial.write(data[start:])
+            self._lacking = end - available
 
     def _agree(self, terms: WireOptions) -> None:
         self.negotiated = True

@@ -174,8 +174,7 @@ CONTROL_COMMANDS = [
         message_id=OPTIONAL_MESSAGE_ID,
     ),
     _command(31, commands.ExceptionResponse, correlation_id=I32, exception=THROWABLE),
-    # XA's two answers are read as plain ones. A class is written with the last row that names it.
+    # XA's two answers are read as plain ones.
     _command(33, commands.Response, correlation_id=I32, prepared=dropped_array(OPTIONAL_TRANSACTION_ID)),
     _command(34, commands.Response, correlation_id=I32, result=I32),
-    _command(30, commands.Response, correlation_id=I32),
 ]

@@ -224,6 +224,35 @@ def written_once(field: Field) -> Field:
     return Field(field.read, write)
 
 
+def recurring(*fields: Field) -> Field:
+    """Neighbours that are mostly the same as in the last command, so that one comparison does for all of them."""
+    last_read: tuple[bytes, tuple[Any, ...]] | None = None
+    last_written: tuple[bytes, tuple[Any, ...]] = b"", ()
+
+    def read(data: bytes, at: int) -> tuple[tuple[Any, ...], int]:
+        nonlocal last_read
+        if (last := last_read) and data.startswith(last[0], at):
+            return last[1], at + len(last[0])
+        start, values = at, []
+        for field in fields:
+            value, at = field.read(data, at)
+            values.append(value)
+        last = data[start:at], tuple(values)
+        if at <= len(data):
+            last_read = last
+        return last[1], at
+
+    def write(values: tuple[Any, ...]) -> bytes:
+        nonlocal last_written
+        last = last_written
+        if values != last[1]:
+            encoding = b"".join([field.write(value) for field, value in zip(fields, values, strict=True)])
+            last = last_written = encoding, values
+        return last[0]
+
+    return Field(read, write)
+
+
 def _remember(cache: dict[Any, Any], key: Any, value: Any) -> None:
     if len(cache) >= CACHE_ENTRIES:
         cache.clear()

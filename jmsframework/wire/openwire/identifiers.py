@@ -18,7 +18,6 @@ from jmsframework.wire.openwire.fields import (
     I32,
     I64,
     NAME,
-    NULL,
     Structure,
     cached,
     dropped_array,
@@ -58,24 +57,36 @@ _TRANSACTIONS = [
 ]
 OPTIONAL_TRANSACTION_ID = written_once(slot("a transaction id", _TRANSACTIONS, optional=True))
 
-_SEQUENCE_IDS = Struct(">qq")
+SEQUENCE_IDS = Struct(">qq")
+
+#: What a message id has before its two sequence ids: its text view and its producer.
+_Origin = tuple[str | None, ProducerId]
+
+
+def _read_origin(data: bytes, at: int) -> tuple[_Origin, int]:
+    text_view, at = read_text(data, at) if data[at] else (None, at + 1)
+    producer_id, at = PRODUCER_ID.read(data, at)
+    return (text_view, producer_id), at
+
+
+def _write_origin(origin: _Origin) -> bytes:
+    text_view, producer_id = origin
+    return write_text(text_view) + PRODUCER_ID.write(producer_id)
 
 
 def _read_message_id(data: bytes, at: int) -> tuple[MessageId, int]:
-    text_view, at = read_text(data, at) if data[at] else (None, at + 1)
-    producer_id, at = PRODUCER_ID.read(data, at)
-    producer_sequence_id, broker_sequence_id = _SEQUENCE_IDS.unpack_from(data, at)
+    (text_view, producer_id), at = _read_origin(data, at)
+    producer_sequence_id, broker_sequence_id = SEQUENCE_IDS.unpack_from(data, at)
     return MessageId(producer_id, producer_sequence_id, broker_sequence_id, text_view), at + 16
 
 
 def _write_message_id(value: MessageId) -> bytes:
-    return (
-        (NULL if value.text_view is None else write_text(value.text_view))
-        + PRODUCER_ID.write(value.producer_id)
-        + _SEQUENCE_IDS.pack(value.producer_sequence_id, value.broker_sequence_id)
-    )
+    origin = _write_origin((value.text_view, value.producer_id))
+    return origin + SEQUENCE_IDS.pack(value.producer_sequence_id, value.broker_sequence_id)
 
 
-_MESSAGE = Structure(110, MessageId, _read_message_id, _write_message_id)
-MESSAGE_ID = slot("a message id", [_MESSAGE])
-OPTIONAL_MESSAGE_ID = slot("a message id", [_MESSAGE], optional=True)
+_MESSAGE_ID_CODE = 110
+MESSAGE_ID_ORIGIN = slot("a message id", [Structure(_MESSAGE_ID_CODE, tuple, _read_origin, _write_origin)])
+OPTIONAL_MESSAGE_ID = slot(
+    "a message id", [Structure(_MESSAGE_ID_CODE, MessageId, _read_message_id, _write_message_id)], optional=True
+)

@@ -1,11 +1,10 @@
-"""A message, its dispatch and its acks: the commands that set the speed, and so are laid out by hand.
+"""A message, its dispatch, acks and answers: the commands that set the speed, and so are laid out by hand.
 
 Most fields of a message are null. Testing for that on the spot, and filling the slots of a bare instance
 in place of passing two dozen keywords, takes half the time that the table in `control.py` would.
 """
 
 from contextvars import ContextVar
-from functools import partial
 from struct import Struct
 from typing import Any
 
@@ -18,8 +17,10 @@ from jmsframework.wire.commands import (
     MessageAck,
     MessageDispatch,
     ProducerAck,
+    Response,
     WireMessage,
 )
+from jmsframework.wire.ids import MessageId
 from jmsframework.wire.openwire.control import CONTROL_COMMANDS
 from jmsframework.wire.openwire.fields import (
     BOOL,
@@ -32,6 +33,7 @@ from jmsframework.wire.openwire.fields import (
     enumerated,
     read_bytes,
     read_text,
+    recurring,
     slot,
     structure,
     write_bytes,
@@ -41,12 +43,13 @@ from jmsframework.wire.openwire.identifiers import (
     BROKER_PATH,
     CONSUMER_ID,
     DESTINATION,
-    MESSAGE_ID,
+    MESSAGE_ID_ORIGIN,
     OPTIONAL_CONSUMER_ID,
     OPTIONAL_DESTINATION,
     OPTIONAL_MESSAGE_ID,
     OPTIONAL_TRANSACTION_ID,
     PRODUCER_ID,
+    SEQUENCE_IDS,
 )
 
 #: What comes before a message's body, the body, and the rest: apart, so that a large body is copied only once.
@@ -57,6 +60,7 @@ MAX_NESTING = 8
 _DISPATCH_CODE = 21
 _HEADER = Struct(">i?")
 _CODE_AND_HEADER = Struct(">Bi?")
+_RESPONSE = Struct(">i?i")
 _I32 = Struct(">i")
 _I64 = Struct(">q")
 _DELIVERY = Struct(">?qb")
@@ -67,21 +71,24 @@ _HISTORY_AMID_BLANKS = Struct(">x?i9x")
 _BLANKS_AND_STAMPS = Struct(">3xqq?")
 _ACK_TYPE = enumerated(AckType)
 _BLOB = structure(BodyKind.BLOB, BlobLink, url=TEXT, mime_type=TEXT, deleted_by_broker=BOOL)
+_KINDS = {kind.value: kind for kind in BodyKind}
 _BLOB_KIND = BodyKind.BLOB
+_ADDRESSES = recurring(PRODUCER_ID, DESTINATION, OPTIONAL_TRANSACTION_ID, OPTIONAL_DESTINATION, MESSAGE_ID_ORIGIN)
+_RECIPIENT = recurring(CONSUMER_ID, OPTIONAL_DESTINATION)
 
 _nesting = ContextVar("nesting", default=0)
 
 
-def _read_message(kind: BodyKind, data: bytes, at: int) -> tuple[WireMessage, int]:
+def _read_message(data: bytes, at: int) -> tuple[WireMessage, int]:
     m = object.__new__(WireMessage)
-    m.kind = kind
+    m.kind = kind = _KINDS[data[at - 1]]  # the type code
     m.command_id, m.response_required = _HEADER.unpack_from(data, at)
-    m.producer_id, at = PRODUCER_ID.read(data, at + 5)
-    m.destination, at = DESTINATION.read(data, at)
-    m.transaction_id, at = OPTIONAL_TRANSACTION_ID.read(data, at) if data[at] else (None, at + 1)
-    m.original_destination, at = DESTINATION.read(data, at) if data[at] else (None, at + 1)
-    m.message_id, at = MESSAGE_ID.read(data, at)
-    at = OPTIONAL_TRANSACTION_ID.read(data, at)[1] if data[at] else at + 1  # originalTransactionId
+    addresses, at = _ADDRESSES.read(data, at + 5)
+    m.producer_id, m.destination, m.transaction_id, m.original_destination, origin = addresses
+    m.message_id = message_id = object.__new__(MessageId)
+    message_id.text_view, message_id.producer_id = origin
+    message_id.producer_sequence_id, message_id.broker_sequence_id = SEQUENCE_IDS.unpack_from(data, at)
+    at = OPTIONAL_TRANSACTION_ID.read(data, at + 16)[1] if data[at + 16] else at + 17  # originalTransactionId
     m.group_id, at = read_text(data, at) if data[at] else (None, at + 1)
     (m.group_sequence,) = _I32.unpack_from(data, at)
     m.correlation_id, at = read_text(data, at + 4) if data[at + 4] else (None, at + 5)
@@ -103,13 +110,12 @@ def _read_message(kind: BodyKind, data: bytes, at: int) -> tuple[WireMessage, in
 
 
 def _write_message(m: WireMessage) -> Pieces:
+    message_id = m.message_id
+    origin = message_id.text_view, message_id.producer_id
     before = (
         _CODE_AND_HEADER.pack(m.kind, m.command_id, m.response_required),
-        PRODUCER_ID.write(m.producer_id),
-        DESTINATION.write(m.destination),
-        NULL if m.transaction_id is None else OPTIONAL_TRANSACTION_ID.write(m.transaction_id),
-        NULL if m.original_destination is None else DESTINATION.write(m.original_destination),
-        MESSAGE_ID.write(m.message_id),
+        _ADDRESSES.write((m.producer_id, m.destination, m.transaction_id, m.original_destination, origin)),
+        SEQUENCE_IDS.pack(message_id.producer_sequence_id, message_id.broker_sequence_id),
         NULL,  # originalTransactionId
         NULL if m.group_id is None else write_text(m.group_id),
         _I32.pack(m.group_sequence),
@@ -145,8 +151,7 @@ def _read_data_structure(data: bytes, at: int) -> tuple[Any, int]:
 def _read_dispatch(data: bytes, at: int) -> tuple[MessageDispatch, int]:
     dispatch = object.__new__(MessageDispatch)
     dispatch.command_id, dispatch.response_required = _HEADER.unpack_from(data, at)
-    dispatch.consumer_id, at = CONSUMER_ID.read(data, at + 5)
-    dispatch.destination, at = OPTIONAL_DESTINATION.read(data, at)
+    (dispatch.consumer_id, dispatch.destination), at = _RECIPIENT.read(data, at + 5)
     dispatch.message, at = _OPTIONAL_MESSAGE.read(data, at)
     (dispatch.redelivery_counter,) = _I32.unpack_from(data, at)
     return dispatch, at + 4
@@ -156,8 +161,7 @@ def _write_dispatch(dispatch: MessageDispatch) -> Pieces:
     before, body, after = (b"", b"", b"") if dispatch.message is None else _write_message(dispatch.message)
     head = (
         _CODE_AND_HEADER.pack(_DISPATCH_CODE, dispatch.command_id, dispatch.response_required),
-        CONSUMER_ID.write(dispatch.consumer_id),
-        OPTIONAL_DESTINATION.write(dispatch.destination),
+        _RECIPIENT.write((dispatch.consumer_id, dispatch.destination)),
         NULL if dispatch.message is None else PRESENT,
         before,
     )
@@ -207,17 +211,28 @@ def _write_producer_ack(ack: ProducerAck) -> bytes:
     return header + PRODUCER_ID.write(ack.producer_id) + _I32.pack(ack.size)
 
 
-_MESSAGES = [Structure(kind, WireMessage, partial(_read_message, kind)) for kind in BodyKind]
+def _read_response(data: bytes, at: int) -> tuple[Response, int]:
+    response = object.__new__(Response)
+    response.command_id, response.response_required, response.correlation_id = _RESPONSE.unpack_from(data, at)
+    return response, at + _RESPONSE.size
+
+
+def _write_response(response: Response) -> bytes:
+    return _RESPONSE.pack(response.command_id, response.response_required, response.correlation_id)
+
+
+_MESSAGES = [Structure(kind, WireMessage, _read_message) for kind in BodyKind]
 COMMANDS = [
     *CONTROL_COMMANDS,
     Structure(19, ProducerAck, _read_producer_ack, _write_producer_ack),
     Structure(_DISPATCH_CODE, MessageDispatch, _read_dispatch),
     Structure(22, MessageAck, _read_ack, _write_ack),
+    Structure(30, Response, _read_response, _write_response),
     *_MESSAGES,
 ]
 _OPTIONAL_MESSAGE = slot("a message", _MESSAGES, optional=True)
 _ANY_COMMAND = slot("a command", COMMANDS)
-_BY_CLASS = {each.cls: each for each in COMMANDS}
+_BY_CLASS = {each.cls: each for each in COMMANDS}  # a class is written with the last row that names it
 
 
 def write_command(command: Command) -> Pieces:

@@ -101,9 +101,12 @@ class IoThread(Mailbox):
         One coarse timer serves all deadlines, because nearly all are met and a timer each costs more than a send.
         """
         if deadline != math.inf:
-            if not self._deadlines:
+            watched = self._deadlines
+            if not watched:
                 self.call_later(_DEADLINE_CHECK_SECONDS, self._check_deadlines)
-            self._deadlines.append((deadline, future, overdue))
+            while watched and watched[-1][1].done:
+                watched.pop()  # now, so that the next send reuses its memory while that is still in the cache
+            watched.append((deadline, future, overdue))
 
     def within(self, future: Future[Any], deadline: float) -> Future[bool]:
         """Gives whether a future of this thread was settled by the deadline, and leaves that future as it is."""

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from jmsframework.client.connection import Connection
 from jmsframework.client.consumer import TOPIC_PREFETCH, Delivery, describe_consumer
-from jmsframework.client.envelope import seal, unseal
+from jmsframework.client.envelope import Envelope, unseal
 from jmsframework.client.receiver import Receiver
 from jmsframework.client.transaction import Transaction
 from jmsframework.messaging.template import JmsTemplate
@@ -107,7 +107,7 @@ class Session:
     def send(self, destination: Destination, message: Message) -> None:
         """Returns once the broker has dealt with the message. No interceptor sees it."""
         connection = self._connection
-        command = seal(message, destination, connection.new_message_id(), persistent=False)
+        command = Envelope(destination, message, persistent=False).seal(connection.new_message_id())
         _run(connection, connection.ask(lambda: replace(command), connection.options.deadline()))
 
     def consume(self, held: Sequence[Held]) -> None:
@@ -118,7 +118,7 @@ class Session:
     def move(self, held: Held, message: Message, destination: Destination) -> str:
         """Consume one message and send another in its place, in one transaction. Gives the new id."""
         connection = self._connection
-        command = seal(message, destination, connection.new_message_id(), priority=message.priority)
+        command = Envelope(destination, message, message.priority).seal(connection.new_message_id())
         command.timestamp = message.timestamp
         transaction = Transaction(connection, [held.delivery])
         connection.io.post(transaction.write, command)

@@ -77,50 +77,50 @@ def check_cron(message: WireMessage) -> None:
             )
 
 
-def seal(
-    message: Message,
-    destination: Destination,
-    message_id: MessageId,
-    *,
-    persistent: bool = True,
-    priority: int = DEFAULT_PRIORITY,
-    time_to_live: float = 0,
-    delay: float = 0,
-    compress: bool = False,
-) -> WireMessage:
-    """Encode on the caller's thread, so that what JMS cannot carry is raised there. Times are seconds."""
-    kind = _KINDS.get(type(message)) or _kind_of_other(message)
-    if isinstance(message.encoded, Received) and message.body_is_as_received:
-        content, compress = message.encoded.wire.content, message.encoded.wire.compressed
-    else:
-        content = encode_body(kind, message.body, compress=compress)
+@dataclass(slots=True)
+class Envelope:
+    """A message, where it goes and how. Times are seconds."""
 
-    properties, group, group_sequence = message.properties, message.group, message.group_sequence
-    if delay or "JMSXGroupID" in properties or "JMSXGroupSeq" in properties:
-        properties = dict(properties)
-        # Brokers read the group from its header alone, where Java moves these two properties.
-        group = properties.pop("JMSXGroupID", group)
-        group_sequence = properties.pop("JMSXGroupSeq", group_sequence)
-        if delay:
-            properties[DELAY_PROPERTY] = Long(math.ceil(min(delay * 1000, 2**62)))
-            properties.pop("scheduledJobId", None)  # ActiveMQ would take the delay for one that is over
+    destination: Destination
+    message: Message
+    priority: int = DEFAULT_PRIORITY
+    persistent: bool = True
+    time_to_live: float = 0
+    delay: float = 0
 
-    wire = WireMessage(kind, message_id.producer_id, destination, message_id)
-    wire.content = content
-    wire.compressed = compress and content is not None
-    wire.persistent = persistent
-    wire.priority = check_priority(priority)
-    wire.reply_to = message.reply_to
-    wire.timestamp = time.time_ns() // 1_000_000
-    if 0 < time_to_live < 2**50:
-        wire.expiration = wire.timestamp + math.ceil(time_to_live * 1000)
-    if group is not None or message.correlation_id is not None or message.type is not None or group_sequence:
-        _check_headers(group_sequence, group=group, correlation_id=message.correlation_id, type=message.type)
-        wire.group_id, wire.group_sequence = group, group_sequence
-        wire.correlation_id, wire.type = message.correlation_id, message.type
+    def seal(self, message_id: MessageId, compress: bool = False) -> WireMessage:
+        """Encode on the caller's thread, so that what JMS cannot carry is raised there."""
+        message = self.message
+        kind = _KINDS.get(type(message)) or _kind_of_other(message)
+        wire = WireMessage(kind, message_id.producer_id, self.destination, message_id)
+        if type(message.encoded) is Received and message.body_is_as_received:
+            wire.content, compress = message.encoded.wire.content, message.encoded.wire.compressed
+        else:
+            wire.content = encode_body(kind, message.body, compress)
+        wire.compressed = compress and wire.content is not None
+        wire.persistent = self.persistent
+        wire.priority = check_priority(self.priority)
+        wire.timestamp = time.time_ns() // 1_000_000
+        if 0 < self.time_to_live < 2**50:
+            wire.expiration = wire.timestamp + math.ceil(self.time_to_live * 1000)
+        wire.reply_to, wire.correlation_id, wire.type = message.reply_to, message.correlation_id, message.type
+        wire.group_id, wire.group_sequence = message.group, message.group_sequence
+        if message.properties or self.delay:
+            _seal_properties(wire, dict(message.properties), self.delay)
+        if not (wire.group_id is wire.correlation_id is wire.type is None and wire.group_sequence == 0):
+            _check_headers(wire.group_sequence, group=wire.group_id, correlation_id=wire.correlation_id, type=wire.type)
+        return wire
+
+
+def _seal_properties(wire: WireMessage, properties: dict[str, Any], delay: float) -> None:
+    # Brokers read the group from its header alone, where Java moves these two properties.
+    wire.group_id = properties.pop("JMSXGroupID", wire.group_id)
+    wire.group_sequence = properties.pop("JMSXGroupSeq", wire.group_sequence)
+    if delay:
+        properties[DELAY_PROPERTY] = Long(math.ceil(min(delay * 1000, 2**62)))
+        properties.pop("scheduledJobId", None)  # ActiveMQ would take the delay for one that is over
     if properties:
         wire.marshalled_properties = encode_properties(properties)
-    return wire
 
 
 def unseal(wire: WireMessage, delivery_count: int) -> Message:

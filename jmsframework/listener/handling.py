@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from jmsframework.client.consumer import Delivery
 from jmsframework.client.dead_letters import dead_letter
-from jmsframework.client.envelope import DELAY_MARK, DELAY_PROPERTY, unseal
+from jmsframework.client.envelope import DELAY_MARK, DELAY_PROPERTY, Envelope, unseal
 from jmsframework.listener.app_loop import AppLoop
 from jmsframework.listener.backlog import Backlog
 from jmsframework.listener.binding import Binding
@@ -23,7 +23,7 @@ from jmsframework.listener.stats import Counters
 from jmsframework.messaging.context import MessagingContext
 from jmsframework.messaging.conversion import summarize
 from jmsframework.messaging.operations import Operations
-from jmsframework.messaging.outgoing import Outgoing, prepare
+from jmsframework.messaging.outgoing import prepare
 from jmsframework.messaging.scope import Scope, current_scope
 from jmsframework.model.ack_mode import AckMode
 from jmsframework.model.errors import IllegalStateError, InvalidDestinationError, JmsError
@@ -184,7 +184,7 @@ class Handling:
             return await self._call(items)
         return None
 
-    async def _call(self, items: list[_Item]) -> Outgoing | None:
+    async def _call(self, items: list[_Item]) -> Envelope | None:
         """Call the handler and send its result. A reply to a temporary destination is given back instead."""
         handler, binding = self._handler, self._handler.binding
         if self._endpoint.batch_size is None:
@@ -205,14 +205,14 @@ class Handling:
         await self._operations.send_prepared(reply, current_scope.get())
         return None
 
-    async def _reply_outside_transaction(self, reply: Outgoing, request: Message) -> None:
+    async def _reply_outside_transaction(self, reply: Envelope, request: Message) -> None:
         """A requester that has left must not have its request handled again and again."""
         try:
             await self._operations.send_prepared(reply, None)
         except InvalidDestinationError:
             self._log(logging.WARNING, request, "dropped its reply: the requester has left")
 
-    def _prepare_reply(self, items: list[_Item], result: Any) -> Outgoing | None:
+    def _prepare_reply(self, items: list[_Item], result: Any) -> Envelope | None:
         request = items[0].message if self._endpoint.batch_size is None else None
         destination = (request and request.reply_to) or self._endpoint.send_to
         if destination is None:
@@ -220,7 +220,7 @@ class Handling:
                 self._has_warned_of_result = True
                 self._log(logging.WARNING, items[0].message, "dropped its result: there is no reply-to and no send_to=")
             return None
-        reply = prepare(self._handler.context, destination, result)
+        reply = prepare(self._handler.context, destination, result, {})
         if request is not None:
             if result is request:
                 reply.message.reply_to = None

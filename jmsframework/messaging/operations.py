@@ -8,11 +8,11 @@ from typing import Any, Unpack
 
 from jmsframework.client.connection import Connection
 from jmsframework.client.consumer import TOPIC_PREFETCH, Delivery, describe_consumer
-from jmsframework.client.envelope import unseal
+from jmsframework.client.envelope import Envelope, unseal
 from jmsframework.client.receiver import Receiver, browse
 from jmsframework.messaging.context import MessagingContext
 from jmsframework.messaging.conversion import read_payload
-from jmsframework.messaging.outgoing import Outgoing, SendOptions, intercept, prepare
+from jmsframework.messaging.outgoing import SendOptions, intercept, prepare
 from jmsframework.messaging.scope import Scope, current_scope, scope_of
 from jmsframework.model.destination import Destination
 from jmsframework.model.durations import Duration, to_seconds
@@ -29,9 +29,9 @@ class Operations:
         self._wait = wait
 
     def send(self, destination: Where, payload: Any, options: SendOptions) -> Coroutine[Any, Any, str]:
-        return self.send_prepared(prepare(self.context, destination, payload, **options), scope_of(self.context))
+        return self.send_prepared(prepare(self.context, destination, payload, options), scope_of(self.context))
 
-    def send_prepared(self, outgoing: Outgoing, scope: Scope | None) -> Coroutine[Any, Any, str]:
+    def send_prepared(self, outgoing: Envelope, scope: Scope | None) -> Coroutine[Any, Any, str]:
         if not self.context.interceptors:
             return self._transmit(outgoing, scope)
         return intercept(self.context, outgoing, partial(self._transmit, outgoing, scope))
@@ -53,14 +53,14 @@ class Operations:
         context = self.context
         if options.get("reply_to") is not None:
             raise InvalidDestinationError("send_and_receive uses its own reply queue. Leave out reply_to.")
-        outgoing = prepare(context, destination, payload, **options)
+        outgoing = prepare(context, destination, payload, options)
         deadline = time.monotonic() + self._timeout(timeout)
 
         async def exchange() -> Delivery:
             pool = context.pool
             member = await pool.borrow(self._wait, deadline)
             try:
-                request = outgoing.seal(member.connection)
+                request = outgoing.seal(member.connection.new_message_id(), context.options.compress)
                 outgoing.message.message_id = str(request.message_id)
                 reply = member.connection.io.drive(member.replies.request(request, deadline))
             finally:
@@ -139,18 +139,19 @@ class Operations:
         for closed in self.context.close_pool():
             await self._wait(closed)
 
-    async def _transmit(self, outgoing: Outgoing, scope: Scope | None) -> str:
-        deadline = self.context.options.deadline()
+    async def _transmit(self, outgoing: Envelope, scope: Scope | None) -> str:
+        context = self.context
+        deadline = context.options.deadline()
         if scope is not None:
-            message = outgoing.seal(scope.connection)
+            message = outgoing.seal(scope.connection.new_message_id(), context.options.compress)
             if room := scope.send(message, deadline):
                 await self._wait(room)
             message_id = message.message_id
         else:
-            pool = self.context.pool
+            pool = context.pool
             member = pool.borrow_now() or await pool.borrow(self._wait, deadline)
             try:
-                message = outgoing.seal(member.connection)
+                message = outgoing.seal(member.connection.new_message_id(), context.options.compress)
                 sent = member.connection.sender.send(message, deadline)
                 message_id = await self._wait(sent) if sent else message.message_id
             finally:

@@ -84,7 +84,7 @@ class Outbox:
     ) -> str | Coroutine[Any, Any, str]:
         """Add a message to the transaction of `db`, and give its `outboxId`. This never touches the broker."""
         template = self._template = self._template or JmsTemplate.from_settings()
-        outgoing = prepare(template.context, destination, payload, **options)
+        outgoing = prepare(template.context, destination, payload, options)
         outbox_id, message = str(uuid.uuid4()), outgoing.message
         # A received message that is sent on is a new one, and keeps none of its ids.
         message.message_id = None

@@ -2,13 +2,13 @@
 
 import json
 import re
+from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import Row
 
 from jmsframework import InvalidPropertyError, Message, MessageFormatError, SendOptions
-from jmsframework.client.envelope import seal, unseal
-from jmsframework.messaging.outgoing import Outgoing
+from jmsframework.client.envelope import Envelope, unseal
 from jmsframework.model.destination import parse_destination
 from jmsframework.sql.tables import epoch_ms
 from jmsframework.wire.commands import BodyKind, WireMessage
@@ -20,19 +20,13 @@ _SCHEDULING_NUMBERS = ("AMQ_SCHEDULED_DELAY", "AMQ_SCHEDULED_PERIOD", "AMQ_SCHED
 _NOT_SENT = MessageId(ProducerId("outbox", 0, 0), 0)
 
 
-def to_row(outgoing: Outgoing, outbox_id: str) -> dict[str, Any]:
+def to_row(outgoing: Envelope, outbox_id: str) -> dict[str, Any]:
     """Encodes as a send does, and so raises for whatever JMS cannot carry."""
     for name in _SCHEDULING_NUMBERS:
         # ActiveMQ's answer to a bad one looks like an outage, so the relay would wait for ever.
         if not re.fullmatch("-?[0-9]{1,18}", str(outgoing.message.properties.get(name, 0))):
             raise InvalidPropertyError(f"The property {name} must be a whole number.")
-    wire = seal(
-        outgoing.message,
-        outgoing.destination,
-        _NOT_SENT,
-        priority=outgoing.priority,
-        time_to_live=outgoing.time_to_live,
-    )
+    wire = replace(outgoing, delay=0).seal(_NOT_SENT)
     headers = {
         "kind": wire.kind.name.lower(),
         "compressed": wire.compressed,

@@ -17,7 +17,7 @@ _SERIALIZATION_HEADER = b"\xac\xed\x00\x05"
 _SERIALIZED_STRING, _SERIALIZED_LONG_STRING = b"\x74", b"\x7c"
 
 
-def encode_body(kind: BodyKind, body: Any, *, compress: bool = False) -> bytes | None:
+def encode_body(kind: BodyKind, body: Any, compress: bool = False) -> bytes | None:
     """None for no body and, as in Java, for empty bytes, maps and streams. Raises MessageFormatError."""
     if body is None:
         return None

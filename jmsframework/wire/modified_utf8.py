@@ -11,9 +11,9 @@ def _as_surrogates(match: re.Match[str]) -> str:
 
 
 def encode_modified_utf8(text: str) -> bytes:
-    if not text.isascii():
-        text = _ABOVE_BASIC_PLANE.sub(_as_surrogates, text)
-    return text.encode("utf-8", "surrogatepass").replace(b"\0", b"\xc0\x80")
+    if text.isascii() and "\0" not in text:
+        return text.encode()
+    return _ABOVE_BASIC_PLANE.sub(_as_surrogates, text).encode("utf-8", "surrogatepass").replace(b"\0", b"\xc0\x80")
 
 
 def decode_modified_utf8(data: bytes) -> str:

@@ -3,7 +3,7 @@
 from enum import IntEnum
 from typing import TypedDict, Unpack, overload
 
-from jmsframework.client.envelope import check_priority, seal
+from jmsframework.client.envelope import Envelope, check_priority
 from jmsframework.client.jms.resource import Resource
 from jmsframework.client.jms.work import Work
 from jmsframework.model.destination import Destination, parse_destination
@@ -76,16 +76,14 @@ class MessageProducer(Resource):
         if message.reply_to is not None:
             message.reply_to = parse_destination(message.reply_to)
         connection = self._work.connection
-        wire = seal(
-            message,
+        wire = Envelope(
             self._choose_destination(named),
-            connection.new_message_id(),
+            message,
             persistent=_check_mode(overrides.get("delivery_mode", self.delivery_mode)) is DeliveryMode.PERSISTENT,
             priority=overrides.get("priority", self.priority),
             time_to_live=to_seconds(overrides.get("time_to_live", self.time_to_live), "time_to_live"),
             delay=to_seconds(overrides.get("delivery_delay", self.delivery_delay), "delivery_delay"),
-            compress=connection.options.compress,
-        )
+        ).seal(connection.new_message_id(), connection.options.compress)
         message.message_id = self._work.send(wire)
         message.destination = wire.destination
         message.timestamp = wire.timestamp

@@ -121,7 +121,7 @@ class Session:
         command = Envelope(destination, message, message.priority).seal(connection.new_message_id())
         command.timestamp = message.timestamp
         transaction = Transaction(connection, [held.delivery])
-        connection.io.post(transaction.write, command)
+        connection.io.post(transaction.write, [command])
         _run(connection, transaction.commit(connection.options.deadline()))
         return str(command.message_id)
 

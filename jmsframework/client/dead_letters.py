@@ -46,7 +46,7 @@ async def dead_letter(delivery: Delivery, cause: str) -> None:
         return
     await connection.connected(deadline)
     transaction = Transaction(connection, [delivery])
-    transaction.write(_copy(delivery, cause))
+    transaction.write([_copy(delivery, cause)])
     try:
         await transaction.commit(deadline)
     except TransactionRolledBackError as error:

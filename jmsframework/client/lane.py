@@ -82,7 +82,7 @@ class Lane:
         transaction = Transaction(self._connection)
         for send in group:
             send.may_have_arrived = True
-            transaction.write(send.message)
+        transaction.write([send.message for send in group])
         try:
             # A group that a full queue holds back is broken up, so that each message meets its own fate.
             await transaction.catch_up(time.monotonic() + PATIENCE_SECONDS)

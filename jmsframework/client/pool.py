@@ -124,11 +124,12 @@ class Pool:
 
     def _take(self) -> Pooled | None:
         best: Pooled | None = None
-        for member in self._members[:]:
+        for member in self._members:
             if member.connection.ended.done:
                 self._replaced += 1
                 self._drop(member)
-            elif best is None or member.sessions_in_use < best.sessions_in_use:
+                return self._take()
+            if best is None or member.sessions_in_use < best.sessions_in_use:
                 best = member
         if best is None or (best.sessions_in_use and len(self._members) < self._limits.max_connections):
             best = self._open()

@@ -1,9 +1,8 @@
 """Sends outside a transaction: confirms them, holds them while the link is down, and repeats them after."""
 
 import logging
-import math
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -25,6 +24,13 @@ _MOST_DESTINATIONS = 10_000
 logger = logging.getLogger(__name__)
 
 
+@dataclass(slots=True)
+class _Window:
+    """The bytes that may still go to one destination unconfirmed."""
+
+    room: int = WINDOW_BYTES
+
+
 class Sender:
     """`send` is for any thread, the rest for the I/O thread."""
 
@@ -34,19 +40,18 @@ class Sender:
         self._options = connection.options
         self._unanswered: dict[Send, None] = {}
         self._lanes: dict[str, Lane] = {}
-        self._unconfirmed_bytes: dict[Destination, float] = {}
+        self._windows: dict[Destination, _Window] = {}
         self._finished: Future[None] | None = None
 
     def send(self, message: WireMessage, deadline: float) -> Future[MessageId] | None:
         """If this gives a future, wait for it: it has the id under which the message went."""
-        options, budgets, destination = self._options, self._unconfirmed_bytes, message.destination
+        options, destination = self._options, message.destination
         if not (options.always_sync_send or (message.persistent and not options.async_send)):
             # The first send to a destination is confirmed so that a refusal is raised, and then one in each
             # window so that a fast caller cannot outrun the broker.
-            size = message.size
-            unconfirmed = budgets.get(destination, math.inf) + size
-            if unconfirmed <= WINDOW_BYTES and self._connection.channel is not None:
-                budgets[destination] = unconfirmed
+            size, window = message.size, self._windows.get(destination)
+            if window is not None and window.room >= size and self._connection.channel is not None:
+                window.room -= size
                 return self._io.hand_over(size, self._send_unconfirmed, message)
         send = Send(message, deadline, Future())
         self._io.leave(self._start, send)
@@ -66,9 +71,9 @@ class Sender:
 
     def note_confirmed(self, send: Send) -> None:
         if not send.message.persistent or self._options.async_send:
-            if len(self._unconfirmed_bytes) >= _MOST_DESTINATIONS:
-                self._unconfirmed_bytes.clear()
-            self._unconfirmed_bytes[send.message.destination] = 0
+            if len(self._windows) >= _MOST_DESTINATIONS:
+                self._windows.clear()
+            self._windows[send.message.destination] = _Window()
         self._forget(send)
 
     def hold(self) -> None:

@@ -37,7 +37,7 @@ class Transaction:
         self.connection = connection
         #: Acknowledged by the commit. A rollback leaves them with their consumer.
         self.deliveries = list(deliveries)
-        self.has_sends = False
+        self._has_sends = False
         self._id = LocalTransactionId(connection.id, connection.next_number())
         self._begun: tuple[Receipts, Tally] | None = None
         self._error: BaseException | None = None
@@ -47,28 +47,31 @@ class Transaction:
         # All that was written, for as long as it fits one window, so that the transaction can start over.
         self._written: list[WireMessage] = []
 
-    def send(self, message: WireMessage, deadline: float) -> Future[None] | None:
-        """Add a send. If this gives a future, wait for it: the link or the broker has to catch up."""
+    def send(self, messages: list[WireMessage], deadline: float) -> Future[None] | None:
+        """Add sends. If this gives a future, wait for it: the link or the broker has to catch up."""
         io = self.connection.io
-        is_first, self.has_sends = not self.has_sends, True
-        size = message.size
+        is_first, self._has_sends = not self._has_sends, True
+        size = sum([message.size for message in messages])
         self._unchecked_bytes += size
-        if self._unchecked_bytes > WINDOW_BYTES or (is_first and self.connection.channel is None):
+        if is_first and (self.connection.channel is None or self._needs_scout(messages)):
+            return io.drive(self._write_first(messages, deadline))
+        if self._unchecked_bytes > WINDOW_BYTES:
             self._unchecked_bytes = 0
-            return io.drive(self._write_and_catch_up(message, deadline))
-        return io.hand_over(size, self.write, message)
+            return io.drive(self._write_and_catch_up(messages, deadline))
+        return io.hand_over(size, self.write, messages)
 
-    def write(self, message: WireMessage) -> None:
+    def write(self, messages: list[WireMessage]) -> None:
         if self._error is None and not self._finished:
             try:
                 receipts, tally = self._begin()
-                message.transaction_id = self._id
-                receipts.send(tally, message)
+                for message in messages:
+                    message.transaction_id = self._id
+                    receipts.send(tally, message)
+                    self._written_bytes += message.size
             except JmsError as error:
                 self._error = error
-            self._written_bytes += message.size
             if self._written_bytes <= WINDOW_BYTES:
-                self._written.append(message)
+                self._written += messages
 
     async def catch_up(self, deadline: float) -> None:
         """Wait until the broker has accepted every send so far, or else roll back and raise."""
@@ -144,8 +147,7 @@ class Transaction:
         self._undo()
         messages, self._written, self._written_bytes, self._begun = self._written, [], 0, None
         self._id = LocalTransactionId(self.connection.id, self.connection.next_number())
-        for message in messages:
-            self.write(replace(message, response_required=False))
+        self.write([replace(message, response_required=False) for message in messages])
 
     def _begin(self) -> tuple[Receipts, Tally]:
         """Begin if need be, and check that the link is still the one that everything came and went on."""
@@ -163,14 +165,22 @@ class Transaction:
             raise channel.loss()
         return self._begun
 
-    async def _write_and_catch_up(self, message: WireMessage, deadline: float) -> None:
+    def _needs_scout(self, messages: list[WireMessage]) -> bool:
+        """Until a queue has accepted one message, each costs a sync of the broker's disk. So one goes ahead."""
+        return len(messages) > 1 and not self.connection.receipts.can_count(messages[0])
+
+    async def _write_first(self, messages: list[WireMessage], deadline: float) -> None:
         if self._begun is None and not any(delivery.is_stale for delivery in self.deliveries):
             try:
                 await self.connection.connected(deadline)
             except JmsError as error:
                 self._error = error
                 raise type(error)(f"{error} The message was not sent.") from None
-        self.write(message)
+        await self._write_and_catch_up(messages[:1], deadline)
+        self.write(messages[1:])
+
+    async def _write_and_catch_up(self, messages: list[WireMessage], deadline: float) -> None:
+        self.write(messages)
         await self.catch_up(deadline)
 
     def _abandon(self, cause: BaseException) -> TransactionRolledBackError:

@@ -12,7 +12,7 @@ from jmsframework.client.envelope import Envelope, unseal
 from jmsframework.client.receiver import Receiver, browse
 from jmsframework.messaging.context import MessagingContext
 from jmsframework.messaging.conversion import read_payload
-from jmsframework.messaging.outgoing import SendOptions, intercept, prepare
+from jmsframework.messaging.outgoing import SendOptions, in_chunks, intercept, prepare
 from jmsframework.messaging.scope import Scope, current_scope, scope_of
 from jmsframework.model.destination import Destination
 from jmsframework.model.durations import Duration, to_seconds
@@ -39,8 +39,20 @@ class Operations:
     async def send_all(self, destination: Where, payloads: Iterable[Any], options: SendOptions) -> list[str]:
         if isinstance(payloads, str | bytes | dict | Message) or hasattr(payloads, "model_dump"):
             raise ConversionError(f"send_all takes many payloads, not one {type(payloads).__name__}. Put it in a list.")
+        context = self.context
         async with self.transaction():
-            return [await self.send(destination, payload, options) for payload in payloads]
+            scope = scope_of(context)
+            assert scope is not None
+            envelopes = (prepare(context, destination, payload, options) for payload in payloads)
+            if context.interceptors:  # whose hooks go around each send
+                return [await self.send_prepared(each, scope) for each in envelopes]
+            ids: list[str] = []
+            new_id, compress = scope.connection.new_message_id, context.options.compress
+            for chunk in in_chunks(each.seal(new_id(), compress) for each in envelopes):
+                if room := scope.send(chunk, context.options.deadline()):
+                    await self._wait(room)
+                ids += [str(message.message_id) for message in chunk]
+            return ids
 
     async def send_and_receive(
         self,
@@ -144,7 +156,7 @@ class Operations:
         deadline = context.options.deadline()
         if scope is not None:
             message = outgoing.seal(scope.connection.new_message_id(), context.options.compress)
-            if room := scope.send(message, deadline):
+            if room := scope.send([message], deadline):
                 await self._wait(room)
             message_id = message.message_id
         else:

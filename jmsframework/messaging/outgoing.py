@@ -1,7 +1,7 @@
 """Builds the message for one send from its payload, its options and the defaults."""
 
 import copy
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any, TypedDict, TypeVar
 
@@ -10,8 +10,11 @@ from jmsframework.messaging.context import MessagingContext
 from jmsframework.model.destination import Destination
 from jmsframework.model.durations import Duration, to_seconds
 from jmsframework.model.message import Message
+from jmsframework.wire.commands import WireMessage
 
 T = TypeVar("T")
+
+_CHUNK_BYTES = 64 * 1024
 
 
 class SendOptions(TypedDict, total=False):
@@ -25,6 +28,9 @@ class SendOptions(TypedDict, total=False):
     correlation_id: str | None
     reply_to: Destination | str | None
     group: str | None
+
+
+_OPTION_NAMES = SendOptions.__annotations__.keys()
 
 
 class RequestOptions(SendOptions, total=False):
@@ -53,8 +59,8 @@ def prepare(
 
 def _apply(outgoing: Envelope, options: Mapping[str, Any]) -> None:
     for name, value in options.items():
-        if name not in SendOptions.__annotations__:
-            raise TypeError(f"There is no send option {name!r}. Use {', '.join(SendOptions.__annotations__)}.")
+        if name not in _OPTION_NAMES:
+            raise TypeError(f"There is no send option {name!r}. Use {', '.join(_OPTION_NAMES)}.")
         if value is None:
             continue
         match name:
@@ -70,6 +76,19 @@ def _apply(outgoing: Envelope, options: Mapping[str, Any]) -> None:
                 outgoing.message.reply_to = value or outgoing.message.reply_to
             case "properties":
                 outgoing.message.properties.update(value)
+
+
+def in_chunks(messages: Iterable[WireMessage]) -> Iterator[list[WireMessage]]:
+    """Enough to spread the cost of a hand-over, and few enough that the broker need not wait for them."""
+    chunk, size = [], 0
+    for message in messages:
+        chunk.append(message)
+        size += message.size
+        if size >= _CHUNK_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
 
 
 async def intercept(context: MessagingContext, outgoing: Envelope, send: Callable[[], Awaitable[T]]) -> T:

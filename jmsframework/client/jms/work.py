@@ -50,7 +50,7 @@ class Work:
         if self.mode is not AckMode.TRANSACTED:
             sent = self.connection.sender.send(message, deadline)
             return str(sent.result() if sent else message.message_id)
-        if room := self._transaction.send(message, deadline):
+        if room := self._transaction.send([message], deadline):
             room.result()
         return str(message.message_id)
 

@@ -56,6 +56,7 @@ from jmsframework.wire.openwire.identifiers import (
 Pieces = tuple[bytes, bytes, bytes]
 
 MAX_NESTING = 8
+PRODUCER_ACK_CODE = 19
 
 _DISPATCH_CODE = 21
 _HEADER = Struct(">i?")
@@ -66,6 +67,8 @@ _I64 = Struct(">q")
 _DELIVERY = Struct(">?qb")
 _HISTORY = Struct(">?i")
 _BROKER_STAMPS = Struct(">qq?")
+# The headers of a message that has no text among them, and no reply-to.
+_NUMBERS_AMID_BLANKS = Struct(">qq2xix?qbxqx")
 # The blanks are targetConsumerId, brokerPath and arrival; then two flags and cluster.
 _HISTORY_AMID_BLANKS = Struct(">x?i9x")
 _BLANKS_AND_STAMPS = Struct(">3xqq?")
@@ -115,15 +118,7 @@ def _write_message(m: WireMessage) -> Pieces:
     before = (
         _CODE_AND_HEADER.pack(m.kind, m.command_id, m.response_required),
         _ADDRESSES.write((m.producer_id, m.destination, m.transaction_id, m.original_destination, origin)),
-        SEQUENCE_IDS.pack(message_id.producer_sequence_id, message_id.broker_sequence_id),
-        NULL,  # originalTransactionId
-        NULL if m.group_id is None else write_text(m.group_id),
-        _I32.pack(m.group_sequence),
-        NULL if m.correlation_id is None else write_text(m.correlation_id),
-        _DELIVERY.pack(m.persistent, m.expiration, m.priority),
-        NULL if m.reply_to is None else DESTINATION.write(m.reply_to),
-        _I64.pack(m.timestamp),
-        NULL if m.type is None else write_text(m.type),
+        _write_headers(m),
         NULL if m.content is None else LONG_LENGTH.pack(True, len(m.content)),
     )
     after = (
@@ -135,6 +130,26 @@ def _write_message(m: WireMessage) -> Pieces:
         _BLOB.write(m.blob or BlobLink()) if m.kind is _BLOB_KIND else b"",
     )
     return b"".join(before), m.content or b"", b"".join(after)
+
+
+def _write_headers(m: WireMessage) -> bytes:
+    sent, stored = m.message_id.producer_sequence_id, m.message_id.broker_sequence_id
+    if m.group_id is None and m.correlation_id is None and m.reply_to is None and m.type is None:
+        return _NUMBERS_AMID_BLANKS.pack(
+            sent, stored, m.group_sequence, m.persistent, m.expiration, m.priority, m.timestamp
+        )
+    fields = (
+        SEQUENCE_IDS.pack(sent, stored),
+        NULL,  # originalTransactionId
+        write_text(m.group_id),
+        _I32.pack(m.group_sequence),
+        write_text(m.correlation_id),
+        _DELIVERY.pack(m.persistent, m.expiration, m.priority),
+        OPTIONAL_DESTINATION.write(m.reply_to),
+        _I64.pack(m.timestamp),
+        write_text(m.type),
+    )
+    return b"".join(fields)
 
 
 def _read_data_structure(data: bytes, at: int) -> tuple[Any, int]:
@@ -224,7 +239,7 @@ def _write_response(response: Response) -> bytes:
 _MESSAGES = [Structure(kind, WireMessage, _read_message) for kind in BodyKind]
 COMMANDS = [
     *CONTROL_COMMANDS,
-    Structure(19, ProducerAck, _read_producer_ack, _write_producer_ack),
+    Structure(PRODUCER_ACK_CODE, ProducerAck, _read_producer_ack, _write_producer_ack),
     Structure(_DISPATCH_CODE, MessageDispatch, _read_dispatch),
     Structure(22, MessageAck, _read_ack, _write_ack),
     Structure(30, Response, _read_response, _write_response),

@@ -45,7 +45,8 @@ class Pooled:
 
     connection: Connection
     replies: Replies
-    sessions_in_use: int = 0
+    #: An item for each session in use, since a list can be shortened without a lock.
+    sessions: list[None] = field(default_factory=list)
     idle_since: float = field(default_factory=time.monotonic)
 
 
@@ -75,10 +76,12 @@ class Pool:
         with self._lock:
             if self.closed:
                 raise _closed_error()
-            if not self._waiters and (member := self._take()):
-                return member
+            # In line first and then served, so that a session that is given back meanwhile is not missed.
             turn: Future[Pooled] = Future()
             self._waiters[turn] = None
+            self._serve_waiters()
+        if turn.done:
+            return turn.result()
         now, io = time.monotonic(), io_thread()
         patience = min(deadline - now, self._limits.wait_if_full)
         if patience > 0:
@@ -95,11 +98,11 @@ class Pool:
             raise
 
     def give_back(self, member: Pooled) -> None:
-        with self._lock:
-            member.sessions_in_use -= 1
-            member.idle_since = time.monotonic()
-            while self._waiters and (free := self._take()):
-                self._waiters.popitem(last=False)[0].succeed(free)
+        member.idle_since = time.monotonic()
+        member.sessions.pop()
+        if self._waiters:
+            with self._lock:
+                self._serve_waiters()
 
     def close(self, deadline: float | None = None) -> list[Future[None]]:
         with self._lock:
@@ -113,7 +116,7 @@ class Pool:
         with self._lock:
             return PoolStats(
                 connections=len(self._members),
-                sessions_in_use=sum(member.sessions_in_use for member in self._members),
+                sessions_in_use=sum(len(member.sessions) for member in self._members),
                 waiting=len(self._waiters),
                 connections_opened=self._opened,
                 connections_evicted=self._evicted,
@@ -122,6 +125,10 @@ class Pool:
                 times_exhausted=self._exhausted,
             )
 
+    def _serve_waiters(self) -> None:
+        while self._waiters and (free := self._take()):
+            self._waiters.popitem(last=False)[0].succeed(free)
+
     def _take(self) -> Pooled | None:
         best: Pooled | None = None
         for member in self._members:
@@ -129,13 +136,13 @@ class Pool:
                 self._replaced += 1
                 self._drop(member)
                 return self._take()
-            if best is None or member.sessions_in_use < best.sessions_in_use:
+            if best is None or len(member.sessions) < len(best.sessions):
                 best = member
-        if best is None or (best.sessions_in_use and len(self._members) < self._limits.max_connections):
+        if best is None or (best.sessions and len(self._members) < self._limits.max_connections):
             best = self._open()
-        if best.sessions_in_use >= self._limits.max_sessions_per_connection:
+        if len(best.sessions) >= self._limits.max_sessions_per_connection:
             return None
-        best.sessions_in_use += 1
+        best.sessions.append(None)
         return best
 
     def _turn_away(self, turn: Future[Pooled], waited: float) -> None:
@@ -166,7 +173,7 @@ class Pool:
         with self._lock:
             if member not in self._members:
                 return
-            is_in_use = member.sessions_in_use or member.replies.are_awaited
+            is_in_use = member.sessions or member.replies.are_awaited
             if is_in_use or time.monotonic() - member.idle_since < self._limits.idle_timeout:
                 member.connection.io.call_later(self._limits.idle_check_period, self._evict_if_idle, member)
                 return

@@ -50,7 +50,8 @@ class JsonMessageConverter:
         if isinstance(payload, _BINARY):
             return BytesMessage(bytes(payload))
         text = _to_json(payload).decode()
-        if _MASKED_SECRET in text and _holds_secret(TypeAdapter(Any).dump_python(payload)):
+        # A search for one character is far quicker, and mostly settles it.
+        if "*" in text and _MASKED_SECRET in text and _holds_secret(TypeAdapter(Any).dump_python(payload)):
             raise ConversionError(
                 f"This {type(payload).__name__} holds a pydantic secret, which would arrive as asterisks. "
                 "Exclude the field, or give it a serializer that calls get_secret_value()."

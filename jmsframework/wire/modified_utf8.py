@@ -3,6 +3,7 @@
 import re
 
 _ABOVE_BASIC_PLANE = re.compile("[\U00010000-\U0010ffff]")
+_FOUR_BYTE_LEADS = range(0xF0, 0xF5)
 
 
 def _as_surrogates(match: re.Match[str]) -> str:
@@ -13,7 +14,10 @@ def _as_surrogates(match: re.Match[str]) -> str:
 def encode_modified_utf8(text: str) -> bytes:
     if text.isascii() and "\0" not in text:
         return text.encode()
-    return _ABOVE_BASIC_PLANE.sub(_as_surrogates, text).encode("utf-8", "surrogatepass").replace(b"\0", b"\xc0\x80")
+    data = text.encode("utf-8", "surrogatepass")
+    if any(byte in data for byte in _FOUR_BYTE_LEADS):  # far quicker than the pattern
+        data = _ABOVE_BASIC_PLANE.sub(_as_surrogates, text).encode("utf-8", "surrogatepass")
+    return data.replace(b"\0", b"\xc0\x80")
 
 
 def decode_modified_utf8(data: bytes) -> str:

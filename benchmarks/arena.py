@@ -63,7 +63,8 @@ class Arena(ExitStack):
         statistics = self.template(url).send_and_receive(f"ActiveMQ.Statistics.Destination.{queue}", "").body
         return statistics["enqueueCount"], statistics["size"]
 
-    def delete(self, url: str, queue: str) -> None:
+    @staticmethod
+    def delete(url: str, queue: str) -> None:
         """So that every run meets an empty broker."""
         connection = Connection(ConnectionOptions.parse(url))
         connection.io.drive(connection.delete_temporary(Queue(queue), connection.options.deadline())).result()

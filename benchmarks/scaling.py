@@ -48,6 +48,7 @@ def measure(probe: str, url: str, count: int, fill: Callable[[str, str, int], ob
             fill(url, queue, count)
         with start(probe, url, queue, count) as process:
             results.append(json.loads(process.expect(r"^RESULT (.*)", timeout=180)[1]))
+        Arena.delete(url, queue)  # ActiveMQ keeps each queue's last message on its heap
     return results
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import ssl
+from collections import deque
 from collections.abc import Callable
 from typing import cast
 
@@ -40,6 +41,7 @@ class SocketLink(Link, asyncio.Protocol):
         self._lost = False
         self._error: JmsError | None = None
         self._flush_due = False
+        self._unwritten: deque[memoryview] = deque()
         self._watching = False
         self._wrote = False
         self._silent_seconds = 0.0
@@ -52,8 +54,8 @@ class SocketLink(Link, asyncio.Protocol):
 
     def close(self) -> None:
         if not self._closing:
-            self._write()
             self._closing = True
+            self._write()
             self._transport.close()
             self._timer.cancel()
             self._timer = self._io.call_later(_LINGER_SECONDS, self._transport.abort)
@@ -94,12 +96,15 @@ class SocketLink(Link, asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self.writable = True
-        self._io.run_batch(self.handler.link_drained)
+        self._write()
+        if self.writable:
+            self._io.run_batch(self.handler.link_drained)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._io.descriptors.discard(self._descriptor)
         self._timer.cancel()
         self._lost = True
+        self._unwritten.clear()
         if not self._closing:
             self._closing = True
             if isinstance(exc, ssl.SSLError) and not self._codec.negotiated:
@@ -149,10 +154,17 @@ class SocketLink(Link, asyncio.Protocol):
 
     def _write(self) -> None:
         frames = self._codec.outgoing
-        if frames and not self._transport.is_closing():
-            self._transport.write(memoryview(b"".join(frames)))  # a view, or asyncio copies the unsent part twice
+        if frames:
+            self._unwritten.append(memoryview(b"".join(frames)))
             self._wrote = True
-        frames.clear()
+            frames.clear()
+        # In slices, as the peer takes them: asyncio would copy all of a large message, and more than once.
+        while self._unwritten and (self.writable or self._closing) and not self._transport.is_closing():
+            data = self._unwritten.popleft()
+            if len(data) > _WRITE_BUFFER_BYTES:
+                self._unwritten.appendleft(data[_WRITE_BUFFER_BYTES:])
+                data = data[:_WRITE_BUFFER_BYTES]
+            self._transport.write(data)
 
     def _watch_later(self) -> None:
         periods = [self._codec.keep_alive_interval / 2, self._codec.silence_limit / 6]

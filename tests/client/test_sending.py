@@ -106,6 +106,22 @@ def test_an_unanswered_send_is_repeated_under_its_id(link, template, name, broke
         assert stored == [message_id]
 
 
+@pytest.mark.brokers("tcp")
+async def test_sends_that_wait_behind_an_unanswered_one_follow_it_on_the_next_link(link, template, name):
+    async with AsyncJmsTemplate.from_url(link.url) as sender:
+        first = await sender.send(name, "first")
+        link.stall()
+        sends = [asyncio.create_task(sender.send(name, "unanswered"))]
+        confirmed, _ = await asyncio.wait(sends, timeout=0.05)
+        sends += [asyncio.create_task(sender.send(name, str(number))) for number in range(20)]
+        await asyncio.sleep(0)
+        link.cut()
+        ids = await asyncio.gather(*sends)
+
+    assert not confirmed
+    assert [message.message_id for message in template.browse(name)] == [first, *ids]
+
+
 @pytest.mark.parametrize("reached_the_broker", [False, True])
 @pytest.mark.brokers("tcp")
 async def test_a_group_whose_commit_is_unanswered_is_stored_once_in_order(link, template, name, reached_the_broker):

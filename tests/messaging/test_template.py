@@ -66,11 +66,20 @@ def test_a_selector_picks_its_message_and_browsing_consumes_none(template, name)
 
 def test_send_all_keeps_order_and_sends_nothing_if_one_payload_fails(template, name):
     with pytest.raises(ConversionError):
-        template.send_all(name, ["lost", object()])
+        template.send_all(name, [*["lost"] * 250, object()])
     ids = template.send_all(name, (str(number) for number in range(250)))
 
     assert bodies(template, name) == [str(number) for number in range(250)]
     assert len(set(ids)) == 250
+
+
+@pytest.mark.brokers("openwire")
+def test_send_all_gives_each_payloads_id_also_as_a_templates_first_call(template, name):
+    texts = [str(number) for number in range(250)]
+    ids = template.send_all(name, texts)
+
+    stored = [(message.message_id, message.body) for message in template.browse(name)]
+    assert stored == list(zip(ids, texts, strict=True))
 
 
 @pytest.mark.brokers("openwire")
@@ -124,6 +133,20 @@ def test_threads_that_share_a_template_keep_their_own_options(template, name):
     for message in messages:
         hours = round((message.expiration - message.timestamp) / 3_600_000)
         assert int(message.body) == message.priority == hours
+
+
+@pytest.mark.brokers("openwire")
+def test_a_crowd_of_threads_has_each_send_stored_once_and_in_its_threads_order(template, name):
+    def send_in_order(thread):
+        return [template.send(name, "", properties={"thread": thread}) for _ in range(8)]
+
+    with ThreadPoolExecutor(40) as threads:
+        sent = dict(enumerate(threads.map(send_in_order, range(40))))
+
+    stored = {thread: [] for thread in sent}
+    for message in template.browse(name):
+        stored[int(message.properties["thread"])].append(message.message_id)
+    assert stored == sent
 
 
 async def test_concurrent_async_sends_are_each_stored_once_under_the_id_they_returned(broker_url, name):
@@ -241,6 +264,8 @@ def test_each_mistake_has_its_own_error_and_the_template_goes_on(template, name)
         template.send("qeue://orders", "x")
     with pytest.raises(ConversionError, match="in a list"):
         template.send_all(name, "abc")
+    with pytest.raises(TypeError, match=r"'ttl'.*time_to_live"):
+        template.send(name, "x", ttl=None)
     template.send(name, "fine")
 
     assert bodies(template, name) == ["fine"]

@@ -1,5 +1,7 @@
 """TLS in the client, against both brokers, and on the embedded broker."""
 
+import random
+
 import pytest
 from cryptography.hazmat.primitives import serialization
 
@@ -59,6 +61,14 @@ def test_messages_cross_encrypted_and_the_link_comes_back(url_for, certificates,
 
     assert seen[0] == large
     assert not in_the_clear.is_set()
+
+
+@pytest.mark.parametrize("scheme", ["tcp", "ssl"])
+def test_a_message_of_many_slices_crosses_whole_with_another_behind_it(serve, certificates, name, scheme):
+    payloads = [random.Random(1).randbytes(12_000_000), b"behind"]
+    with template_at(serve(scheme), ssl={"ca-file": certificates.ca}) as template:
+        template.send_all(name, payloads)
+        assert [message.body for message in template.browse(name)] == payloads
 
 
 @pytest.mark.parametrize("scheme", ["ssl", "stomp+ssl"])

@@ -107,7 +107,7 @@ class Envelope:
         wire.group_id, wire.group_sequence = message.group, message.group_sequence
         if message.properties or self.delay:
             _seal_properties(wire, dict(message.properties), self.delay)
-        if not (wire.group_id is wire.correlation_id is wire.type is None and wire.group_sequence == 0):
+        if wire.group_id is not None or wire.correlation_id is not None or wire.type is not None or wire.group_sequence:
             _check_headers(wire.group_sequence, group=wire.group_id, correlation_id=wire.correlation_id, type=wire.type)
         return wire
 

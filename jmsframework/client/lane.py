@@ -62,8 +62,7 @@ class Lane:
         if len(group) > 1:
             drive(self._send_together(group)).on_done(self._go_on)
             return
-        if self._last_group:
-            self._last_group.pass_on()
+        self._last_group.pass_on()
         if group:
             self._connection.sender.send_alone(self._channel, group[0]).on_done(self._go_on)
         else:
@@ -74,7 +73,8 @@ class Lane:
         waiting = [send for send in self._waiting if not send.outcome.done]
         size = len(waiting)
         if size >= _FEWEST_WORTH_HALVING:
-            size = min((size + len(self._last_group) + 1) // 2, _MOST_IN_GROUP)
+            crowd = size + self._last_group.untold  # those are likely to be back at once
+            size = min((crowd + 1) // 2, _MOST_IN_GROUP)
         group, self._waiting = waiting[:size], waiting[size:]
         return group
 

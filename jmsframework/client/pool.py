@@ -73,22 +73,16 @@ class Pool:
 
     async def borrow(self, wait: Wait, deadline: float) -> Pooled:
         """Raises PoolExhaustedError if no session is free in time."""
-        with self._lock:
-            if self.closed:
-                raise _closed_error()
-            # In line first and then served, so that a session that is given back meanwhile is not missed.
-            turn: Future[Pooled] = Future()
-            self._waiters[turn] = None
-            self._serve_waiters()
-        if turn.done:
-            return turn.result()
-        now, io = time.monotonic(), io_thread()
-        patience = min(deadline - now, self._limits.wait_if_full)
-        if patience > 0:
-            io.post(io.unless_done, turn, now + patience, lambda: self._turn_away(turn, patience))
-        else:
-            self._turn_away(turn, 0)
+        turn: Future[Pooled] = Future()
         try:
+            with self._lock:
+                if self.closed:
+                    raise _closed_error()
+                # In line first and then served, so that a session that is given back meanwhile is not missed.
+                self._waiters[turn] = None
+                self._serve_waiters()
+            if not turn.done:
+                self._limit_wait(turn, deadline)
             return await wait(turn)
         except BaseException:
             with self._lock:
@@ -144,6 +138,14 @@ class Pool:
             return None
         best.sessions.append(None)
         return best
+
+    def _limit_wait(self, turn: Future[Pooled], deadline: float) -> None:
+        now, io = time.monotonic(), io_thread()
+        patience = min(deadline - now, self._limits.wait_if_full)
+        if patience > 0:
+            io.post(io.unless_done, turn, now + patience, lambda: self._turn_away(turn, patience))
+        else:
+            self._turn_away(turn, 0)
 
     def _turn_away(self, turn: Future[Pooled], waited: float) -> None:
         with self._lock:

@@ -54,9 +54,11 @@ class Sender:
                 window.room -= size
                 return self._io.hand_over(size, self._send_unconfirmed, message)
         send = Send(message, deadline, Future())
+        # Left before the lane is looked at, since a lane collects once more after it has ceased to be busy.
         self._io.leave(self._start, send)
         lane = self._lanes.get(destination.name)
-        if not (lane and lane.is_busy and self._can_share(message)) or self._io.inherited:
+        will_be_collected = lane and lane.is_busy and self._can_share(message) and not self._io.inherited
+        if not will_be_collected:
             self._io.wake()
         return send.outcome
 

@@ -47,18 +47,20 @@ class Transaction:
         # All that was written, for as long as it fits one window, so that the transaction can start over.
         self._written: list[WireMessage] = []
 
-    def send(self, messages: list[WireMessage], deadline: float) -> Future[None] | None:
-        """Add sends. If this gives a future, wait for it: the link or the broker has to catch up."""
-        io = self.connection.io
+    def send(self, messages: list[WireMessage], deadline: float, *, leads: bool = False) -> Future[None] | None:
+        """Add sends. If this gives a future, wait for it: the link or the broker has to catch up.
+
+        `leads` says that many may follow. Until a queue has accepted one, each would cost a sync of the broker's disk.
+        """
+        connection = self.connection
         is_first, self._has_sends = not self._has_sends, True
         size = sum([message.size for message in messages])
         self._unchecked_bytes += size
-        if is_first and (self.connection.channel is None or self._needs_scout(messages)):
-            return io.drive(self._write_first(messages, deadline))
-        if self._unchecked_bytes > WINDOW_BYTES:
+        must_wait = is_first if connection.channel is None else leads and not connection.receipts.can_count(messages[0])
+        if must_wait or self._unchecked_bytes > WINDOW_BYTES:
             self._unchecked_bytes = 0
-            return io.drive(self._write_and_catch_up(messages, deadline))
-        return io.hand_over(size, self.write, messages)
+            return connection.io.drive(self._write_and_catch_up(messages, deadline))
+        return connection.io.hand_over(size, self.write, messages)
 
     def write(self, messages: list[WireMessage]) -> None:
         if self._error is None and not self._finished:
@@ -165,21 +167,13 @@ class Transaction:
             raise channel.loss()
         return self._begun
 
-    def _needs_scout(self, messages: list[WireMessage]) -> bool:
-        """Until a queue has accepted one message, each costs a sync of the broker's disk. So one goes ahead."""
-        return len(messages) > 1 and not self.connection.receipts.can_count(messages[0])
-
-    async def _write_first(self, messages: list[WireMessage], deadline: float) -> None:
+    async def _write_and_catch_up(self, messages: list[WireMessage], deadline: float) -> None:
         if self._begun is None and not any(delivery.is_stale for delivery in self.deliveries):
             try:
                 await self.connection.connected(deadline)
             except JmsError as error:
                 self._error = error
                 raise type(error)(f"{error} The message was not sent.") from None
-        await self._write_and_catch_up(messages[:1], deadline)
-        self.write(messages[1:])
-
-    async def _write_and_catch_up(self, messages: list[WireMessage], deadline: float) -> None:
         self.write(messages)
         await self.catch_up(deadline)
 

@@ -35,6 +35,7 @@ ErrorHandler = Callable[[BaseException, Message], object]
 
 #: The broker's own count only stops a message that keeps killing its process.
 MOST_BROKER_DELIVERIES = 20
+_KILLS_ITS_PROCESS = f"Delivered {MOST_BROKER_DELIVERIES} times with no outcome: it may be killing its process."
 _DEAD_LETTER_RETRY_SECONDS = 30.0
 
 #: The ids of the listener and the message that this worker is on, for log records.
@@ -73,13 +74,6 @@ class _Item:
             self.delivery.consumer.acknowledge(self.delivery)
 
 
-class _HopelessError(Exception):
-    """No try could succeed. Its `__cause__`, if it has one, is for the error handler."""
-
-    def __init__(self, message: Message, reason: str) -> None:
-        self.message, self.reason = message, reason
-
-
 class Handling:
     """Runs in a worker: a task for an `async def`, and otherwise a thread, where no await suspends."""
 
@@ -99,14 +93,19 @@ class Handling:
     async def handle(self, deliveries: list[Delivery]) -> None:
         items, admitted = [], []
         for delivery in deliveries:
+            message = self._open(delivery)
+            if message is None:
+                continue
+            if delivery.broker_count > MOST_BROKER_DELIVERIES:
+                await self._give_up(delivery, message, _KILLS_ITS_PROCESS, None)
+                continue
             try:
-                if item := self._admit(delivery):
+                if item := self._admit(delivery, message):
                     items.append(item)
                     admitted.append(delivery)
-            except _HopelessError as hopeless:
-                if hopeless.__cause__ is not None:
-                    await self._report(hopeless.__cause__, hopeless.message)
-                await self._give_up(delivery, hopeless.message, hopeless.reason, None)
+            except Exception as error:
+                await self._report(error, message)
+                await self._give_up(delivery, message, describe(error), None)
         if not items:
             return
         context, counters = self._handler.context, self._counters
@@ -148,28 +147,25 @@ class Handling:
         if failure is not None:
             await self._recover(items, unfinished, failure)
 
-    def _admit(self, delivery: Delivery) -> _Item | None:
-        """Read a message's arguments, unless it is not for the handler, or not yet."""
-        wire, consumer = delivery.message, delivery.consumer
-        if delivery.is_stale or (wire.expiration and delivery.is_expired):
-            consumer.connection.io.post(consumer.discard, delivery, AckType.EXPIRED)
+    def _open(self, delivery: Delivery) -> Message | None:
+        """None if it has expired, or the broker has taken it back."""
+        if delivery.is_stale or (delivery.message.expiration and delivery.is_expired):
+            delivery.consumer.connection.io.post(delivery.consumer.discard, delivery, AckType.EXPIRED)
             self._backlog.finish(delivery)
             return None
-        message = unseal(wire, delivery.count)
+        message = unseal(delivery.message, delivery.count)
         current_ids.set((self._endpoint.id, message.message_id))
-        if delivery.broker_count > MOST_BROKER_DELIVERIES:
-            cause = f"Delivered {MOST_BROKER_DELIVERIES} times with no outcome: it may be killing its process."
-            raise _HopelessError(message, cause) from None
-        try:
-            is_scheduled = wire.marshalled_properties and DELAY_MARK in wire.marshalled_properties
-            if is_scheduled and not delivery.seen and (early := _seconds_early(message)) > 0:
-                self._hold(delivery, early, False)
-                return None
-            arguments = {}
-            for name, read in self._handler.binding.readers.items():
-                arguments[name] = read(message)
-        except Exception as error:
-            raise _HopelessError(message, describe(error)) from error
+        return message
+
+    def _admit(self, delivery: Delivery, message: Message) -> _Item | None:
+        """Read a message's arguments, unless it has come too early."""
+        properties = delivery.message.marshalled_properties
+        if properties and DELAY_MARK in properties and not delivery.seen and (early := _seconds_early(message)) > 0:
+            self._hold(delivery, early, False)
+            return None
+        arguments = {}
+        for name, read in self._handler.binding.readers.items():
+            arguments[name] = read(message)
         item = _Item(delivery, message, arguments)
         if self._handler_acknowledges:
             message.on_acknowledge = item.acknowledge

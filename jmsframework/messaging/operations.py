@@ -49,7 +49,7 @@ class Operations:
             ids: list[str] = []
             new_id, compress = scope.connection.new_message_id, context.options.compress
             for chunk in in_chunks(each.seal(new_id(), compress) for each in envelopes):
-                if room := scope.send(chunk, context.options.deadline()):
+                if room := scope.send(chunk, context.options.deadline(), leads=not ids):
                     await self._wait(room)
                 ids += [str(message.message_id) for message in chunk]
             return ids

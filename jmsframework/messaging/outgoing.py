@@ -79,8 +79,8 @@ def _apply(outgoing: Envelope, options: Mapping[str, Any]) -> None:
 
 
 def in_chunks(messages: Iterable[WireMessage]) -> Iterator[list[WireMessage]]:
-    """Enough to spread the cost of a hand-over, and few enough that the broker need not wait for them."""
-    chunk, size = [], 0
+    """The first alone. Then enough to spread the cost of a hand-over, but not so many that the broker waits."""
+    chunk, size = [], _CHUNK_BYTES
     for message in messages:
         chunk.append(message)
         size += message.size

@@ -42,9 +42,9 @@ class Scope:
         self._transaction: Transaction | None = None
         self._lock = threading.Lock()
 
-    def send(self, messages: list[WireMessage], deadline: float) -> Future[None] | None:
+    def send(self, messages: list[WireMessage], deadline: float, *, leads: bool = False) -> Future[None] | None:
         with self._lock:
-            return self._join().send(messages, deadline)
+            return self._join().send(messages, deadline, leads=leads)
 
     def consume(self, delivery: Delivery) -> None:
         """Acknowledge a message with the commit, and close its consumer at the end."""

@@ -24,12 +24,12 @@ logger = logging.getLogger(__name__)
 class Future(Generic[T]):
     """A result that one thread settles and any thread may wait for. The first outcome stands."""
 
-    __slots__ = ("_blocks_thread", "_callbacks", "_relay", "_value", "done", "error")
+    __slots__ = ("_callbacks", "_relay", "_value", "_waiter_relays", "done", "error")
 
     def __init__(self) -> None:
         self.done = False
         self.error: BaseException | None = None
-        self._blocks_thread = False
+        self._waiter_relays = False
         self._relay: Relay | None = None
         self._callbacks: list[Callable[[], object]] = []
 
@@ -54,10 +54,11 @@ class Future(Generic[T]):
         if not self.done:
             gate = threading.Lock()
             gate.acquire()
-            self._blocks_thread = True
+            # Never the main thread, where Ctrl-C could strike halfway through waking another.
+            self._waiter_relays = threading.current_thread() is not threading.main_thread()
             self.on_done(gate.release)
             gate.acquire()
-            if self._relay is not None:
+            if self._waiter_relays and self._relay is not None:
                 self._relay.pass_on()
         if self.error is not None:
             raise self.error
@@ -81,7 +82,8 @@ class Future(Generic[T]):
 
 
 class Relay:
-    """Futures that are settled, and whose waiters have yet to hear of it. Any thread may run their callbacks.
+    """Futures that are settled, and whose waiters have yet to hear of it. Any thread may run their callbacks,
+    so nothing under `drive` may await one.
 
     Blocked threads are woken one by one, each by the one before: a crowd woken at once only fights for the GIL.
     """
@@ -89,7 +91,8 @@ class Relay:
     def __init__(self) -> None:
         self._untold: deque[Future[Any]] = deque()
 
-    def __len__(self) -> int:
+    @property
+    def untold(self) -> int:
         return len(self._untold)
 
     def succeed(self, future: Future[T], value: T) -> None:
@@ -98,15 +101,15 @@ class Relay:
             self._untold.append(future)
 
     def pass_on(self) -> None:
-        """Tell the waiters in order, up to the next thread."""
+        """Tell the waiters in order, up to the next thread that will pass it on."""
         while self._untold:
             try:
                 future = self._untold.popleft()
             except IndexError:  # another thread took the last
                 return
-            wakes_thread = future._blocks_thread and bool(future._callbacks)
+            is_handed_on = future._waiter_relays and bool(future._callbacks)
             future._finish()
-            if wakes_thread:
+            if is_handed_on:
                 return
 
     def finish(self) -> None:
@@ -147,7 +150,7 @@ class Mailbox:
     def post(self, function: Callable[[*Args], object], *args: *Args) -> None:
         """Have the loop call `function` soon, in the order of posting. Safe from any thread."""
         self._calls.append((function, args))
-        if not self._woken or self.inherited:
+        if not self._woken or self.inherited:  # spares a call
             self.wake()
 
     def leave(self, function: Callable[[*Args], object], *args: *Args) -> None:
@@ -155,6 +158,7 @@ class Mailbox:
         self._calls.append((function, args))
 
     def wake(self) -> None:
+        """Have the loop `collect` soon. Raises ClosedError in a forked child."""
         if self.inherited:
             raise ClosedError("This was opened before the process forked. Open a new one in the child.")
         if not self._woken:

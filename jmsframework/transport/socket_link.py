@@ -54,8 +54,8 @@ class SocketLink(Link, asyncio.Protocol):
 
     def close(self) -> None:
         if not self._closing:
+            self._write(all_at_once=True)
             self._closing = True
-            self._write()
             self._transport.close()
             self._timer.cancel()
             self._timer = self._io.call_later(_LINGER_SECONDS, self._transport.abort)
@@ -90,6 +90,9 @@ class SocketLink(Link, asyncio.Protocol):
         self._silent_seconds = 0.0
         if not self._closing:
             self._io.run_batch(self._receive, data)
+
+    def eof_received(self) -> None:
+        self._write(all_at_once=True)  # asyncio closes now, and a peer that has only ceased to write still reads
 
     def pause_writing(self) -> None:
         self.writable = False
@@ -152,14 +155,14 @@ class SocketLink(Link, asyncio.Protocol):
                 logger.exception("Internal error on the link to %s", self.peer)
                 self.abort(JmsConnectionError("an internal error closed the link; see the log"))
 
-    def _write(self) -> None:
+    def _write(self, *, all_at_once: bool = False) -> None:
         frames = self._codec.outgoing
         if frames:
             self._unwritten.append(memoryview(b"".join(frames)))
             self._wrote = True
             frames.clear()
         # In slices, as the peer takes them: asyncio would copy all of a large message, and more than once.
-        while self._unwritten and (self.writable or self._closing) and not self._transport.is_closing():
+        while self._unwritten and (self.writable or all_at_once) and not self._transport.is_closing():
             data = self._unwritten.popleft()
             if len(data) > _WRITE_BUFFER_BYTES:
                 self._unwritten.appendleft(data[_WRITE_BUFFER_BYTES:])

@@ -158,6 +158,38 @@ def test_ctrl_c_at_any_point_of_a_send_leaves_the_template_working(broker_url, n
     run(script, broker_url, f"topic://{name}")
 
 
+def test_ctrl_c_as_a_shared_commit_is_confirmed_strands_no_other_thread():
+    script = """
+        import sys, threading
+        from contextlib import suppress
+        from jmsframework import JmsTemplate
+
+        def interrupt(frame, event, argument):
+            if event == "c_return" and frame.f_code.co_name in ("pass_on", "_finish"):
+                raise KeyboardInterrupt
+
+        def send_until_done():
+            while not done.is_set():
+                template.send("queue", "")
+
+        done = threading.Event()
+        with JmsTemplate.from_url("vm://crowd?broker.persistent=false") as template:
+            others = [threading.Thread(target=send_until_done, daemon=True) for _ in range(8)]
+            for thread in others:
+                thread.start()
+            for _ in range(100):
+                with suppress(KeyboardInterrupt):
+                    sys.setprofile(interrupt)
+                    template.send("queue", "")
+            sys.setprofile(None)
+            done.set()
+            for thread in others:
+                thread.join(10)
+                assert not thread.is_alive()
+    """
+    run(script)
+
+
 def test_a_thread_or_an_exit_handler_can_connect_after_the_main_thread_has_ended(broker_url, template, name):
     script = """
         import atexit, sys, threading

@@ -106,6 +106,18 @@ def test_an_unanswered_send_is_repeated_under_its_id(link, template, name, broke
         assert stored == [message_id]
 
 
+@pytest.mark.brokers("embedded-tcp")
+def test_sends_that_wait_behind_an_unanswered_one_time_out_too(link, name):
+    with (
+        template_at(link.url, send_timeout="300ms", close_timeout="100ms") as sender,
+        ThreadPoolExecutor(20) as threads,
+    ):
+        wait_until(lambda: unless_timed_out(sender.send, name, "first"))
+        link.stall()
+        for send in [threads.submit(sender.send, name, "stuck") for _ in range(20)]:
+            assert isinstance(send.exception(timeout=10), SendTimeoutError)
+
+
 @pytest.mark.brokers("tcp")
 async def test_sends_that_wait_behind_an_unanswered_one_follow_it_on_the_next_link(link, template, name):
     async with AsyncJmsTemplate.from_url(link.url) as sender:

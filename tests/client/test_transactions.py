@@ -9,6 +9,7 @@ from pydantic import BaseModel, model_validator
 
 from jmsframework import (
     AsyncJmsTemplate,
+    IllegalStateError,
     JmsTemplate,
     JmsTimeoutError,
     Retry,
@@ -248,3 +249,14 @@ async def test_a_cancelled_transaction_rolls_back(broker_url, template, name):
         assert await jms.receive_and_convert(name) == "stays"
 
     assert bodies(template, f"{name}.out") == []
+
+
+@pytest.mark.brokers("tcp")
+async def test_a_batch_that_outlives_its_transaction_raises(broker_url, name):
+    async with AsyncJmsTemplate.from_url(broker_url) as jms:
+        async with jms.transaction():
+            batch = asyncio.create_task(jms.send_all(name, [bytes(100_000)] * 50))
+            await asyncio.sleep(0)
+
+        with pytest.raises(IllegalStateError, match="outlived"):
+            await batch

@@ -2,13 +2,23 @@
 
 import asyncio
 import itertools
+import sys
 import threading
 import time
 
 import pytest
 from pydantic import BaseModel
 
-from jmsframework import AsyncJmsTemplate, IllegalStateError, JmsApplication, JmsTemplate, Message, Retry, jms_listener
+from jmsframework import (
+    AsyncJmsTemplate,
+    ConversionError,
+    IllegalStateError,
+    JmsApplication,
+    JmsTemplate,
+    Message,
+    Retry,
+    jms_listener,
+)
 from tests.support.dead_letters import dead_letters
 from tests.support.waiting import async_wait_until, wait_until
 
@@ -254,6 +264,20 @@ def test_no_exception_from_a_handler_or_its_error_handler_ends_the_listener(
 
     assert reported == [(error, "bad")]
     assert "error handler that failed too" in caplog.text
+
+
+@pytest.mark.brokers("vm")
+def test_an_error_handler_runs_with_a_failed_conversion_as_the_current_exception(settings, name):
+    reported = []
+
+    @jms_listener(name)
+    def handle(order: Order): ...
+
+    with JmsApplication(handle, settings=settings, error_handler=lambda *_: reported.append(sys.exception())) as app:
+        app.template.send(name, "no order")
+        wait_until(lambda: reported)
+
+    assert [type(error) for error in reported] == [ConversionError]
 
 
 @pytest.mark.brokers("openwire")

@@ -1,5 +1,7 @@
 """Our STOMP connector answers frames as ActiveMQ's does."""
 
+import socket
+
 import pytest
 
 from jmsframework import JmsTemplate, MapMessage
@@ -253,3 +255,13 @@ def test_a_client_that_does_not_read_leaves_the_backlog_on_the_queue(client, que
 
         assert client.read().command == "MESSAGE"
         assert len(list(local.browse(name))) > 100
+
+
+@on_our_broker
+def test_a_client_that_has_ceased_to_write_still_gets_all_of_a_large_message(client, template, queue, name):
+    template.send(name, body := bytes(15_000_000))
+    client.write("SUBSCRIBE", queue, "id:s")
+    client.socket.recv(1, socket.MSG_PEEK)
+    client.socket.shutdown(socket.SHUT_WR)
+
+    assert client.read().body == body

@@ -252,11 +252,14 @@ async def test_a_cancelled_transaction_rolls_back(broker_url, template, name):
 
 
 @pytest.mark.brokers("tcp")
-async def test_a_batch_that_outlives_its_transaction_raises(broker_url, name):
-    async with AsyncJmsTemplate.from_url(broker_url) as jms:
+async def test_a_batch_that_outlives_its_transaction_raises(link, name):
+    async with AsyncJmsTemplate.from_url(link.url) as jms:
+        await jms.send(f"{name}.other", "connects")
+        link.stall()
         async with jms.transaction():
-            batch = asyncio.create_task(jms.send_all(name, [bytes(100_000)] * 50))
+            batch = asyncio.create_task(jms.send_all(name, ["leads", "follows"]))
             await asyncio.sleep(0)
+            link.resume()
 
         with pytest.raises(IllegalStateError, match="outlived"):
             await batch

@@ -20,15 +20,18 @@ if TYPE_CHECKING:
 
 _LARGEST_IN_GROUP = 128 * 1024
 _MOST_DESTINATIONS = 10_000
+_ASK_AFTER_BYTES = WINDOW_BYTES // 2
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
 class _Window:
-    """The bytes that may still go to one destination unconfirmed."""
+    """The bytes that went to one destination without a wait, and how far the broker was asked about them."""
 
-    room: int = WINDOW_BYTES
+    sent: int = 0
+    asked_about: int = 0
+    confirmed: int = 0
 
 
 class Sender:
@@ -47,12 +50,15 @@ class Sender:
         """If this gives a future, wait for it: it has the id under which the message went."""
         options, destination = self._options, message.destination
         if not (options.always_sync_send or (message.persistent and not options.async_send)):
-            # The first send to a destination is confirmed so that a refusal is raised, and then one in each
-            # window so that a fast caller cannot outrun the broker.
+            # The first send to a destination waits so that a refusal is raised, and so does one that finds
+            # the window full, so that a fast caller cannot outrun the broker.
             size, window = message.size, self._windows.get(destination)
-            if window is not None and window.room >= size and self._connection.channel is not None:
-                window.room -= size
-                return self._io.hand_over(size, self._send_unconfirmed, message)
+            if window and window.sent + size - window.confirmed <= WINDOW_BYTES and self._connection.channel:
+                window.sent += size
+                if window.sent - window.asked_about < _ASK_AFTER_BYTES:
+                    return self._io.hand_over(size, self._send_unconfirmed, message)
+                window.asked_about = window.sent
+                return self._io.hand_over(size, partial(self._send_and_reopen, window, window.sent), message)
         send = Send(message, deadline, Future())
         # Left before the lane is looked at, since a lane collects once more after it has ceased to be busy.
         self._io.leave(self._start, send)
@@ -108,6 +114,21 @@ class Sender:
                 _report_loss(message, error)
         else:
             self._hold_unconfirmed(Send(message, self._options.deadline(), Future()))
+        return message.message_id
+
+    def _send_and_reopen(self, window: _Window, sent: int, message: WireMessage) -> MessageId:
+        """Ask for an answer that nobody waits for. A broker that keeps up gives it before the window is full."""
+
+        def note_answer() -> None:
+            if answer.error is None:
+                window.confirmed = max(window.confirmed, sent)
+            elif not isinstance(answer.error, JmsConnectionError | JmsTimeoutError):
+                _report_loss(message, answer.error)
+
+        if self._connection.channel is None:
+            return self._send_unconfirmed(message)
+        answer = self._connection.channel.ask(message, self._options.deadline())
+        answer.on_done(note_answer)
         return message.message_id
 
     def _hold_unconfirmed(self, send: Send) -> None:

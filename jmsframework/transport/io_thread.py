@@ -25,7 +25,7 @@ Args = TypeVarTuple("Args")
 Timer = asyncio.TimerHandle
 
 _DEADLINE_CHECK_SECONDS = 0.05
-_HAND_OVER_BYTES = 192 * 1024
+_HAND_OVER_BYTES = 256 * 1024
 
 logger = logging.getLogger(__name__)
 

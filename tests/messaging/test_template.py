@@ -169,6 +169,14 @@ def test_non_persistent_sends_all_arrive_before_close_returns(broker_url, templa
     assert not any(message.persistent for message in messages)
 
 
+@pytest.mark.brokers("openwire")
+def test_non_persistent_sends_keep_their_order_across_several_windows(template, name):
+    for number in range(100):
+        template.send(name, bytes([number]) * 100_000, persistent=False)
+
+    assert [body[0] for body in bodies(template, name)] == list(range(100))
+
+
 async def test_a_cancelled_receive_consumes_nothing(broker_url, name):
     async with AsyncJmsTemplate.from_url(broker_url) as jms:
         with pytest.raises(TimeoutError):

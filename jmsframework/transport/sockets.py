@@ -22,7 +22,7 @@ from jmsframework.wire.codec import Codec, WireOptions
 from jmsframework.wire.greetings import GREETING_SIZE, wrong_protocol
 from jmsframework.wire.openwire import OpenWireCodec
 
-_OVERHEAR_SECONDS = 1.0
+_OVERHEAR_SECONDS = 3.0
 
 
 def _codec_class(endpoint: Endpoint, *, server: bool) -> Callable[[WireOptions], Codec]:

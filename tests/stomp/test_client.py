@@ -35,7 +35,6 @@ from jmsframework import (
 from tests.support.activemq import ADMIN, AWKWARD, GUEST, MIB
 from tests.support.dead_letters import dead_letters
 from tests.support.ports import free_port
-from tests.support.proxy import TO_CLIENT
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.brokers("stomp")
@@ -241,7 +240,7 @@ def test_a_port_with_the_other_protocol_is_named(broker_url, openwire_url, name)
 
 def test_an_openwire_port_that_hangs_up_before_its_greeting_is_named_too(openwire_url, proxy, name):
     link = proxy(openwire_url)
-    link.cut_on(b"ActiveMQ", direction=TO_CLIENT)
+    link.turn_away_next()
 
     template = JmsTemplate.from_url(link.url.replace("tcp:", "stomp:"))
     with template, pytest.raises(WrongProtocolError, match="speaks OpenWire"):

@@ -36,6 +36,7 @@ class Proxy:
         self._target = (target.hostname, target.port)
         self._links = set()
         self._traps = []
+        self._turns_away_next = False
         self._listener = None
         self.accept()
 
@@ -92,6 +93,10 @@ class Proxy:
         """
         return self._set_trap(re.escape(marker), direction, deliver)
 
+    def turn_away_next(self):
+        """Accept the next connection and close it, with no word to or from the broker."""
+        self._turns_away_next = True
+
     def refuse(self):
         """Close the port to new connections until `accept`. Open links go on."""
         if self._listener:
@@ -122,6 +127,10 @@ class Proxy:
                 client.close()
                 return
             self.connections += 1
+            if self._turns_away_next:
+                self._turns_away_next = False
+                client.close()
+                continue
             try:
                 link = _Link(client, socket.create_connection(self._target))
             except OSError:

@@ -15,7 +15,7 @@ _COMMAND_IDS = range(1, 2**31)
 
 
 class Channel:
-    """For the I/O thread alone, but that any thread may read `is_open`."""
+    """For the I/O thread alone, but that any thread may read `is_open` and call `next_command_id`."""
 
     def __init__(self, io: IoThread, endpoint: Endpoint, receive: Callable[[Command], None]) -> None:
         self.endpoint = endpoint
@@ -23,30 +23,35 @@ class Channel:
         self.is_open = True
         #: Settled with the reason once the link is closed, before the open questions fail.
         self.closed: Future[JmsError] = Future()
+        self.next_command_id = chain.from_iterable(repeat(_COMMAND_IDS)).__next__
+        #: The id of the latest command.
+        self.last_told = 0
         self._io = io
         self._receive = receive
-        self._command_ids = chain.from_iterable(repeat(_COMMAND_IDS))
         self._questions: dict[int, Future[None]] = {}
 
     def tell(self, command: Command) -> None:
         """Send a command that gets no answer."""
-        command.command_id = next(self._command_ids)
+        command.command_id = self.last_told = self.next_command_id()
         self.link.send(command)
 
     def ask(self, command: Command, deadline: float) -> Future[None]:
         """Fails with the broker's refusal, JmsTimeoutError, or JmsConnectionError if the link goes first."""
-        answer: Future[None] = Future()
         command.response_required = True
         try:
             if not self.is_open:
                 raise self.loss()
             self.tell(command)
         except JmsError as error:
-            answer.fail(error)
-        else:
-            command_id = command.command_id
-            self._questions[command_id] = answer
-            self._io.unless_done(answer, deadline, lambda: self._give_up(command_id))
+            refusal: Future[None] = Future()
+            refusal.fail(error)
+            return refusal
+        return self.expect(command.command_id, deadline)
+
+    def expect(self, command_id: int, deadline: float) -> Future[None]:
+        """The answer to a command that has been written."""
+        answer = self._questions[command_id] = Future()
+        self._io.unless_done(answer, deadline, lambda: self._give_up(command_id))
         return answer
 
     def link_received(self, commands: Sequence[Command]) -> None:

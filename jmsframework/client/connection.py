@@ -10,6 +10,7 @@ from itertools import count
 from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 from jmsframework.client.channel import Channel
+from jmsframework.client.envelope import Envelope
 from jmsframework.client.options import ConnectionOptions
 from jmsframework.client.receipts import WINDOW_BYTES, Receipts
 from jmsframework.client.reconnect import Reconnector
@@ -36,6 +37,7 @@ from jmsframework.wire.commands import (
     RemoveInfo,
     SessionInfo,
     ShutdownInfo,
+    WireMessage,
 )
 from jmsframework.wire.faults import to_error
 from jmsframework.wire.ids import ConnectionId, ConsumerId, MessageId, ProducerId, SessionId
@@ -55,7 +57,7 @@ class Connection:
     """Starts connecting when it is made.
 
     Its state belongs to the I/O thread, where its coroutines run under `io.drive`. Any thread may read
-    its attributes, make ids and call `close`.
+    its attributes, make ids, and call `seal` and `close`.
     """
 
     #: While the test kit sets this, every new connection in the process goes to that broker instead of its own.
@@ -103,6 +105,9 @@ class Connection:
 
     def new_message_id(self) -> MessageId:
         return MessageId(self.producer_id, next(self._message_numbers))
+
+    def seal(self, envelope: Envelope) -> WireMessage:
+        return envelope.seal(self.new_message_id(), self.options.compress)
 
     def new_consumer_id(self) -> ConsumerId:
         return ConsumerId(self.id.value, _SESSION, self.next_number())

@@ -28,6 +28,8 @@ class Send:
     message: WireMessage
     deadline: float
     outcome: Future[MessageId]
+    #: Whether its caller is a thread that has nothing to do but wait.
+    may_block: bool = False
     may_have_arrived: bool = False
 
 

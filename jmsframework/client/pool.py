@@ -61,7 +61,7 @@ class Pool:
         _pools.add(self)
 
     def _start_afresh(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a signal handler may send, in the middle of a send
         self._members: list[Pooled] = []
         self._waiters: OrderedDict[Future[Pooled], None] = OrderedDict()
         self._opened = self._evicted = self._replaced = self._exhausted = self._past_reconnects = 0

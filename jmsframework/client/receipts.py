@@ -21,8 +21,9 @@ from jmsframework.wire.ids import ProducerId
 WINDOW_BYTES = 4 * 1024 * 1024
 #: After this long without an ack, a full queue is taken to hold the message.
 PATIENCE_SECONDS = 2.0
+#: How many destinations a connection remembers anything about.
+MOST_DESTINATIONS = 10_000
 _DISTRUST_SECONDS = 60.0
-_MOST_DESTINATIONS = 10_000
 
 
 class Tally:
@@ -75,7 +76,7 @@ class Receipts:
     def note_accepted(self, destination: Destination) -> None:
         """The first send to a queue asks for a Response, so that a refusal is blamed on the right sender."""
         if destination.name not in self._trusted_from and type(destination) is Queue and "," not in destination.name:
-            if len(self._trusted_from) >= _MOST_DESTINATIONS:
+            if len(self._trusted_from) >= MOST_DESTINATIONS:
                 self._trusted_from.clear()
             self._trusted_from[destination.name] = 0
 

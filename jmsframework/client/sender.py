@@ -1,16 +1,16 @@
 """Sends outside a transaction: confirms them, holds them while the link is down, and repeats them after."""
 
-import logging
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from jmsframework.client.channel import Channel
 from jmsframework.client.lane import Lane, Send
-from jmsframework.client.receipts import WINDOW_BYTES
-from jmsframework.model.destination import Destination
-from jmsframework.model.errors import ClosedError, JmsConnectionError, JmsError, JmsTimeoutError, SendTimeoutError
+from jmsframework.client.receipts import MOST_DESTINATIONS
+from jmsframework.client.shortcut import Shortcut
+from jmsframework.client.unconfirmed import Unconfirmed
+from jmsframework.model.errors import ClosedError, JmsConnectionError, JmsTimeoutError, SendTimeoutError
 from jmsframework.transport.future import Future
 from jmsframework.wire.commands import WireMessage
 from jmsframework.wire.ids import MessageId
@@ -19,19 +19,6 @@ if TYPE_CHECKING:
     from jmsframework.client.connection import Connection
 
 _LARGEST_IN_GROUP = 128 * 1024
-_MOST_DESTINATIONS = 10_000
-_ASK_AFTER_BYTES = WINDOW_BYTES // 2
-
-logger = logging.getLogger(__name__)
-
-
-@dataclass(slots=True)
-class _Window:
-    """The bytes that went to one destination without a wait, and how far the broker was asked about them."""
-
-    sent: int = 0
-    asked_about: int = 0
-    confirmed: int = 0
 
 
 class Sender:
@@ -43,30 +30,38 @@ class Sender:
         self._options = connection.options
         self._unanswered: dict[Send, None] = {}
         self._lanes: dict[str, Lane] = {}
-        self._windows: dict[Destination, _Window] = {}
+        self._unconfirmed = Unconfirmed(connection)
+        self._shortcut = Shortcut(connection.io, self._adopt)
         self._finished: Future[None] | None = None
 
-    def send(self, message: WireMessage, deadline: float) -> Future[MessageId] | None:
+    def send(self, message: WireMessage, deadline: float, may_block: bool = False) -> Future[MessageId] | None:
         """If this gives a future, wait for it: it has the id under which the message went."""
         options, destination = self._options, message.destination
-        if not (options.always_sync_send or (message.persistent and not options.async_send)):
-            # The first send to a destination waits so that a refusal is raised, and so does one that finds
-            # the window full, so that a fast caller cannot outrun the broker.
-            size, window = message.size, self._windows.get(destination)
-            if window and window.sent + size - window.confirmed <= WINDOW_BYTES and self._connection.channel:
-                window.sent += size
-                if window.sent - window.asked_about < _ASK_AFTER_BYTES:
-                    return self._io.hand_over(size, self._send_unconfirmed, message)
-                window.asked_about = window.sent
-                return self._io.hand_over(size, partial(self._send_and_reopen, window, window.sent), message)
-        send = Send(message, deadline, Future())
+        needs_confirming = options.always_sync_send or (message.persistent and not options.async_send)
+        if not needs_confirming and (window := self._unconfirmed.window_for(destination, size := message.size)):
+            return self._unconfirmed.send(window, message, size)
+        send = Send(message, deadline, Future(), may_block and needs_confirming)
+        if send.may_block and self._shortcut.take(send):
+            return send.outcome
         # Left before the lane is looked at, since a lane collects once more after it has ceased to be busy.
-        self._io.leave(self._start, send)
+        self._io.leave(self.start, send)
         lane = self._lanes.get(destination.name)
         will_be_collected = lane and lane.is_busy and self._can_share(message) and not self._io.inherited
         if not will_be_collected:
             self._io.wake()
         return send.outcome
+
+    def start(self, send: Send) -> None:
+        if self._finished is not None:
+            send.outcome.fail(ClosedError(f"The connection is closed. {self._fate(send)}"))
+            return
+        self._watch(send)
+        if self._connection.channel is not None:
+            self._route(send)
+        elif self._connection.ended.done:
+            self.fail_all()
+        else:
+            self._limit_hold(send)
 
     def send_alone(self, channel: Channel, send: Send) -> Future[None]:
         """Gives the broker's answer, once the send's outcome has followed it."""
@@ -74,14 +69,12 @@ class Sender:
             send.message = replace(send.message, producer_id=self._connection.producer_id, transaction_id=None)
         send.may_have_arrived = True
         answer = channel.ask(send.message, send.deadline)
-        answer.on_done(partial(self._settle, send, answer))
+        answer.on_done(partial(self._settle, channel, send, answer))
         return answer
 
     def note_confirmed(self, send: Send) -> None:
         if not send.message.persistent or self._options.async_send:
-            if len(self._windows) >= _MOST_DESTINATIONS:
-                self._windows.clear()
-            self._windows[send.message.destination] = _Window()
+            self._unconfirmed.open_window(send.message.destination)
         self._forget(send)
 
     def hold(self) -> None:
@@ -100,53 +93,28 @@ class Sender:
 
     def finish(self, deadline: float) -> Future[None]:
         """Take no more sends, and wait for those under way."""
+        if channel := self._connection.channel:
+            channel.link.recall()  # which may add one
         finished = self._finished = Future()
         if not self._unanswered:
             finished.succeed(None)
         self._io.unless_done(finished, deadline, lambda: finished.succeed(None))
         return finished
 
-    def _send_unconfirmed(self, message: WireMessage) -> MessageId:
-        if channel := self._connection.channel:
-            try:
-                channel.tell(message)
-            except JmsError as error:
-                _report_loss(message, error)
-        else:
-            self._hold_unconfirmed(Send(message, self._options.deadline(), Future()))
-        return message.message_id
-
-    def _send_and_reopen(self, window: _Window, sent: int, message: WireMessage) -> MessageId:
-        """Ask for an answer that nobody waits for. A broker that keeps up gives it before the window is full."""
-
-        def note_answer() -> None:
-            if answer.error is None:
-                window.confirmed = max(window.confirmed, sent)
-            elif not isinstance(answer.error, JmsConnectionError | JmsTimeoutError):
-                _report_loss(message, answer.error)
-
-        if self._connection.channel is None:
-            return self._send_unconfirmed(message)
-        answer = self._connection.channel.ask(message, self._options.deadline())
-        answer.on_done(note_answer)
-        return message.message_id
-
-    def _hold_unconfirmed(self, send: Send) -> None:
-        send.outcome.on_done(lambda: _report_loss(send.message, send.outcome.error))
-        self._start(send)
-
-    def _start(self, send: Send) -> None:
-        if self._finished is not None:
-            send.outcome.fail(ClosedError(f"The connection is closed. {self._fate(send)}"))
-            return
+    def _watch(self, send: Send) -> None:
         self._unanswered[send] = None
         self._io.unless_done(send.outcome, send.deadline, partial(self._time_out, send))
-        if self._connection.channel is not None:
-            self._route(send)
-        elif self._connection.ended.done:
-            self.fail_all()
+
+    def _adopt(self, channel: Channel, send: Send) -> None:
+        """Go on with a send that its own thread has written."""
+        send.may_have_arrived = True
+        self._unanswered = {send: None, **self._unanswered}  # it went before them, and must again on a new link
+        if channel.is_open:
+            self._watch(send)
+            answer = channel.expect(send.message.command_id, send.deadline)
+            answer.on_done(partial(self._settle, channel, send, answer))
         else:
-            self._limit_hold(send)
+            self.start(send)
 
     def _limit_hold(self, send: Send) -> None:
         def time_out_if_still_held() -> None:
@@ -162,7 +130,7 @@ class Sender:
             self.send_alone(channel, send)
             return
         if name not in self._lanes:
-            if len(self._lanes) >= _MOST_DESTINATIONS:
+            if len(self._lanes) >= MOST_DESTINATIONS:
                 self._lanes = {queue: lane for queue, lane in self._lanes.items() if lane.is_busy}
             self._lanes[name] = Lane(self._connection, channel)
         self._lanes[name].add(send)
@@ -175,8 +143,10 @@ class Sender:
             and self._connection.receipts.can_count(message)
         )
 
-    def _settle(self, send: Send, answer: Future[None]) -> None:
+    def _settle(self, channel: Channel, send: Send, answer: Future[None]) -> None:
         if answer.error is None:
+            if send.may_block and len(self._unanswered) == 1 and not (self._connection.consumers or self._finished):
+                self._shortcut.note_lone_send(channel, send.message.command_id)
             send.outcome.succeed(send.message.message_id)
             self._connection.receipts.note_accepted(send.message.destination)
             self.note_confirmed(send)
@@ -210,8 +180,3 @@ class Sender:
         if send.may_have_arrived:
             return "The message may have arrived, so sending it again may duplicate it."
         return "The message was not sent."
-
-
-def _report_loss(message: WireMessage, error: BaseException | None) -> None:
-    if error is not None:
-        logger.error("An unconfirmed message to %s was lost: %s", message.destination, error)

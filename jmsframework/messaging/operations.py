@@ -47,8 +47,7 @@ class Operations:
             if context.interceptors:  # whose hooks go around each send
                 return [await self.send_prepared(each, scope) for each in envelopes]
             ids: list[str] = []
-            new_id, compress = scope.connection.new_message_id, context.options.compress
-            for chunk in in_chunks(each.seal(new_id(), compress) for each in envelopes):
+            for chunk in in_chunks(map(scope.connection.seal, envelopes)):
                 if room := scope.send(chunk, context.options.deadline(), leads=not ids):
                     await self._wait(room)
                 ids += [str(message.message_id) for message in chunk]
@@ -72,7 +71,7 @@ class Operations:
             pool = context.pool
             member = await pool.borrow(self._wait, deadline)
             try:
-                request = outgoing.seal(member.connection.new_message_id(), context.options.compress)
+                request = member.connection.seal(outgoing)
                 outgoing.message.message_id = str(request.message_id)
                 reply = member.connection.io.drive(member.replies.request(request, deadline))
             finally:
@@ -155,7 +154,7 @@ class Operations:
         context = self.context
         deadline = context.options.deadline()
         if scope is not None:
-            message = outgoing.seal(scope.connection.new_message_id(), context.options.compress)
+            message = scope.connection.seal(outgoing)
             if room := scope.send([message], deadline):
                 await self._wait(room)
             message_id = message.message_id
@@ -163,8 +162,8 @@ class Operations:
             pool = context.pool
             member = pool.borrow_now() or await pool.borrow(self._wait, deadline)
             try:
-                message = outgoing.seal(member.connection.new_message_id(), context.options.compress)
-                sent = member.connection.sender.send(message, deadline)
+                message = member.connection.seal(outgoing)
+                sent = member.connection.sender.send(message, deadline, self._wait is block)
                 message_id = await self._wait(sent) if sent else message.message_id
             finally:
                 pool.give_back(member)

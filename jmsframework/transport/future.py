@@ -146,6 +146,11 @@ class Mailbox:
         self._token = token
         self._calls: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
         self._woken = False
+        self._collecting = 0
+
+    def is_up_to_date(self) -> bool:
+        """Whether every call that was posted before now has been made."""
+        return not (self._calls or self._collecting or self.inherited)
 
     def post(self, function: Callable[[*Args], object], *args: *Args) -> None:
         """Have the loop call `function` soon, in the order of posting. Safe from any thread."""
@@ -173,6 +178,7 @@ class Mailbox:
     def collect(self) -> None:
         """Make the calls that have been posted so far. For the loop's own thread."""
         self._woken = False
+        self._collecting += 1
         calls, due = self._calls, len(self._calls)
         while due and calls:
             due -= 1
@@ -181,6 +187,7 @@ class Mailbox:
                 function(*args)
             except Exception:
                 logger.exception("Internal error in %r", function)
+        self._collecting -= 1
 
     def _schedule_collection(self) -> None:
         with suppress(anyio.RunFinishedError):  # then nobody is left to wait for the call

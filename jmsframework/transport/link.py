@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from jmsframework.model.errors import JmsError
+from jmsframework.transport.loan import Loan
 from jmsframework.wire.commands import Command
 
 
@@ -33,6 +34,13 @@ class Link(ABC):
 
         Raises a JmsError, and the link stays usable, if the protocol cannot carry the command.
         """
+
+    def lend(self) -> Loan | None:
+        """Let other threads use the socket, if this link has one that they can, until the link next needs it."""
+        return None
+
+    def recall(self) -> None:  # noqa: B027
+        """End the loan, if there is one."""
 
     @abstractmethod
     def close(self) -> None:

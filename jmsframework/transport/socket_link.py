@@ -2,17 +2,21 @@
 
 import asyncio
 import logging
+import os
 import ssl
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import cast
 
 from jmsframework.model.errors import JmsConnectionError, JmsError
 from jmsframework.transport.io_thread import IoThread, Timer
 from jmsframework.transport.link import Link, LinkHandler
+from jmsframework.transport.loan import Loan
 from jmsframework.transport.tls import handshake_error
 from jmsframework.wire.codec import Codec
 from jmsframework.wire.commands import Command
+from jmsframework.wire.openwire import OpenWireCodec
 
 HANDSHAKE_SECONDS = 10.0
 _LINGER_SECONDS = 5.0
@@ -42,17 +46,41 @@ class SocketLink(Link, asyncio.Protocol):
         self._error: JmsError | None = None
         self._flush_due = False
         self._unwritten: deque[memoryview] = deque()
+        self._loan: Loan | None = None
         self._watching = False
         self._wrote = False
         self._silent_seconds = 0.0
 
     def send(self, command: Command) -> None:
+        if self._loan is not None:
+            self.recall()
         if not self._closing:
             self._codec.send(command)
             if not self._flush_due:
                 self._flush_soon()
 
+    def lend(self) -> Loan | None:
+        codec, transport = self._codec, self._transport
+        # Windows' event loop keeps a read pending even while it is paused.
+        if isinstance(codec, OpenWireCodec) and not transport.get_extra_info("sslcontext") and os.name == "posix":
+            has_more_to_write = codec.outgoing or self._unwritten or transport.get_write_buffer_size()
+            if codec.is_between_frames and not (has_more_to_write or self._closing or self._loan):
+                with suppress(OSError):  # out of descriptors
+                    self._loan = Loan(self._io, transport, codec.max_frame_size, self.recall)
+                    return self._loan
+        return None
+
+    def recall(self) -> None:
+        loan, self._loan = self._loan, None
+        unwritten = loan.end() if loan else b""
+        if unwritten is None:
+            self.abort(JmsConnectionError("a signal interrupted a write"))
+        elif unwritten:
+            self._unwritten.append(memoryview(unwritten))
+            self._write()
+
     def close(self) -> None:
+        self.recall()
         if not self._closing:
             self._write(all_at_once=True)
             self._closing = True
@@ -107,6 +135,7 @@ class SocketLink(Link, asyncio.Protocol):
         self._io.descriptors.discard(self._descriptor)
         self._timer.cancel()
         self._lost = True
+        self.recall()
         self._unwritten.clear()
         if not self._closing:
             self._closing = True
@@ -184,6 +213,7 @@ class SocketLink(Link, asyncio.Protocol):
         if self._transport.is_reading():
             self._silent_seconds += period
         if self._codec.keep_alive_interval and not self._wrote:
+            self.recall()
             self._codec.keep_alive()
             self._write()
         self._wrote = False

@@ -75,15 +75,15 @@ class MessageProducer(Resource):
             )
         if message.reply_to is not None:
             message.reply_to = parse_destination(message.reply_to)
-        connection = self._work.connection
-        wire = Envelope(
+        envelope = Envelope(
             self._choose_destination(named),
             message,
             persistent=_check_mode(overrides.get("delivery_mode", self.delivery_mode)) is DeliveryMode.PERSISTENT,
             priority=overrides.get("priority", self.priority),
             time_to_live=to_seconds(overrides.get("time_to_live", self.time_to_live), "time_to_live"),
             delay=to_seconds(overrides.get("delivery_delay", self.delivery_delay), "delivery_delay"),
-        ).seal(connection.new_message_id(), connection.options.compress)
+        )
+        wire = self._work.connection.seal(envelope)
         message.message_id = self._work.send(wire)
         message.destination = wire.destination
         message.timestamp = wire.timestamp

@@ -48,7 +48,7 @@ class Work:
     def send(self, message: WireMessage) -> str:
         deadline = self.connection.options.deadline()
         if self.mode is not AckMode.TRANSACTED:
-            sent = self.connection.sender.send(message, deadline)
+            sent = self.connection.sender.send(message, deadline, may_block=True)
             return str(sent.result() if sent else message.message_id)
         if room := self._transaction.send([message], deadline):
             room.result()

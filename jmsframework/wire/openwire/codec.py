@@ -30,6 +30,10 @@ class OpenWireCodec(Codec):
         self._lacking = 0
         self.outgoing.append(write_greeting(options))
 
+    @property
+    def is_between_frames(self) -> bool:
+        return not self._lacking
+
     def send(self, command: Command) -> None:
         frame = encode_frame(command)
         if len(frame) - 4 > self.max_frame_size:

@@ -121,7 +121,7 @@ def test_stopping_acknowledges_the_running_message_and_gives_back_the_rest_unmar
     template.send_all(name, range(10))
     app = JmsApplication(handle, settings=settings)
     with app:
-        wait_until(lambda: app.listeners["handle"].stats().buffered == 9)
+        wait_until(lambda: started and app.listeners["handle"].stats().buffered == 9)
 
     rest = [template.receive(name, timeout=10) for _ in range(9)]
     assert started == [0]

@@ -11,6 +11,7 @@ from jmsframework import BrokerLimits, BrokerService, JmsError, Queue, Temporary
 from jmsframework.wire import commands as wire
 from jmsframework.wire.ids import SessionId
 from tests.broker.raw import RawConsumer
+from tests.support.ports import HOST, free_port
 from tests.support.waiting import wait_until
 
 DESTINATIONS = [
@@ -68,7 +69,7 @@ def test_no_order_of_commands_breaks_the_broker(seed, name, tmp_path, dial, capl
     chance = random.Random(seed)
     limits = BrokerLimits(memory_bytes=40_000, topic_backlog_bytes=5000)
     broker = BrokerService(name, persistent=seed % 3 > 0, data_dir=tmp_path, limits=limits)
-    url = broker.add_connector("tcp://127.0.0.1:0")
+    url = broker.add_connector(f"tcp://{HOST}:{free_port()}")
     for _ in range(3):
         with broker:
             actors = [(dial(url).log_in(client_id=client_id), [], []) for client_id in "ab"]

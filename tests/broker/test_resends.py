@@ -7,6 +7,7 @@ import pytest
 from jmsframework import InvalidClientIdError
 from jmsframework.wire import commands as wire
 from tests.broker.raw import text_of
+from tests.support.ports import HOST, free_port
 
 pytestmark = pytest.mark.brokers("tcp")
 
@@ -43,15 +44,16 @@ def test_id_from_a_rolled_back_transaction_is_kept(client):
     assert client.subscribe("q").texts(1) == ["again"]
 
 
-@pytest.mark.brokers("embedded-tcp")
 @pytest.mark.parametrize("destination", ["queue://Consumer.A.VirtualTopic.x", "topic://VirtualTopic.x"])
-def test_repeat_is_known_after_a_restart(client, dial, broker_url, embedded_broker, destination):
+def test_repeat_is_known_after_a_restart(dial, embedded_broker, destination):
+    url = embedded_broker.add_connector(f"tcp://{HOST}:{free_port()}")
+    client = dial(url).log_in()
     client.subscribe("Consumer.A.VirtualTopic.x").close()
     message = client.message(destination, "once")
     client.ask(message)
     embedded_broker.stop()
     embedded_broker.start()
-    client = dial(broker_url, connection_id=client.id.value).log_in()
+    client = dial(url, connection_id=client.id.value).log_in()
 
     client.ask(message)
 

@@ -11,6 +11,7 @@ import pytest
 from jmsframework import BrokerError, BrokerService, JmsError, JmsTemplate, Queue, StoreError, Topic
 from jmsframework.wire import commands as wire
 from tests.broker.raw import text_of
+from tests.support.ports import HOST, free_port
 from tests.support.processes import python_script
 from tests.support.waiting import TIMEOUT, wait_until
 
@@ -79,7 +80,7 @@ def waiting(service, queue="q"):
 
 
 def test_restart_keeps_persistent_messages_declared_queues_and_durable_subscriptions(service, dial):
-    url = service.add_connector("tcp://127.0.0.1:0")
+    url = service.add_connector(f"tcp://{HOST}:{free_port()}")
     with service:
         client = dial(url).log_in(client_id="shop")
         declared, add = Queue("Consumer.A.VirtualTopic.x"), wire.DestinationOperation.ADD
@@ -228,6 +229,9 @@ def test_full_disk_fails_the_send_and_harms_nothing(serve, service, dial):
         client.commit(transaction)
 
     order(process, f"limit-files-to {2**40}")
+    # A retry that began under the limit would fail the send behind it. A logout is answered once that is over.
+    bystander = dial(url).log_in()
+    bystander.ask(wire.RemoveInfo(object_id=bystander.id))
     client.ask(refused)
     process.kill()
     assert waiting(service) == ["kept", "x" * 500_000]

@@ -25,10 +25,10 @@ def test_blocked_handlers_hold_only_their_share_of_a_backlog(settings, template,
 
     template.send_all(name, ["x"] * 200)
     with JmsApplication(handle, settings=settings) as app:
-        stats = app.listeners["handle"].stats
-        wait_until(lambda: stats().in_flight == 4)
+        stats, buffered = app.listeners["handle"].stats, 12 if "stomp" in broker_id else 0
+        wait_until(lambda: stats().in_flight == 4 and stats().buffered >= buffered)
         assert template.receive(name, timeout=10) is not None  # the rest is there for others
-        assert (stats().in_flight, stats().buffered) == (4, 12 if "stomp" in broker_id else 0)
+        assert (stats().in_flight, stats().buffered) == (4, buffered)
         go.set()
         wait_until(lambda: stats().handled == 199)
 
@@ -192,7 +192,7 @@ def test_large_replies_and_another_threads_sends_do_not_mix(settings, name):
 def test_one_bad_message_does_not_condemn_its_batch(settings, template, name, handler_kind):
     batches = []
 
-    @jms_listener(name, batch_size=10, batch_wait=1, retry=Retry(1, 0.01))
+    @jms_listener(name, batch_size=10, batch_wait=600, retry=Retry(1, 0.01))
     @handler_kind
     def handle(numbers: list[int], messages: list[Message], jms: JmsTemplate):
         assert [int(message.body) for message in messages] == numbers
@@ -201,16 +201,31 @@ def test_one_bad_message_does_not_condemn_its_batch(settings, template, name, ha
             raise ValueError
         batches.append(numbers)
 
-    template.send_all(name, [*range(25), "not a number", *range(25, 29)])
+    # The last nine only fill up the batch before them, so that no batch is ended by the clock.
+    template.send_all(name, [*range(25), "not a number", *range(25, 29 + 9)])
     with JmsApplication(handle, settings=settings):
         dead = dead_letters(template, name, 2)
-        wait_until(lambda: sum(map(len, batches)) == 28)
+        wait_until(lambda: sum(map(len, batches)) >= 28)
 
-    good = [number for number in range(29) if number != 13]
+    handled = [number for batch in batches for number in batch]
+    good = [number for number in range(len(handled) + 1) if number != 13]
     assert batches[0] == list(range(10))
-    assert [number for batch in batches for number in batch] == good
+    assert handled == good
     assert [int(message.body) for message in template.browse(f"{name}.out")] == good
     assert sorted(message.body for message in dead) == ["13", "not a number"]
+
+
+@pytest.mark.brokers("vm")
+def test_a_batch_that_does_not_fill_is_handled_after_its_wait(settings, template, name):
+    seen = []
+
+    @jms_listener(name, batch_size=10, batch_wait=0.05)
+    def handle(numbers: list[int]):
+        seen.extend(numbers)
+
+    template.send_all(name, range(3))
+    with JmsApplication(handle, settings=settings):
+        wait_until(lambda: seen == [0, 1, 2])
 
 
 @pytest.mark.brokers("openwire")

@@ -346,9 +346,11 @@ def test_a_message_that_a_broker_without_a_scheduler_delivers_early_is_held_unti
 
     login = {"broker-url": secured_activemq.url, "user": ADMIN.name, "password": ADMIN.password}
     with JmsApplication(handle, settings=Settings.of({"spring.activemq": login})) as app:
+        app.template.send(name, "distant", delay=600)
         app.template.send(name, "delayed", delay=2)
         app.template.send(name, "prompt")
-        wait_until(lambda: len(seen) == 2)
+        wait_until(lambda: len(seen) >= 2)
+        assert app.listeners["handle"].stats().held == 1
 
-    assert list(seen) == ["prompt", "delayed"]
+    assert seen.keys() == {"prompt", "delayed"}
     assert seen["delayed"] >= 2

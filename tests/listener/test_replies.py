@@ -62,17 +62,21 @@ def test_a_request_whose_sender_has_left_is_handled_once(settings, broker_url, n
 
     @jms_listener(name)
     def slow(text: str) -> str:
+        if text == "warm":
+            return "in time"
         calls.append(text)
         go.wait(30)
         return "too late"
 
     with JmsApplication(slow, settings=settings) as app:
-        with JmsTemplate.from_url(broker_url) as requester:
-            requester.send(f"{name}.warm", "so that the time-out is not spent on connecting")
+        # With its reply queue made and its send unconfirmed, the second request waits for nothing but the reply.
+        with JmsTemplate.from_url(f"{broker_url}?jms.useAsyncSend=true") as requester:
+            requester.send_and_receive(name, "warm")
             with pytest.raises(JmsTimeoutError, match="No reply"):
-                requester.send_and_receive(name, "x", timeout=1)
+                requester.send_and_receive(name, "x", timeout=0.1)
+            wait_until(lambda: calls)
         go.set()
-        wait_until(lambda: app.listeners["slow"].stats().handled)
+        wait_until(lambda: app.listeners["slow"].stats().handled >= 2)
 
         assert (calls, app.listeners["slow"].stats().failed) == (["x"], 0)
 

@@ -199,12 +199,12 @@ def test_one_async_template_serves_several_event_loops(broker_url, template, nam
 
 
 def test_a_delayed_message_is_not_received_early(template, name):
+    started = time.time()
     template.send(name, "later", delay=1)
-    sent = time.time()
 
     message = template.receive(name, timeout=10)
     assert message.body == "later"
-    assert time.time() - sent > 0.5
+    assert time.time() - started > 0.99
 
     template.send(name, message, delay=60)
     assert template.receive(name, timeout=0.2) is None

@@ -90,13 +90,14 @@ class Backlog:
             self._ready.extendleft(reversed(deliveries))
         self._wake()
 
-    def hold(self, delivery: Delivery, *, in_order: bool) -> None:
+    def hold(self, delivery: Delivery, plan_release: Callable[[], object], *, in_order: bool) -> None:
         """Keep a message that was taken until `release`. Its group waits with it."""
         with self._lock:
             self._in_flight.remove(delivery)
             self._held.add(delivery)
             if in_order and self._keeps_order:
                 self._blocker = delivery
+            plan_release()  # before anyone can see it held, and ask for an early release
 
     def release(self, delivery: Delivery) -> None:
         with self._lock:

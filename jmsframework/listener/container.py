@@ -128,8 +128,7 @@ class Container(Sink):
                 self.consumer.set_prefetch(size)
 
     def _hold(self, delivery: Delivery, seconds: float, in_order: bool) -> None:
-        self.backlog.hold(delivery, in_order=in_order)
-        self._io.post(self._start_timer, delivery, seconds)
+        self.backlog.hold(delivery, lambda: self._io.post(self._start_timer, delivery, seconds), in_order=in_order)
 
     def _start_timer(self, delivery: Delivery, seconds: float) -> None:
         self._timers[delivery] = self._io.call_later(0 if delivery.is_stale else seconds, self._release, delivery)

@@ -112,8 +112,8 @@ class Listener:
     def begin_stop(self, deadline: float) -> Future[None]:
         with self._lock:
             if self._container is not None and (self._running or self.failure):
+                self._container.stop_intake()  # first, so that no message starts once `running` is False
                 self._running, self.failure = False, None
-                self._container.stop_intake()
                 self._last_change = self._connection.io.drive(self._stop(self._container, self._last_change, deadline))
             return self._last_change
 

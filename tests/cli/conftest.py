@@ -46,6 +46,13 @@ def jms(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def cli(jms, broker_url):
+def silence(broker_id):
+    """How long no message must come for a queue to count as empty. Over STOMP, a stall would pass for that."""
+    return 4.0 if broker_id.endswith("stomp") else 0.5
+
+
+@pytest.fixture
+def cli(jms, broker_url, silence, monkeypatch):
     """`jms`, on each broker."""
+    monkeypatch.setattr("jmsframework.admin.session._STOMP_SILENCE_SECONDS", silence)
     return partial(jms, "--url", broker_url)

@@ -34,11 +34,11 @@ def test_a_message_is_sent_browsed_and_received_with_its_options(cli, name):
     assert cli("browse", name).out == ""
 
 
-def test_receive_takes_as_many_as_asked_and_leaves_the_rest_in_order(cli, template, name):
+def test_receive_takes_as_many_as_asked_and_leaves_the_rest_in_order(cli, template, name, silence):
     template.send_all(name, ["a", "b", "c", "d"])
 
     assert cli("receive", name, "--count", 2).out == "a\nb\n"
-    assert cli("receive", name, "--all", "--timeout", 0.5).out == "c\nd\n"
+    assert cli("receive", name, "--all", "--timeout", silence).out == "c\nd\n"
 
 
 @on_vm

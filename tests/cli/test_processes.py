@@ -12,6 +12,7 @@ from jmsframework import ConnectionFactory, JmsSecurityError, JmsTemplate, TlsOp
 from tests.support.activemq import ADMIN
 from tests.support.ports import HOST
 from tests.support.processes import python, python_script
+from tests.support.waiting import TIMEOUT, wait_until
 
 ANY_PORT = f"{HOST}:0"
 LISTENER = """
@@ -46,7 +47,7 @@ def test_the_broker_serves_the_messages_of_the_default_one_and_its_console(jms, 
 
     with start("broker", *connectors, "--console", ANY_PORT) as broker:
         tcp, stomp, console = (broker.expect(rf"{scheme}://\S+")[0] for scheme in ("tcp", "stomp", "http"))
-        assert "stored" in httpx.get(f"{console}queue?name=q", trust_env=False).text
+        assert "stored" in httpx.get(f"{console}queue?name=q", trust_env=False, timeout=TIMEOUT).text
         assert jms("receive", "q", "--url", stomp).out == "stored\n"
         jms("send", "q", "over tcp", "--url", tcp)
         assert "add --url" in jms("stats", fails=True).error
@@ -115,8 +116,8 @@ def test_the_console_serves_activemq_behind_its_password(start, activemq, name):
 
     with start("console", "--url", activemq.url, "--console", ANY_PORT, env={"JMS_CONSOLE_PASSWORD": "pw"}) as console:
         url = console.expect(r"http://\S+")[0]
-        assert httpx.get(url, trust_env=False).status_code == 401
-        assert name in httpx.get(url, auth=("", "pw"), trust_env=False, timeout=30).text
+        assert httpx.get(url, trust_env=False, timeout=TIMEOUT).status_code == 401
+        assert name in httpx.get(url, auth=("", "pw"), trust_env=False, timeout=TIMEOUT).text
         assert console.terminate() == 0
 
 
@@ -155,12 +156,16 @@ def test_run_prefers_the_login_in_the_url_to_that_of_the_file(start, write, secu
         application.expect(f"queue://{name} .* running")
 
 
-def test_reload_restarts_when_a_settings_file_changes(start, write):
+def test_reload_restarts_when_a_settings_file_changes(start, write, tmp_path):
     write("shop.py", LISTENER)
+    write("draft", "queue: changed")
 
-    with start("run", "shop.py", "--reload") as application:
+    with start("run", "shop.py", "--reload", env={"WATCHFILES_DEBUG": "1"}) as application:
         application.expect("queue://plain")
-        write("application.yaml", "queue: changed")
+        # The watch begins after the application is started, and only its debug output tells when.
+        wait_until(lambda: "watcher: " in application.output)
+        # A write is two changes, and a second restart would interrupt the first.
+        (tmp_path / "draft").rename(tmp_path / "application.yaml")
         application.expect("queue://changed")
         application.terminate()
 

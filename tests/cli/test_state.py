@@ -3,6 +3,7 @@ import pty
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -82,6 +83,8 @@ def test_watch_redraws_on_a_terminal_and_shows_markup_as_text(template, broker_u
             template.send("[red]later", "a")
             next(line for line in lines if "later" in line)
             watcher.send_signal(signal.SIGINT)
+            with suppress(OSError):  # how a terminal ends
+                lines.read()  # or the watcher could block on a full one
             assert watcher.wait() == 0
     finally:
         watcher.kill()

@@ -30,7 +30,9 @@ def test_the_person_on_call_finds_a_failure_reads_why_and_replays_it(page, appli
 
 
 def test_the_front_page_follows_the_broker_without_a_reload(page, application):
-    page.clock.install()
+    # A clock that ran on would bring a further refresh, with a rate of zero.
+    page.clock.install(time=0)
+    page.clock.pause_at(3600)
     page.goto(".")
     application.template.send_all("orders", map(str, range(30)))
 

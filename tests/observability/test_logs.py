@@ -14,7 +14,10 @@ logger = logging.getLogger("shop")
 def logged(caplog):
     context = LogContext()
     caplog.handler.addFilter(context)
-    yield lambda: {each.message: (each.listener_id, each.message_id) for each in caplog.records}
+    # Only ours: what earlier tests left to the garbage collector may log at any time.
+    yield lambda: {
+        each.getMessage(): (each.listener_id, each.message_id) for each in caplog.records if each.name == logger.name
+    }
     caplog.handler.removeFilter(context)
 
 

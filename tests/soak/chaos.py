@@ -129,6 +129,7 @@ def run(broker_id, plan):
             interval=0.1,
         )
         for sender in senders:
+            _wait_for_a_message_from(sender, ledger)
             sender.stop()
         witness.process.write_line("stop sending")
         after = _footprint(witness)
@@ -199,6 +200,14 @@ def _strike(plan, broker, proxy, senders, receivers):
     for fault in itertools.islice(rounds, plan.faults):
         time.sleep(chance.uniform(0, 2) * plan.seconds / plan.faults)
         fault()
+
+
+def _wait_for_a_message_from(sender, ledger):
+    """One that was slow to start may find that the others have reached the count without it."""
+    wait_until(
+        lambda: any(key.startswith(sender.role) for key in ledger.catch_up().confirmed),
+        what=f"a confirmed message from the {sender.role}",
+    )
 
 
 def _wait_for_the_rest(template, ledger, patience):

@@ -35,11 +35,13 @@ from jmsframework import (
     jms_listener,
 )
 from tests.soak.journal import Journal
+from tests.support.waiting import TIMEOUT
 
 DIRECT, RELAY_IN, RELAY_OUT, EVENTS, SLOW = "direct", "relay.in", "relay.out", "topic://events", "slow"
 CONCURRENCY = 4
 _SENDERS = 16
 _BATCH = 10
+_WITNESS_LINKS = 2  # its listener's and its template's
 _RETRY = Retry(initial_delay=0.05)
 
 
@@ -138,21 +140,30 @@ def witness(job):
         with _recording(job, key := next(keys)):
             template.send(EVENTS, key)
 
-    def print_footprint(app):
+    def print_footprint(app, is_settled):
+        """A thread that is ending, or a link that is being made again, would blur a single look."""
         send(app.template)
         while not (app.health() and app.listeners["event"].stats().handled):
             time.sleep(0.01)
         gc.collect()
-        process = psutil.Process()
-        print("footprint", process.num_threads(), len(process.net_connections()), process.memory_info().rss)
+        process, deadline = psutil.Process(), time.monotonic() + TIMEOUT
+        while True:
+            threads, sockets = process.num_threads(), len(process.net_connections())
+            if is_settled(threads, sockets) or time.monotonic() > deadline:
+                break
+            time.sleep(0.01)
+        print("footprint", threads, sockets, process.memory_info().rss)
+        return threads, sockets
 
     keys = job.keys()
     with job.application(event) as app:
+        while not app.health():  # the topic keeps nothing until the subscription exists
+            time.sleep(0.01)
         send(app.template)
-        print_footprint(app)
+        first_threads, first_sockets = print_footprint(app, lambda _, sockets: sockets >= _WITNESS_LINKS)
         for _ in _ticks(1 / job.rate, _until_told()):
             send(app.template)
-        print_footprint(app)
+        print_footprint(app, lambda threads, sockets: threads <= first_threads and sockets <= first_sockets)
         sys.stdin.readline()
 
 
@@ -184,7 +195,9 @@ def _recording(job, *keys):
 
 
 def _fail_some_once(message):
-    if message.delivery_count == 1 and zlib.crc32(message.body.encode()) % 200 == 0:
+    # Each sender's first is among them, since a short run may leave it time for few.
+    is_chosen = message.body.endswith(":0") or zlib.crc32(message.body.encode()) % 200 == 0
+    if is_chosen and message.delivery_count == 1:
         raise PlannedFailure
 
 

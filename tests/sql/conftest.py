@@ -2,6 +2,8 @@ import pytest
 from sqlalchemy import create_engine
 from sqlalchemy.ext.asyncio import create_async_engine
 
+from tests.support.waiting import TIMEOUT
+
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def database_url(request, name, tmp_path):
@@ -28,3 +30,9 @@ async def async_engine(database_url):
     engine = create_async_engine(database_url.replace("sqlite:", "sqlite+aiosqlite:"))
     yield engine
     await engine.dispose()
+
+
+@pytest.fixture
+def patient_stop(monkeypatch):
+    """A relay that is stopped finishes its batch, however slow the machine is."""
+    monkeypatch.setattr("jmsframework.sql.relay._STOP_SECONDS", TIMEOUT)

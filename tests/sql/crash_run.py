@@ -67,7 +67,9 @@ def run(database_url, broker_url, *, seconds, seed):
 class _Shop:
     def __init__(self, database_url, broker_url, name):
         self.name = name
-        self.engine = create_engine(database_url)
+        # SQLite's lock is not fair, and a writer that waited for it in vain would end by itself.
+        patience = {"timeout": _DRAIN_SECONDS} if database_url.startswith("sqlite") else {}
+        self.engine = create_engine(database_url, connect_args=patience)
         self.settings = Settings.of({"spring.activemq.broker-url": broker_url})
         # It has no unique key, which would hide a doubled effect.
         self.log = Table(name, MetaData(), Column("what", String(20)), Column("event", String(32)))
@@ -107,6 +109,9 @@ class _Shop:
 
     def wait_until_drained(self):
         """Gives up once no message has been handled for a long time, and leaves the counts to tell."""
+        if self.engine.dialect.name == "postgresql":
+            with self.engine.begin() as db:  # waits for a commit that a killed writer left on its way
+                db.exec_driver_sql(f"LOCK TABLE {self.name} IN SHARE MODE")
         outbox, progress = Outbox(self.engine), None
         with JmsTemplate.from_settings(self.settings) as template:
             while True:
@@ -147,7 +152,7 @@ def _keep_killing(database_url, broker_url, name, seconds, seed):
     while not _has_had_an_effect(shop):
         time.sleep(0.05)
     kills, end = 0, time.monotonic() + float(seconds)
-    while time.monotonic() < end:
+    while not kills or time.monotonic() < end:
         time.sleep(chance.uniform(0, 0.3))
         victim = chance.randrange(len(roles))
         kill(pids[victim])

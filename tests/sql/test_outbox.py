@@ -57,7 +57,7 @@ def test_only_committed_messages_go_out_and_without_waiting_for_a_poll(engine, s
                 assert (message.body, message.properties) == ("committed", {"outboxId": outbox_id})
 
 
-async def test_async_connections_and_sessions_do_the_same(async_engine, settings):
+async def test_async_connections_and_sessions_do_the_same(async_engine, settings, patient_stop):
     outbox = Outbox(async_engine, poll_interval=NEVER)
     async with JmsApplication(outbox, settings=settings) as app:
         for db in (async_engine.connect(), AsyncSession(async_engine)):
@@ -150,7 +150,7 @@ def test_a_bad_message_fails_in_send(engine):
 
 
 @on_sqlite
-def test_time_in_the_outbox_counts_towards_delay_and_time_to_live(engine, settings):
+def test_time_in_the_outbox_counts_towards_delay_and_time_to_live(engine, settings, patient_stop):
     outbox = Outbox(engine)
     with engine.begin() as db:
         outbox.send(db, "q", "expired", time_to_live=500)

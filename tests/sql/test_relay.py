@@ -81,9 +81,9 @@ def test_writes_go_on_while_the_broker_is_down_and_follow_when_it_is_back(engine
 def test_a_stop_does_not_wait_for_a_broker_that_is_down(engine, broker_url, proxy, caplog):
     outbox, link = Outbox(engine), proxy(broker_url)
     link.refuse()
-    with relaying(outbox, f"{link.url}?jms.sendTimeout=0"):
+    with relaying(outbox, f"{link.url}?jms.sendTimeout=0") as app:
         write(engine, outbox, "q", "text")
-        wait_until(lambda: claims(engine))
+        wait_until(lambda: claims(engine) and app.template.pool_stats().sessions_in_use, what="the relay to be sending")
 
     assert (outbox.pending(), claims(engine)) == (1, set())
     assert "did not shut down cleanly" not in caplog.text
@@ -91,7 +91,7 @@ def test_a_stop_does_not_wait_for_a_broker_that_is_down(engine, broker_url, prox
 
 @on_sqlite
 @pytest.mark.brokers("vm")
-def test_a_stop_sends_what_was_just_committed(engine, broker_url, template):
+def test_a_stop_sends_what_was_just_committed(engine, broker_url, template, patient_stop):
     with relaying(Outbox(engine, poll_interval=3600), broker_url):
         write(engine, Outbox(engine), "q", "last")
 
@@ -138,12 +138,17 @@ def test_a_full_queue_fails_no_message(engine, activemq, name, caplog):
 
 
 @on_sqlite
-def test_a_backlog_larger_than_its_queue_gets_through(engine, activemq, name):
+def test_a_backlog_larger_than_its_queue_gets_through(engine, activemq, name, caplog):
     outbox, queue, sent = Outbox(engine), f"small.{name}", [f"{number:30000}" for number in range(4)]
     write(engine, outbox, queue, *sent)
+    received = []
     with relaying(outbox, f"{activemq.url}?jms.sendTimeout=500"), JmsTemplate.from_url(activemq.url) as template:
-        for body in sent:
-            assert template.receive_and_convert(queue, str, timeout=TIMEOUT) == body
+        while sent[-1] not in received:
+            received.append(template.receive(queue, timeout=TIMEOUT).body)
+
+    # The short time-out covers a commit too, and a batch whose commit is in doubt is rightly sent again.
+    may_repeat = "The commit got no answer" in caplog.text
+    assert (list(dict.fromkeys(received)) if may_repeat else received) == sent
 
 
 @on_sqlite

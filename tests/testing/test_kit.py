@@ -122,7 +122,7 @@ def test_retries_are_stepped_through_or_skipped(jms, concurrency):
 
 
 def test_endless_retries_end_in_a_time_out_with_their_cause(jms):
-    jms.start(decline, settings={"spring.jms.listener.retry.max-redeliveries": -1})
+    jms.start(decline, settings={"spring.jms.listener.retry": {"max-redeliveries": -1, "initial-delay": "1h"}})
     jms.send("orders", Order(1))
     jms.wait_until_idle(tolerate=Declined)
 
@@ -144,7 +144,8 @@ def test_delays_are_fast_forwarded(jms):
 
 def test_a_failure_is_raised_in_the_test_and_still_reaches_the_error_handler(jms):
     seen = []
-    jms.start(JmsApplication(decline, error_handler=lambda error, _: seen.append(type(error))))
+    app = JmsApplication(decline, error_handler=lambda error, _: seen.append(type(error)))
+    jms.start(app, settings={"spring.jms.listener.retry.initial-delay": "1h"})
 
     jms.send("orders", "not an order")
     with pytest.raises(ConversionError):

@@ -149,7 +149,10 @@ class DeadLetters:
     @contextmanager
     def _holding(self, letters: Collection[DeadLetter] | None) -> Iterator[tuple[Session, list[Held]]]:
         """These letters, or all. Those ahead of them are held too, so the broker pages on."""
-        with open_session(self._template) as session, session.holding(self.queue) as waiting:
+        with (
+            open_session(self._template) as session,
+            session.holding(self.queue, expects_more=letters is not None) as waiting,
+        ):
             if letters is None:
                 yield session, list(waiting)
                 return

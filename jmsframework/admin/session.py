@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 # A pull is timed by the broker. STOMP has none, so there silence is all there is to go by.
 _PULL_SECONDS, _STOMP_SILENCE_SECONDS = 0.1, 1.0
+_STOMP_PATIENCE_SECONDS = 5.0
 _HALF_A_PAGE = 100
 
 
@@ -74,6 +75,8 @@ class Session:
         connection = self._connection
         info, _ = describe_consumer(connection, source, selector=selector)
         info.prefetch_size = TOPIC_PREFETCH if source.is_topic else prefetch
+        # Then ActiveMQ tells what exists before it confirms the consumer, and no time-out has to mark the end.
+        info.dispatch_async = not source.name.startswith("ActiveMQ.Advisory.")
         receiver = Receiver(connection, info)
         try:
             _run(connection, receiver.consumer.open_by(connection.options.deadline()))
@@ -82,13 +85,17 @@ class Session:
             _run(connection, receiver.close())
 
     @contextmanager
-    def holding(self, queue: Destination) -> Iterator[Iterator[Held]]:
-        """A queue's messages from first to last, with no need to consume one to get the next."""
-        with self.reader(queue, prefetch=TOPIC_PREFETCH if self.uses_stomp else 0) as reader:
-            yield self._without_pulls(reader, queue) if self.uses_stomp else reader.until_silent(_PULL_SECONDS)
+    def holding(self, queue: Destination, *, expects_more: bool) -> Iterator[Iterator[Held]]:
+        """A queue's messages from first to last, with no need to consume one to get the next.
 
-    def _without_pulls(self, reader: Reader, queue: Destination) -> Iterator[Held]:
-        for number, held in enumerate(reader.until_silent(_STOMP_SILENCE_SECONDS), 1):
+        With `expects_more`, the caller stops by itself once it has what it knows to be there.
+        """
+        silence = _STOMP_PATIENCE_SECONDS if expects_more else _STOMP_SILENCE_SECONDS
+        with self.reader(queue, prefetch=TOPIC_PREFETCH if self.uses_stomp else 0) as reader:
+            yield self._without_pulls(reader, queue, silence) if self.uses_stomp else reader.until_silent(_PULL_SECONDS)
+
+    def _without_pulls(self, reader: Reader, queue: Destination, silence: float) -> Iterator[Held]:
+        for number, held in enumerate(reader.until_silent(silence), 1):
             yield held
             if number % _HALF_A_PAGE == 0:
                 # ActiveMQ reads its next page only when stirred: by a pull, an ack, or a new consumer.

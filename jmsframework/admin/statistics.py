@@ -23,7 +23,6 @@ _ABOUT_BROKER = Topic("ActiveMQ.Statistics.Broker")
 _ABOUT_DESTINATIONS = Queue("ActiveMQ.Statistics.Destination.>"), Topic("ActiveMQ.Statistics.Destination.>")
 _ABOUT_SUBSCRIPTIONS = Topic("ActiveMQ.Statistics.Subscription")
 _BROKERS_OWN = ("ActiveMQ.Advisory.", "ActiveMQ.Statistics.")
-_ADVISORY_SILENCE_SECONDS = 0.3
 
 _COUNTED = "Depths are counted by browsing."
 _NO_PLUGIN = f"This broker gives no statistics: add <statisticsBrokerPlugin/> to its plugins. {_COUNTED}"
@@ -138,7 +137,7 @@ def _announced(session: Session, advisory_topics: str) -> list[Command | None]:
     """What exists now: ActiveMQ tells each new consumer of an advisory topic."""
     if not session.uses_stomp:
         with suppress(JmsSecurityError), session.reader(Topic(advisory_topics)) as reader:
-            return [held.delivery.message.data_structure for held in reader.until_silent(_ADVISORY_SILENCE_SECONDS)]
+            return [held.delivery.message.data_structure for held in reader.until_silent(0)]
     return []
 
 

@@ -53,11 +53,12 @@ def test_too_few_messages_are_printed_and_then_an_error(cli, template, name):
 
 @pytest.mark.brokers("vm", "activemq-tcp")
 def test_a_selector_tells_a_typed_property_from_text(cli, name):
-    cli("send", name, "text", "-p", "total=120")
-    cli("send", name, "number", "-p", "total:=120")
+    # A selector of its own: ActiveMQ converts strings for any that it has last seen over STOMP.
+    cli("send", name, "text", "-p", f"{name}=120")
+    cli("send", name, "number", "-p", f"{name}:=120")
 
-    assert cli("browse", name, "--selector", "total > 100").out == "number\n"
-    assert cli("receive", name, "--selector", "total > 100").out == "number\n"
+    assert cli("browse", name, "--selector", f"{name} > 100").out == "number\n"
+    assert cli("receive", name, "--selector", f"{name} > 100").out == "number\n"
     assert cli("browse", name).out == "text\n"
 
 

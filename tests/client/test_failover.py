@@ -8,7 +8,7 @@ import pytest
 
 from jmsframework import BrokerService, JmsConnectionError, JmsTemplate
 from jmsframework.client.options import ConnectionOptions
-from tests.support.activemq import ActiveMQ
+from tests.support.activemq import START_TIMEOUT, ActiveMQ
 from tests.support.brokers import application_at, collector
 from tests.support.ports import HOST, free_port
 from tests.support.waiting import async_wait_until, wait_until
@@ -39,7 +39,7 @@ async def send_through(fault, url):
             await template.send("topic://events", text)
             confirmed.add(text)
 
-    async with application_at(url, on_queue, durable, send_timeout="60s") as app:
+    async with application_at(url, on_queue, durable, send_timeout=f"{START_TIMEOUT}s") as app:
         async with asyncio.TaskGroup() as senders:
             for _ in range(8):
                 senders.create_task(keep_sending(app.async_template))
@@ -54,11 +54,17 @@ async def send_through(fault, url):
 
 async def test_the_standby_takes_over_with_nothing_lost():
     with ActiveMQ(scheduler=False) as master, master.standby() as standby:
-        health = await send_through(master.kill, f"failover:({master.url},{standby.url})")
+
+        def take_over():
+            master.kill()
+            standby.wait_until_ready()  # its JVM may still be starting
+
+        health = await send_through(take_over, f"failover:({master.url},{standby.url})")
 
     assert (health.status, health.broker) == ("UP", standby.url)
 
 
+@pytest.mark.timeout(240)  # PostgreSQL, and two starts of a JVM
 async def test_a_crash_of_activemq_on_postgresql_loses_nothing(postgres):
     with ActiveMQ(postgres=postgres, scheduler=False) as broker:
         assert await send_through(broker.restart, broker.url)

@@ -85,8 +85,9 @@ def test_an_idle_connection_is_evicted_but_never_one_in_use(link, name):
 
 def test_a_connection_that_awaits_a_reply_is_not_evicted(broker_url, template, name):
     with template_at(broker_url, pool={"idle-timeout": "40ms"}) as asker, ThreadPoolExecutor() as threads:
-        answer = threads.submit(asker.send_and_receive, name, "question", str, timeout=10)
-        request = template.receive(name, timeout=10)
+        with asker.transaction():  # keeps the connection in use until the request is out
+            answer = threads.submit(elsewhere, asker.send_and_receive, name, "question", str)
+            request = template.receive(name)
         time.sleep(0.2)
         template.send(request.reply_to, "answer", correlation_id=request.correlation_id)
         assert answer.result() == "answer"

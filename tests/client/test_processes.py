@@ -98,6 +98,7 @@ def test_gunicorn_workers_use_the_templates_and_the_application_that_were_preloa
     paths = [f"/{number}" for number in range(6)]
     # Each worker is replaced after two requests, so that exits and late forks are tried too.
     options = ["--preload", "--workers=2", "--max-requests=2", f"--bind={address}"]
+    options.append("--graceful-timeout=5")  # a worker that has only just been forked misses the SIGTERM
     with python("-m", "gunicorn", *options, "shop:site", cwd=tmp_path, env=env) as server:
         server.expect("Listening at")
         for path in paths:

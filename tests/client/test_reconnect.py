@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from jmsframework import BrokerService, JmsConnectionError, JmsSecurityError, Message, jms_listener
+from tests.support.activemq import START_TIMEOUT
 from tests.support.brokers import application_at, bodies, collector, queue_statistics, template_at
 from tests.support.ports import HOST, free_port
 from tests.support.waiting import wait_until
@@ -19,11 +20,14 @@ def footprint():
     return threading.active_count(), psutil.Process().num_fds()
 
 
+@pytest.mark.timeout(360)  # six starts of a JVM
 def test_five_crashes_lose_nothing_and_leave_one_consumer_and_no_more_threads_or_sockets(own_broker, stack):
     apps, seen = {}, {}
     for queue, url in {"openwire": own_broker.url, "stomp": own_broker.stomp_url}.items():
         listener, seen[queue] = collector(queue)
-        apps[queue] = stack.enter_context(application_at(f"{url}?maxReconnectDelay=50", listener))
+        # A held send has to outlast the broker's start.
+        app = application_at(f"{url}?maxReconnectDelay=50", listener, send_timeout=f"{START_TIMEOUT}s")
+        apps[queue] = stack.enter_context(app)
         apps[queue].template.send(queue, "warm")
     wait_until(lambda: all(seen.values()))
     before = footprint()
@@ -47,16 +51,23 @@ def test_five_crashes_lose_nothing_and_leave_one_consumer_and_no_more_threads_or
 
 def test_a_link_that_swallows_bytes_is_noticed_and_replaced(link, template, name, caplog):
     listener, seen = collector(name)
-    with application_at(f"{link.url}?wireFormat.maxInactivityDuration=450", listener):
+
+    def silence_is_noticed():
+        if "the peer was silent for 0.45s" in caplog.text:
+            return True
+        if app.health():
+            link.swallow()  # the broker may have dropped the first link before the swallow, if we were late
+        return False
+
+    with application_at(f"{link.url}?wireFormat.maxInactivityDuration=450", listener) as app:
         link.swallow()
         template.send(name, "dispatched into the void")
-        wait_until(lambda: seen, timeout=8)
-
-    assert "the peer was silent" in caplog.text
+        wait_until(silence_is_noticed)
+        wait_until(lambda: seen)
 
 
 def test_sends_go_on_while_the_broker_still_believes_in_the_old_link(link, template, name):
-    with template_at(link.url, send_timeout="5s") as sender:
+    with template_at(link.url, send_timeout="15s") as sender:  # the broker would notice after 30s
         sender.send(name, "before")
         link.strand_broker()
         sender.send(name, "after")
@@ -153,7 +164,7 @@ def test_a_password_that_is_refused_on_reconnecting_ends_the_tries(name):
 def test_a_busy_handler_does_not_cost_the_link(activemq, embedded_broker, name, stack, caplog):
     urls = [activemq.url, activemq.stomp_url]
     urls += [embedded_broker.add_connector(f"{scheme}://127.0.0.1:0") for scheme in ("tcp", "stomp")]
-    inactivity, counts = 1.2, []
+    inactivity, counts = 4.5, []  # keep-alives come at a third of it, so a peer may be 3s late
 
     def keep_busy(message, pause):
         end = time.monotonic() + 2.5 * inactivity

@@ -211,14 +211,23 @@ def test_a_refused_send_raises_and_is_not_repeated(secured_activemq, proxy, name
 
 @pytest.mark.brokers("tcp")
 def test_a_time_out_says_whether_the_message_may_have_arrived(link, template, name):
+    def time_out(text):
+        with pytest.raises(SendTimeoutError) as raised:
+            sender.send(name, text)
+        return raised.value
+
     with template_at(f"{link.url}?timeout=100") as sender:
+        assert bodies(sender, name) == []  # connects, for which a send would have only the 100 ms
         sender.send(name, "first")
         link.refuse()
         link.cut_on(b"written", deliver=True)
         with pytest.raises(SendTimeoutError, match="may have arrived") as written:
             sender.send(name, "written")
+        # Until a try to reconnect has failed, the cause is still the loss of the link.
+        wait_until(lambda: "refused" in str(time_out("never written")))
         with pytest.raises(SendTimeoutError, match=r"refused.*was not sent") as never_written:
             sender.send(name, "never written")
+        wait_until(lambda: "written" in bodies(template, name))  # a new link would evict the old one, read or not
         link.accept()
         wait_until(lambda: sender.pool_stats().reconnects)
 
@@ -279,6 +288,7 @@ async def test_a_request_keeps_its_own_timeout_behind_a_patient_one(link, name):
 def test_which_sends_wait_for_the_broker(link, name, option, persistent, waits):
     with template_at(f"{link.url}?{option}") as sender, ThreadPoolExecutor() as threads:
         sender.send(name, "first", persistent=persistent)
+        assert bodies(sender, name) == ["first"]  # the window opens just after the first send has returned
         link.stall()
         send = threads.submit(sender.send, name, "second", persistent=persistent)
         if waits:

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from functools import partial
 
 import pytest
 from pydantic import BaseModel, model_validator
@@ -27,6 +28,7 @@ pytestmark = pytest.mark.brokers("network")
 @pytest.mark.parametrize("sends_after_the_cut", [False, True])
 def test_a_cut_inside_a_transaction_fails_the_commit_and_nothing_shows(link, template, name, sends_after_the_cut):
     with template_at(link.url) as sender:
+        sender.send(f"{name}.other", "connects")  # or else the first send would wait, and raise by itself
         with pytest.raises(TransactionRolledBackError, match="was lost"), sender.transaction():
             cut = link.cut_on(b"before the cut", deliver=True)
             sender.send(name, "before the cut")
@@ -48,15 +50,18 @@ def test_a_transaction_that_finds_no_broker_says_that_nothing_was_sent(link, nam
 
 @pytest.mark.parametrize("reached_the_broker", [False, True])
 def test_an_unanswered_commit_is_in_doubt_and_is_not_repeated(link, template, name, reached_the_broker):
+    expected = ["first", "one", "two"] if reached_the_broker else ["first"]
     with template_at(link.url) as sender:
         sender.send(name, "first")
+        link.refuse()  # a new link would evict the old one, whether or not the broker has read the commit
         link.cut_on_commit(deliver=reached_the_broker)
         with pytest.raises(TransactionInDoubtError):
             sender.send_all(name, ["one", "two"])
+        wait_until(lambda: bodies(template, name) == expected)
+        link.accept()
         sender.send(f"{name}.other", "on the new link")
 
-    expected = ["first", "one", "two"] if reached_the_broker else ["first"]
-    wait_until(lambda: bodies(template, name) == expected)
+    assert bodies(template, name) == expected
 
 
 @pytest.mark.parametrize("reached_the_broker", [False, True])
@@ -153,14 +158,15 @@ async def test_acks_cover_only_finished_messages(link, template, name):
 def test_a_transaction_that_a_full_queue_holds_past_the_deadline_fails_whole(small_url, name):
     small = f"small.{name}"
     with template_at(small_url) as template, template_at(small_url, send_timeout="400ms") as hasty:
-        wait_until(lambda: unless_timed_out(hasty.send, name + ".warm", "connects"))
-        hasty.send(small, "lets the queue's acks be counted", persistent=False)
+        warm_up = partial(hasty.send, small, "lets the queue's acks be counted", persistent=False)
+        wait_until(lambda: unless_timed_out(warm_up))
+        warm_ups = len(bodies(template, small))  # one that timed out may have arrived too
         template.send(small, FILLER)
         with pytest.raises(TransactionRolledBackError, match="full"), hasty.transaction():
             hasty.send(name, "has room")
             hasty.send(small, "held")
 
-        assert FILLER in [template.receive_and_convert(small) for _ in range(2)]
+        assert FILLER in [template.receive_and_convert(small) for _ in range(warm_ups + 1)]
         template.send(small, "last")
         assert (bodies(template, small), bodies(template, name)) == (["last"], [])
 
@@ -170,8 +176,10 @@ def test_a_transaction_larger_than_its_queues_memory_fails_whole_and_says_why(br
     small = f"small.{name}"
     with template_at(broker_url, send_timeout="400ms") as hasty:
         wait_until(lambda: unless_timed_out(hasty.send, name, "connects"))
-        with pytest.raises(TransactionRolledBackError, match=r"memoryLimit, and this one had 2\d\d KiB"):
-            hasty.send_all(small, [FILLER] * 3)
+        why = r"memoryLimit, and this one had 2\d\d KiB"
+        with pytest.raises(TransactionRolledBackError, match=why), hasty.transaction():
+            for _ in range(3):  # send_all would wait for the first alone, and might time out there
+                hasty.send(small, FILLER)
 
     template.send(small, "has room again")
     assert bodies(template, small) == ["has room again"]
@@ -207,7 +215,7 @@ def test_a_full_queue_slows_a_handler_but_neither_fails_it_nor_blocks_that_queue
 
     with application_at(small_url, fill, drain) as app:
         app.template.send_all(name, map(str, range(12)))
-        wait_until(lambda: len(received) >= 12, timeout=15)
+        wait_until(lambda: len(received) >= 12)
 
     assert sorted(map(int, received)) == list(range(12))
     assert app.listeners["fill"].stats().failed == 0

@@ -1,3 +1,4 @@
+import itertools
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -71,13 +72,17 @@ def test_an_option_without_effect_is_logged_once(name, caplog):
         assert caplog.text.count("Did you mean jms.clientID?") == 1
 
 
+def wait_until_receiving(consumer):
+    wait_until(lambda: consumer._inbox._taker)
+
+
 @pytest.mark.brokers("vm", "activemq-tcp")
 @pytest.mark.parametrize("owner", ["connection", "session", "consumer"])
 def test_a_close_from_another_thread_ends_an_endless_receive(connection, session, queue, owner):
     consumer = session.create_consumer(queue)
     with ThreadPoolExecutor() as pool:
         receiving = pool.submit(consumer.receive)
-        wait_until(receiving.running)
+        wait_until_receiving(consumer)
         with pytest.raises(TimeoutError):
             receiving.result(0.1)
 
@@ -93,17 +98,29 @@ def test_ctrl_c_in_a_receive_loses_no_message(connect, queue, prefetch, has_arri
     connection = connect(f"jms.prefetchPolicy.all={prefetch}")
     session = connection.create_session()
     consumer = session.create_consumer(queue)
+    presses, interrupted = itertools.count(), threading.Event()
 
     def interrupt(*_):
+        if next(presses):
+            return
         if has_arrived:
             send(session, queue, "a", "b")
         raise KeyboardInterrupt
 
+    def press_ctrl_c():
+        wait_until_receiving(consumer)
+        # Python overlooks a signal that comes just before a thread blocks.
+        while not interrupted.wait(0.05):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+
     previous = signal.signal(signal.SIGUSR1, interrupt)
     try:
-        with pytest.raises(KeyboardInterrupt):
-            threading.Timer(0.05, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1]).start()
-            consumer.receive()
+        with ThreadPoolExecutor() as pool, pytest.raises(KeyboardInterrupt):
+            pool.submit(press_ctrl_c)
+            try:
+                consumer.receive()
+            finally:
+                interrupted.set()
     finally:
         signal.signal(signal.SIGUSR1, previous)
     if not has_arrived:

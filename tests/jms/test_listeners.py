@@ -5,6 +5,7 @@ from queue import SimpleQueue
 import pytest
 
 from jmsframework import AckMode, ConfigurationError, IllegalStateError, JmsTimeoutError
+from jmsframework.client.jms.work import Work
 from tests.jms.steps import bodies, counted, rest, send, take
 from tests.support.dead_letters import dead_letters
 from tests.support.waiting import TIMEOUT, wait_until
@@ -97,13 +98,17 @@ def test_nothing_is_delivered_before_start_or_after_stop(connect, queue):
 
 @pytest.mark.brokers("vm")
 @pytest.mark.parametrize("ending", ["connection.stop", "connection.close", "session.close", "consumer.close"])
-def test_stop_and_close_wait_for_a_running_listener_whose_message_is_then_consumed(connect, queue, name, ending):
+def test_stop_and_close_wait_for_a_running_listener_whose_message_is_then_consumed(
+    connect, queue, name, ending, monkeypatch
+):
     connection = connect()
     session = connection.create_session()
     consumer = session.create_consumer(queue)
     owner, method = ending.split(".")
     end = getattr({"connection": connection, "session": session, "consumer": consumer}[owner], method)
-    entered, may_return = threading.Event(), threading.Event()
+    entered, is_ending, may_return = threading.Event(), threading.Event(), threading.Event()
+    between_deliveries = Work.between_deliveries
+    monkeypatch.setattr(Work, "between_deliveries", lambda work: is_ending.set() or between_deliveries(work))
 
     def listener(message):
         entered.set()
@@ -115,6 +120,7 @@ def test_stop_and_close_wait_for_a_running_listener_whose_message_is_then_consum
     assert entered.wait(TIMEOUT)
     with ThreadPoolExecutor() as pool:
         ended = pool.submit(end)
+        assert is_ending.wait(TIMEOUT)  # a listener that returned sooner would rightly be given "b"
         with pytest.raises(TimeoutError):
             ended.result(0.1)
         may_return.set()

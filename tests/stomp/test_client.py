@@ -33,6 +33,7 @@ from jmsframework import (
     jms_listener,
 )
 from tests.support.activemq import ADMIN, AWKWARD, GUEST, MIB
+from tests.support.brokers import unless_timed_out
 from tests.support.dead_letters import dead_letters
 from tests.support.ports import free_port
 from tests.support.waiting import wait_until
@@ -197,8 +198,9 @@ def test_a_delayed_message_waits(template, name):
 @pytest.mark.brokers("activemq-stomp")
 def test_heart_beats_keep_an_idle_link_and_their_absence_ends_it(broker_url, proxy, name):
     link = proxy(broker_url)
-    with JmsTemplate.from_url(f"{link.url}?wireFormat.maxInactivityDuration=1200") as template:
-        assert template.receive(name, timeout=2.6) is None
+    # Heart-beats come at a third of the limit, so either end may be 3s late. ActiveMQ takes twice the limit to notice.
+    with JmsTemplate.from_url(f"{link.url}?wireFormat.maxInactivityDuration=4500") as template:
+        assert template.receive(name, timeout=9.5) is None
         assert link.connections == 1
 
         link.swallow()
@@ -319,9 +321,11 @@ def test_a_full_queue_holds_its_sender_but_not_the_consumer_on_the_same_link(act
 
 def test_a_commit_never_goes_ahead_of_a_message_that_a_full_queue_holds(activemq, name):
     queue = f"small.{name}"
-    with JmsTemplate.from_url(f"{activemq.stomp_url}?jms.sendTimeout=500") as template:
-        with pytest.raises(TransactionRolledBackError), template.transaction():
-            template.send_all(queue, [bytes(40_000)] * 4, persistent=False)
-            template.send(name, "after the held one")
+    with JmsTemplate.from_url(f"{activemq.stomp_url}?jms.sendTimeout=500") as hasty:
+        wait_until(lambda: unless_timed_out(hasty.send, f"{name}.other", "connects"))
+        with pytest.raises(TransactionRolledBackError), hasty.transaction():
+            hasty.send_all(queue, [bytes(40_000)] * 4, persistent=False)
+            hasty.send(name, "after the held one")
 
+    with JmsTemplate.from_url(activemq.stomp_url) as template:
         assert list(template.browse(name)) == []

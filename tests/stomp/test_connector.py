@@ -240,10 +240,13 @@ def test_text_leaves_our_broker_as_standard_utf8_and_no_property_breaks_its_fram
 
 @on_our_broker
 def test_heart_beats_are_sent_and_a_silent_client_is_cut_off(broker_url):
-    with RawClient(broker_url, "1.2", "heart-beat:100,200") as client:
-        assert client.welcome.headers["heart-beat"] == "200,100"
-        assert client.socket.recv(1) == b"\n"
-        assert client.read() is None
+    with RawClient(broker_url, None) as client:
+        client.write("CONNECT", "accept-version:1.2", "heart-beat:100,200")
+        # Read raw to the end, since the frame parser would drop heart-beats that came along with the welcome.
+        welcome, _, beats = b"".join(iter(lambda: client.socket.recv(65536), b"")).partition(b"\0\n")
+
+    assert b"\nheart-beat:200,100\n" in welcome
+    assert set(beats) == set(b"\n")
 
 
 @on_our_broker

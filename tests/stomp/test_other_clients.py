@@ -51,8 +51,15 @@ def test_stomp_py_sends_in_a_transaction_and_acknowledges(broker_url, name, open
 
 async def test_stompman_sends_and_receives(broker_url, name, openwire):
     received = asyncio.Queue()
+    # By default it gives up on a broker, and ActiveMQ on it, after a second or two.
+    client = stompman.Client(
+        [stompman.ConnectionParameters(*address(broker_url), "", "")],
+        heartbeat=stompman.Heartbeat(30_000, 30_000),
+        connect_timeout=TIMEOUT,
+        connection_confirmation_timeout=TIMEOUT,
+    )
 
-    async with stompman.Client([stompman.ConnectionParameters(*address(broker_url), "", "")]) as client:
+    async with client:
         subscription = await client.subscribe(f"/queue/{name}", received.put, on_suppressed_exception=lambda *_: None)
         async with client.begin() as transaction:
             await transaction.send(b"a\0b", f"/queue/{name}")

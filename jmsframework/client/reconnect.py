@@ -1,6 +1,7 @@
 """Keeps a connection supplied with a logged-in channel."""
 
 import logging
+import math
 import random
 import time
 from collections.abc import Callable
@@ -133,13 +134,15 @@ class Reconnector:
             password=self._options.password,
         )
         limit = self._options.login_timeout
+        # A little after the link gives up on the greeting, which is the better cause. The first abort stands.
+        unanswered = JmsTimeoutError(f"it did not answer the login within {limit:g}s")
+        timer = self._io.call_later(limit + 0.25, channel.link.abort, unanswered)
         try:
-            # A little longer than the link waits for the greeting, which is the better cause to give.
-            await suspend(channel.ask(login, time.monotonic() + limit + 0.25))
-        except JmsTimeoutError:
-            raise JmsConnectionError(f"it did not answer the login within {limit:g}s") from None
+            await suspend(channel.ask(login, math.inf))
         except JmsConnectionError:
             cause = channel.closed.result()
+            if cause is unanswered:
+                raise JmsConnectionError(str(cause)) from None
             if type(cause) is JmsConnectionError:  # not every broker says why it hangs up
                 endpoint = channel.endpoint
                 may_be_openwire = endpoint.is_stomp and not (endpoint.is_tls or self._was_connected)
@@ -148,6 +151,8 @@ class Reconnector:
                 wish = "a client certificate (spring.activemq.ssl.cert-file)" if endpoint.is_tls else "TLS"
                 cause = JmsConnectionError(f"{cause}. It may want {wish}")
             raise cause from None
+        finally:
+            timer.cancel()
 
     def _is_final(self, error: JmsError) -> bool:
         if isinstance(error, JmsSecurityError):

@@ -2,7 +2,9 @@
 
 import logging
 import socket
+import threading
 import traceback
+from contextlib import suppress
 
 import pytest
 
@@ -14,6 +16,8 @@ from jmsframework import (
     JmsTemplate,
     WrongProtocolError,
 )
+from jmsframework.wire.codec import WireOptions
+from jmsframework.wire.openwire import OpenWireCodec
 from tests.support.activemq import ADMIN
 from tests.support.brokers import application_at, collector
 from tests.support.ports import HOST, free_port
@@ -61,6 +65,22 @@ def test_a_closed_port(scheme):
 def test_a_mute_socket(scheme, option, cause):
     with socket.create_server((HOST, 0)) as mute:
         assert cause in str(failure_of(f"{scheme}://{HOST}:{mute.getsockname()[1]}?{option}=100"))
+
+
+def test_a_peer_that_greets_and_then_says_nothing():
+    def greet():
+        connection, _ = server.accept()
+        with connection, suppress(OSError):
+            connection.sendall(b"".join(OpenWireCodec(WireOptions()).outgoing))
+            while connection.recv(4096):
+                pass
+
+    def cause():
+        threading.Thread(target=greet, daemon=True).start()
+        return str(failure_of(f"tcp://{HOST}:{server.getsockname()[1]}?jms.connectResponseTimeout=200"))
+
+    with socket.create_server((HOST, 0)) as server:
+        wait_until(lambda: "did not answer the login within 0.2s" in cause())  # a late greeting is another cause
 
 
 @pytest.mark.parametrize("scheme", ["tcp", "stomp"])

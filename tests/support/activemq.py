@@ -156,7 +156,7 @@ class ActiveMQ:
 
     def freeze(self):
         """Stop answering, with every socket left open."""
-        self._process.signal(signal.SIGSTOP)
+        self._process.freeze()
 
     def thaw(self):
         self._process.signal(signal.SIGCONT)

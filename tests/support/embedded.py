@@ -49,7 +49,7 @@ class EmbeddedProcess:
         return self.start()
 
     def freeze(self):
-        self._process.signal(signal.SIGSTOP)
+        self._process.freeze()
 
     def thaw(self):
         self._process.signal(signal.SIGCONT)

@@ -89,6 +89,11 @@ class Process:
     def signal(self, number):
         self._popen.send_signal(number)
 
+    def freeze(self):
+        """Returns once every thread has stopped, which is some time after the signal."""
+        self.signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self._popen.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+
     def wait(self, timeout=TIMEOUT):
         """Wait for it to end and return its exit code. `output` is complete afterwards."""
         try:

@@ -4,6 +4,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from operator import attrgetter
@@ -58,6 +59,8 @@ class Delivery:
     failures: int = 0
     #: Whether user code has seen it, so that it goes back marked as redelivered.
     seen: bool = False
+    #: Why its latest try failed.
+    cause: str = ""
 
     @property
     def count(self) -> int:
@@ -212,12 +215,16 @@ class Consumer:
             live[0].channel.tell(self._ack(ack_type, live[0], live[-1], len(live)))
 
     def set_prefetch(self, size: int) -> None:
-        info = self.info
-        info.prefetch_size = size
+        self.info.prefetch_size = size
         if self._channel is not None:
-            self._channel.tell(
-                ConsumerControl(consumer_id=info.consumer_id, destination=info.destination, prefetch=size)
-            )
+            self._channel.tell(self._control())
+
+    async def catch_up(self) -> None:
+        """Wait until the broker has read the acks so far, or cannot. Any question would do for that."""
+        self._flush_acks()
+        if self._channel is not None:
+            with suppress(JmsError):
+                await self._channel.ask(self._control(), self.connection.options.deadline())
 
     def pull(self, timeout_ms: int) -> None:
         info = self.info
@@ -328,6 +335,10 @@ class Consumer:
         for run in _unbroken_runs(_in_order(finished)):
             ack_type = AckType.STANDARD if len(run) > 1 else AckType.INDIVIDUAL
             run[0].channel.tell(self._ack(ack_type, run[0], run[-1], len(run)))
+
+    def _control(self) -> ConsumerControl:
+        info = self.info
+        return ConsumerControl(consumer_id=info.consumer_id, destination=info.destination, prefetch=info.prefetch_size)
 
     def _ack(
         self,

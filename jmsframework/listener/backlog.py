@@ -4,10 +4,14 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from operator import attrgetter
 
 from jmsframework.client.consumer import Delivery
 from jmsframework.listener.endpoint import Endpoint
 from jmsframework.transport.future import Future
+
+#: A message that the broker has delivered more often may be killing its process. It runs alone, so that it shows.
+SUSPECT_AFTER_DELIVERIES = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +35,7 @@ class Backlog:
         # For each group with a message ready, running or held: the messages behind it.
         self._groups: dict[str, deque[Delivery]] = {}
         self._held: set[Delivery] = set()
-        # The held message that all others wait for, when order is kept.
+        # The message that all others wait for: a held one when order is kept, or a running suspect.
         self._blocker: Delivery | None = None
         self._sleepers: list[Future[None]] = []
         self._workers = 0
@@ -64,8 +68,9 @@ class Backlog:
                 self._sleepers.append(sleeper)
                 return sleeper
             batch = [ready.popleft()]
-            # A message that has been through a failure goes alone, so that it cannot take others with it.
-            while len(batch) < self._batch_size and ready and not (batch[0].seen or ready[0].seen):
+            if batch[0].broker_count > SUSPECT_AFTER_DELIVERIES:
+                self._blocker = batch[0]
+            while len(batch) < self._batch_size and ready and not (_goes_alone(batch[0]) or _goes_alone(ready[0])):
                 batch.append(ready.popleft())
             self._in_flight.update(batch)
             return batch
@@ -73,15 +78,17 @@ class Backlog:
     def finish(self, delivery: Delivery) -> None:
         """A message that was taken is over with, for better or worse."""
         group = None if self._keeps_order else delivery.message.group_id
-        if group is None:
+        if group is None and self._blocker is not delivery:
             self._in_flight.remove(delivery)  # atomic, so the usual case takes no lock
             return
         with self._lock:
             self._in_flight.remove(delivery)
-            if self._groups[group]:
-                self._ready.appendleft(self._groups[group].popleft())
-            else:
-                del self._groups[group]
+            self._unblock(delivery)
+            if group is not None:
+                if self._groups[group]:
+                    self._ready.appendleft(self._groups[group].popleft())
+                else:
+                    del self._groups[group]
         self._wake()
 
     def put_back(self, deliveries: list[Delivery]) -> None:
@@ -95,15 +102,16 @@ class Backlog:
         with self._lock:
             self._in_flight.remove(delivery)
             self._held.add(delivery)
+            self._unblock(delivery)
             if in_order and self._keeps_order:
                 self._blocker = delivery
             plan_release()  # before anyone can see it held, and ask for an early release
+        self._wake()
 
     def release(self, delivery: Delivery) -> None:
         with self._lock:
             self._held.remove(delivery)
-            if self._blocker is delivery:
-                self._blocker = None
+            self._unblock(delivery)
             self._ready.appendleft(delivery)
         self._wake()
 
@@ -112,7 +120,11 @@ class Backlog:
         with self._lock:
             groups = {each.message.group_id for each in self._held}
             behind = sum(len(self._groups.get(group, ())) for group in groups if group is not None)
-            return len(self._held) + behind - (self._blocker is not None)
+            return len(self._held) + behind - (self._blocker in self._held)
+
+    def awaiting_retry(self) -> list[Delivery]:
+        with self._lock:
+            return sorted((each for each in (*self._held, *self._ready) if each.cause), key=attrgetter("position"))
 
     def load(self) -> Load:
         with self._lock:
@@ -142,6 +154,10 @@ class Backlog:
         if is_drained:
             self.drained.succeed(None)
 
+    def _unblock(self, delivery: Delivery) -> None:
+        if self._blocker is delivery:
+            self._blocker = None
+
     def _wake(self) -> None:
         with self._lock:
             if self._stopped or self._blocker is not None:
@@ -154,3 +170,8 @@ class Backlog:
             sleeper.succeed(None)
         for _ in range(new):
             self._start_worker()
+
+
+def _goes_alone(delivery: Delivery) -> bool:
+    """One that has been through a failure must not take others with it."""
+    return delivery.seen or delivery.broker_count > SUSPECT_AFTER_DELIVERIES

@@ -13,7 +13,7 @@ from jmsframework.listener.backlog import Backlog
 from jmsframework.listener.handling import Handler, Handling
 from jmsframework.listener.prefetch import AdaptivePrefetch
 from jmsframework.model.errors import JmsError
-from jmsframework.transport.future import Future, block, run_blocking, suspend
+from jmsframework.transport.future import Future, block, drive, run_blocking, suspend
 from jmsframework.transport.io_thread import Timer
 from jmsframework.wire.commands import AckType
 
@@ -83,6 +83,10 @@ class Container(Sink):
         back_here: Future[None] = Future()
         drained.on_done(lambda: self._io.post(back_here.succeed, None))
         await back_here
+        if not (self.consumer.broker_redelivers or self.consumer.closed):
+            limit = max(deadline, time.monotonic() + 1)
+            for kept in [drive(self._handling.give_up_at_stop(each)) for each in self.backlog.awaiting_retry()]:
+                await self._io.within(kept, limit)
         await self.consumer.leave(max(deadline, time.monotonic() + 1))
 
     def release_held(self) -> None:

@@ -12,11 +12,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from jmsframework.client.channel import Channel
 from jmsframework.client.consumer import Delivery
 from jmsframework.client.dead_letters import dead_letter
 from jmsframework.client.envelope import DELAY_MARK, DELAY_PROPERTY, Envelope, unseal
 from jmsframework.listener.app_loop import AppLoop
-from jmsframework.listener.backlog import Backlog
+from jmsframework.listener.backlog import SUSPECT_AFTER_DELIVERIES, Backlog
 from jmsframework.listener.binding import Binding
 from jmsframework.listener.endpoint import Endpoint
 from jmsframework.listener.stats import Counters
@@ -89,6 +90,7 @@ class Handling:
         self._wait = suspend if self._is_async else block
         self._operations = Operations(handler.context, self._wait)
         self._has_warned_of_result = False
+        self._link_of_last_suspect: Channel | None = None
 
     async def handle(self, deliveries: list[Delivery]) -> None:
         items, admitted = [], []
@@ -96,7 +98,10 @@ class Handling:
             message = self._open(delivery)
             if message is None:
                 continue
-            if delivery.broker_count > MOST_BROKER_DELIVERIES:
+            if delivery.cause and delivery.is_expired:
+                await self._give_up(delivery, message, f"{delivery.cause} (expired before its next try)", None)
+                continue
+            if delivery.broker_count > SUSPECT_AFTER_DELIVERIES and await self._is_culprit(delivery):
                 await self._give_up(delivery, message, _KILLS_ITS_PROCESS, None)
                 continue
             try:
@@ -148,14 +153,21 @@ class Handling:
             await self._recover(items, unfinished, failure)
 
     def _open(self, delivery: Delivery) -> Message | None:
-        """None if it has expired, or the broker has taken it back."""
-        if delivery.is_stale or (delivery.message.expiration and delivery.is_expired):
+        """None if it has expired untried, or the broker has taken it back."""
+        if delivery.is_stale or (delivery.message.expiration and delivery.is_expired and not delivery.cause):
             delivery.consumer.connection.io.post(delivery.consumer.discard, delivery, AckType.EXPIRED)
             self._backlog.finish(delivery)
             return None
         message = unseal(delivery.message, delivery.count)
         current_ids.set((self._endpoint.id, message.message_id))
         return message
+
+    async def _is_culprit(self, suspect: Delivery) -> bool:
+        """A crash raises the count of all that were prefetched. Suspects run one by one, so the first was running."""
+        is_first, self._link_of_last_suspect = suspect.channel is not self._link_of_last_suspect, suspect.channel
+        # The acks of those before it must be in before it can strike, or one of them would be first next time.
+        await self._wait(suspect.consumer.connection.io.drive(suspect.consumer.catch_up()))
+        return is_first and suspect.broker_count > MOST_BROKER_DELIVERIES
 
     def _admit(self, delivery: Delivery, message: Message) -> _Item | None:
         """Read a message's arguments, unless it has come too early."""
@@ -237,6 +249,7 @@ class Handling:
     async def _retry_or_give_up(self, delivery: Delivery, message: Message, error: BaseException, cause: str) -> None:
         retry = self._endpoint.retry
         delivery.failures += 1
+        delivery.cause = cause
         await self._report(error, message)
         if delivery.is_stale:
             self._log(logging.WARNING, message, f"failed, and the broker has taken the message back: {cause}")
@@ -255,6 +268,7 @@ class Handling:
             await self._give_up(delivery, message, cause, error)
 
     async def _give_up(self, delivery: Delivery, message: Message, cause: str, error: BaseException | None) -> None:
+        delivery.cause = delivery.cause or cause
         try:
             await self._wait(delivery.consumer.connection.io.drive(dead_letter(delivery, cause)))
         except JmsError as refusal:
@@ -265,10 +279,23 @@ class Handling:
                 self._hold(delivery, _DEAD_LETTER_RETRY_SECONDS, False)
                 return
         else:
-            self._log(logging.ERROR, message, f"gave up, and dead-lettered the message: {cause}", error)
-            with self._counters.lock:
-                self._counters.dead_lettered += 1
+            self._note_dead_letter(message, cause, error)
         self._backlog.finish(delivery)
+
+    async def give_up_at_stop(self, delivery: Delivery) -> None:
+        """For `io.drive`: a message that awaits its retry, and that the broker would not deliver again."""
+        message, cause = unseal(delivery.message, delivery.count), f"{delivery.cause} (stopped before its next try)"
+        try:
+            await dead_letter(delivery, cause)
+        except JmsError as refusal:
+            self._log(logging.ERROR, message, f"cannot dead-letter, and has lost the message. {refusal} Cause: {cause}")
+        else:
+            self._note_dead_letter(message, cause, None)
+
+    def _note_dead_letter(self, message: Message, cause: str, error: BaseException | None) -> None:
+        self._log(logging.ERROR, message, f"gave up, and dead-lettered the message: {cause}", error)
+        with self._counters.lock:
+            self._counters.dead_lettered += 1
 
     async def _report(self, error: BaseException, message: Message) -> None:
         with self._counters.lock:

@@ -19,6 +19,7 @@ from jmsframework import (
     Retry,
     jms_listener,
 )
+from tests.support.brokers import application_at, bodies, queue_statistics
 from tests.support.dead_letters import dead_letters
 from tests.support.waiting import async_wait_until, wait_until
 
@@ -33,10 +34,6 @@ class Order(BaseModel):
 
 class CardDeclined(Exception):
     pass
-
-
-def bodies(template, name):
-    return [message.body for message in template.browse(name)]
 
 
 def cause(message):
@@ -299,6 +296,65 @@ def test_the_brokers_count_uses_up_no_tries_but_stops_a_message_after_twenty_del
 
         assert "Delivered 20 times" in cause(dead_letters(template, name)[0])
     assert counts == list(range(1, 21))
+
+
+@pytest.mark.brokers("tcp")
+@pytest.mark.parametrize("options", [{"concurrency": 5}, {"batch_size": 5}])
+def test_a_message_that_keeps_ending_its_link_takes_no_other_with_it(broker_url, proxy, template, name, options):
+    """To the broker, a cut link is what a crash is."""
+    link = proxy(broker_url)
+
+    def one(text: str):
+        if text == "deadly":
+            link.cut()
+        time.sleep(0.02)  # so that those beside it are still at work
+
+    def many(texts: list[str]):
+        if "deadly" in texts:
+            link.cut()
+
+    listener = jms_listener(name, **options)(one if "concurrency" in options else many)
+    template.send_all(name, ["first", "second", "deadly", "fourth", "fifth"])
+    with application_at(f"failover:({link.url})?initialReconnectDelay=10&useExponentialBackOff=false", listener):
+        wait_until(lambda: queue_statistics(template, name)["size"] == 0, timeout=90, interval=0.05)
+
+    assert [each.body for each in dead_letters(template, name)] == ["deadly"]
+
+
+@pytest.mark.parametrize("source", ["{}", "Consumer.a.VirtualTopic.{}"])
+def test_a_message_that_expires_before_its_retry_is_dead_lettered_with_its_cause(settings, name, source):
+    @jms_listener(source.format(name), retry=SLOW)
+    def handle(message: Message):
+        expirations.append(message.expiration / 1000)
+        raise CardDeclined
+
+    def has_failed_in_time():
+        app.template.send(destination, "short-lived", time_to_live=1)
+        expired_at = time.time() + 1
+        wait_until(lambda: time.time() > expired_at)
+        return expirations
+
+    expirations, destination = [], name if source == "{}" else f"topic://VirtualTopic.{name}"
+    with JmsApplication(handle, settings=settings) as app:
+        wait_until(has_failed_in_time)
+        wait_until(lambda: app.listeners["handle"].stats().held)
+        app.listeners["handle"].retry_now()
+        wait_until(lambda: any("CardDeclined (expired" in cause(each) for each in dead_letters(app.template, name)))
+
+    assert len(expirations) == 1
+
+
+def test_a_stop_dead_letters_the_plain_topic_messages_that_await_a_retry(settings, template, name):
+    @jms_listener(f"topic://{name}", retry=SLOW, concurrency=2)
+    def handle(text: str):
+        raise CardDeclined(text)
+
+    with JmsApplication(handle, settings=settings) as app:
+        template.send_all(f"topic://{name}", ["one", "two"])
+        wait_until(lambda: app.listeners["handle"].stats().held == 2)
+
+    causes = sorted(map(cause, dead_letters(template, name, 2)))
+    assert causes == [f"CardDeclined: {text} (stopped before its next try)" for text in ("one", "two")]
 
 
 @pytest.mark.brokers("vm")

@@ -89,24 +89,27 @@ class Operations:
         seconds, source = self._timeout(timeout), self.context.destination(destination)
         scope = scope_of(self.context)
         async with self._connection(scope) as connection:
-            info, _ = describe_consumer(connection, source, selector=selector)
-            # From a queue it pulls, so that it holds nothing that another consumer could have had.
-            info.prefetch_size = TOPIC_PREFETCH if source.is_topic else 0
-            receiver, io = Receiver(connection, info), connection.io
-            consumer, is_kept = receiver.consumer, False
+            kept = scope and scope.borrow_receiver((source, selector))
+            receiver, io = kept or _new_receiver(connection, source, selector), connection.io
+            is_kept, taken = kept is not None, None
             try:
-                taken = await self._wait(io.drive(self._open_and_take(receiver, seconds)))
+                taken = await self._wait(
+                    io.drive(kept.take(seconds) if kept else self._open_and_take(receiver, seconds))
+                )
                 if not taken:
                     return None
                 payload = read_payload(self.context.converter, unseal(taken[0].message, taken[0].count), target)
                 if scope is None:
-                    consumer.acknowledge(taken[0])
+                    receiver.consumer.acknowledge(taken[0])
                 else:
                     taken[0].seen = True
-                    scope.consume(taken[0])
+                    scope.consume(taken.pop(), receiver)
                     is_kept = True
                 return payload
             finally:
+                if scope and is_kept and taken is not None:
+                    io.post(receiver.put_back, taken)  # one that did not convert
+                    scope.free_receiver(receiver, (source, selector))
                 if not is_kept:
                     left = io.drive(receiver.close())
                     # An await here could be cancelled, which would lose a message that is already acknowledged.
@@ -191,3 +194,10 @@ class Operations:
 
     def _timeout(self, timeout: Duration | None) -> float:
         return self.context.receive_timeout if timeout is None else to_seconds(timeout, "timeout")
+
+
+def _new_receiver(connection: Connection, source: Destination, selector: str | None) -> Receiver:
+    info, _ = describe_consumer(connection, source, selector=selector)
+    # From a queue it pulls, so that it holds nothing that another consumer could have had.
+    info.prefetch_size = TOPIC_PREFETCH if source.is_topic else 0
+    return Receiver(connection, info)

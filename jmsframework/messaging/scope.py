@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 
 from jmsframework.client.connection import Connection
-from jmsframework.client.consumer import Consumer, Delivery
+from jmsframework.client.consumer import Delivery
+from jmsframework.client.receiver import Receiver
 from jmsframework.client.transaction import Transaction
 from jmsframework.model.errors import IllegalStateError, TransactionRolledBackError
 from jmsframework.transport.future import Future
@@ -16,9 +17,9 @@ class Scope:
     """One handler call or `transaction()` block. Tasks and threads that copy its context share it."""
 
     __slots__ = (
-        "_consumers",
         "_deliveries",
         "_lock",
+        "_receivers",
         "_transaction",
         "connection",
         "doomed",
@@ -38,7 +39,8 @@ class Scope:
         #: Set when a joined block failed, so that its caller cannot commit half of it.
         self.doomed: BaseException | None = None
         self._deliveries = deliveries
-        self._consumers: list[Consumer] = []
+        #: Each with what it was opened for, while it is free to be used again.
+        self._receivers: dict[Receiver, object] = {}
         self._transaction: Transaction | None = None
         self._lock = threading.Lock()
 
@@ -46,11 +48,25 @@ class Scope:
         with self._lock:
             return self._join().send(messages, deadline, leads=leads)
 
-    def consume(self, delivery: Delivery) -> None:
-        """Acknowledge a message with the commit, and close its consumer at the end."""
+    def consume(self, delivery: Delivery, receiver: Receiver) -> None:
+        """Acknowledge a message with the commit, and close its receiver at the end."""
         with self._lock:
             self._join().deliveries.append(delivery)
-            self._consumers.append(delivery.consumer)
+            self._receivers[receiver] = None
+
+    def borrow_receiver(self, source: object) -> Receiver | None:
+        """One that this transaction has open. A new one would get nothing of the message groups that it owns."""
+        with self._lock:
+            receiver = next((each for each, its in self._receivers.items() if its == source), None)
+            if receiver is not None:
+                self._receivers[receiver] = None
+            return receiver
+
+    def free_receiver(self, receiver: Receiver, source: object) -> None:
+        with self._lock:
+            # Over STOMP it holds all that its fixed prefetch allows.
+            if self.is_open and receiver in self._receivers and not self.connection.options.uses_stomp:
+                self._receivers[receiver] = source
 
     def commit(self) -> Future[None] | None:
         """Gives None if nothing joined, so that a plain ack will do."""
@@ -92,8 +108,8 @@ class Scope:
             else:
                 transaction.rollback()
         finally:
-            for consumer in self._consumers:
-                consumer.leave()
+            for receiver in self._receivers:
+                receiver.consumer.leave()
 
 
 current_scope: ContextVar[Scope | None] = ContextVar("jms_scope", default=None)

@@ -111,6 +111,22 @@ def test_a_failed_inner_block_cannot_be_half_committed(template, name):
     assert bodies(template, name) == []
 
 
+@pytest.mark.brokers("openwire")
+def test_a_transaction_receives_several_messages_of_one_group(template, name):
+    template.send_all(name, ["1", "two", "3"], group="g")
+
+    with template.transaction():
+        assert template.receive_and_convert(name, int, timeout=30) == 1
+        with pytest.raises(ConversionError):
+            template.receive_and_convert(name, int, timeout=30)
+        assert template.receive_and_convert(name, str, timeout=30) == "two"
+        with pytest.raises(ConversionError):
+            template.receive_and_convert(name, Order, timeout=30)
+
+    assert template.receive_and_convert(name, int, timeout=30) == 3
+    assert list(template.browse(name)) == []
+
+
 def test_a_transaction_takes_delayed_and_topic_messages(template, name):
     with template.transaction():
         for _ in range(3):

@@ -133,7 +133,7 @@ def test_the_interpreter_waits_for_the_sends_under_way(broker_url, template, nam
 @pytest.mark.brokers("embedded-tcp")
 def test_ctrl_c_at_any_point_of_a_send_leaves_the_template_working(broker_url, name):
     script = """
-        import itertools, sys, warnings
+        import itertools, logging, sys, warnings
         from jmsframework import JmsTemplate
 
         def interrupt(frame, event, argument):
@@ -142,6 +142,7 @@ def test_ctrl_c_at_any_point_of_a_send_leaves_the_template_working(broker_url, n
                 raise KeyboardInterrupt
 
         warnings.filterwarnings("ignore", "coroutine .* was never awaited")
+        logging.disable(logging.WARNING)  # an interrupted write costs a reconnect
         url, queue = sys.argv[1:]
         with JmsTemplate.from_url(url) as template:
             for chosen in itertools.count():

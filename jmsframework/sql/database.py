@@ -11,6 +11,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, AsyncSession, a
 from sqlalchemy.orm import Session, scoped_session
 
 from jmsframework import ConfigurationError, IllegalStateError
+from jmsframework.sql.atomicity import enclose_savepoints, require_transaction
 
 T = TypeVar("T")
 Work = Callable[[Connection], T]
@@ -28,6 +29,7 @@ class Database:
             )
         self._is_async = isinstance(engine, AsyncEngine)
         self.engine = engine.sync_engine if isinstance(engine, AsyncEngine) else engine
+        enclose_savepoints(self.engine)
 
     def create(self, table: Table) -> None:
         try:
@@ -74,15 +76,17 @@ def join(db: BlockingDb | AsyncDb, work: Work[T], call: str) -> T | Coroutine[An
     if isinstance(db, AsyncConnection | AsyncSession):
         return _MustBeAwaited(db, work, call)
     if isinstance(db, Connection | Session):
-        return work(_connection_of(db))
+        return work(_connection_of(db, call))
     raise ConfigurationError(
         f"{call} takes first the Connection or Session of your transaction, not this {type(db).__name__}. "
         "Call it inside `with engine.begin() as db:`."
     )
 
 
-def _connection_of(db: Connection | Session) -> Connection:
-    return db.connection() if isinstance(db, Session) else db
+def _connection_of(db: Connection | Session, call: str) -> Connection:
+    connection = db.connection() if isinstance(db, Session) else db
+    require_transaction(connection, call)
+    return connection
 
 
 class _MustBeAwaited(Coroutine[Any, Any, T]):
@@ -100,7 +104,7 @@ class _MustBeAwaited(Coroutine[Any, Any, T]):
 
         async def run() -> T:
             event.remove(guarded, moment, refuse_commit)
-            return await db.run_sync(lambda blocking: work(_connection_of(blocking)))
+            return await db.run_sync(lambda blocking: work(_connection_of(blocking, call)))
 
         event.listen(guarded, moment, refuse_commit, once=True)
         self._coroutine = run()

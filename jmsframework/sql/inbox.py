@@ -1,7 +1,8 @@
 """Remembers which messages have had their effect."""
 
+import hashlib
+import json
 import time
-import zlib
 from collections.abc import Coroutine
 from datetime import timedelta
 from typing import Any, overload
@@ -11,12 +12,23 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.ext.asyncio import AsyncEngine
 
-from jmsframework import BytesMessage, ConfigurationError, Message, MessageFormatError, TextMessage
+from jmsframework import (
+    BytesMessage,
+    ConfigurationError,
+    MapMessage,
+    Message,
+    MessageFormatError,
+    ObjectMessage,
+    StreamMessage,
+    TextMessage,
+)
 from jmsframework.client.dead_letters import ORIGINAL_ID_PROPERTY
+from jmsframework.client.envelope import Received
 from jmsframework.model.durations import Duration, to_seconds
 from jmsframework.sql.database import AsyncDb, BlockingDb, Database, join
 from jmsframework.sql.rows import ID_PROPERTY
 from jmsframework.sql.tables import INBOX, LONGEST_KEY, epoch_ms
+from jmsframework.wire.bodies import inflate_body
 
 _PRUNE_EVERY_SECONDS = 60.0
 _PRUNE_ROWS = 200
@@ -36,8 +48,9 @@ class Inbox:
         if not self._keep_seconds:
             raise ConfigurationError("keep_for must be more than zero, or the inbox would remember nothing.")
         self._prune_at = 0.0
+        database = Database(engine)  # even with no table to create, since it prepares the engine's savepoints
         if create_table:
-            Database(engine).create(INBOX)
+            database.create(INBOX)
 
     @overload
     def first_time(self, db: BlockingDb, consumer: str, message: Message) -> bool: ...
@@ -55,7 +68,7 @@ class Inbox:
         row = {
             "consumer": consumer,
             "message_id": _stable_id(message),
-            "body_crc": _body_crc(message),
+            "body_hash": _body_hash(message),
             "keep_until_ms": epoch_ms(self._keep_seconds),
         }
 
@@ -104,7 +117,22 @@ def _stable_id(message: Message) -> str:
     return found
 
 
-def _body_crc(message: Message) -> int:
+def _body_hash(message: Message) -> int:
     """Tells a repeat from a new message that merely inherited the id, with properties that a handler copied."""
-    body = message.body if isinstance(message, TextMessage | BytesMessage) else None
-    return zlib.crc32(body.encode(errors="surrogatepass") if isinstance(body, str) else body or b"")
+    body = _body_as_sent(message)
+    if isinstance(body, dict | list | tuple):  # sorted, since Java may reorder a map that it replays
+        body = json.dumps(body, sort_keys=True, default=repr)
+    data = body.encode(errors="surrogatepass") if isinstance(body, str) else body or b""
+    return int.from_bytes(hashlib.sha256(data).digest()[:8], signed=True)
+
+
+def _body_as_sent(message: Message) -> Any:
+    """Whatever the handler has done to `message.body` since."""
+    if not isinstance(message, TextMessage | BytesMessage | MapMessage | StreamMessage | ObjectMessage):
+        return None
+    if not isinstance(message.encoded, Received):
+        return message.body
+    if isinstance(message, ObjectMessage):  # decoding one can fail, or drop what tells two apart
+        wire = message.encoded.wire
+        return inflate_body(wire.kind, wire.content, wire.compressed)
+    return message.encoded.read_body()

@@ -25,7 +25,6 @@ from jmsframework import (
     TransactionRolledBackError,
     UnsupportedError,
 )
-from jmsframework.client.envelope import CRON_PROPERTY
 from jmsframework.sql.claims import Claims
 from jmsframework.sql.database import Database
 from jmsframework.sql.rows import to_message
@@ -119,7 +118,7 @@ class Relay:
         """False if there is nothing to take."""
         database, claims = self._database, self._claims
         positions = await database.run(lambda db: claims.next_batch(db, self._batch_size.rows))
-        if not positions or not (rows := await database.run(lambda db: claims.claim(db, positions))):
+        if not positions or not (rows := await self._claim(positions)):
             return False
         delivery = asyncio.create_task(self._deliver(rows))
         try:
@@ -134,6 +133,18 @@ class Relay:
         self._batch_size.note_sent()
         return True
 
+    async def _claim(self, positions: list[int]) -> Sequence[Row[Any]]:
+        claiming = asyncio.create_task(self._database.run(lambda db: self._claims.claim(db, positions)))
+        try:
+            return await asyncio.shield(claiming)
+        except asyncio.CancelledError:
+            # The claim may yet commit, so the release must follow it. If that fails, the claim runs out.
+            with suppress(Exception):
+                async with asyncio.timeout(self._claims.seconds):
+                    await claiming
+                    await self._database.run(lambda db: self._claims.release(db, positions))
+            raise
+
     async def _deliver(self, rows: Sequence[Row[Any]], tries: int = _REFUSALS_TO_SET_ASIDE) -> None:
         """Send the rows and delete them, but for those that the broker refuses."""
         positions = [row.position for row in rows]
@@ -144,7 +155,7 @@ class Relay:
                 self._batch_size.note_held_up(len(rows))
             elif isinstance(error.__cause__, JmsConnectionError):
                 self._batch_size.rows = 1  # if a message ends the link, those before it go, and the log names it
-            if (refusal := _refusal_in(error, rows)) is None:
+            if (refusal := _refusal_in(error)) is None:
                 error.add_note(f"The next in line is {rows[0].outbox_id}, to {rows[0].destination}.")
                 raise
             if half := len(rows) // 2:  # a refusal does not name its message
@@ -174,7 +185,7 @@ class Relay:
                     await asyncio.sleep(0)
 
 
-def _refusal_in(error: JmsError, rows: Sequence[Row[Any]]) -> BaseException | None:
+def _refusal_in(error: JmsError) -> BaseException | None:
     """The cause, if it lies with a message: not with an outage, a full queue, the login or the broker's disk."""
     is_rollback = isinstance(error, TransactionRolledBackError)
     cause = error.__cause__ if is_rollback else error
@@ -182,6 +193,4 @@ def _refusal_in(error: JmsError, rows: Sequence[Row[Any]]) -> BaseException | No
         return cause
     if not is_rollback or type(cause) not in (JmsSecurityError, BrokerError):  # a refused login is no rollback
         return None
-    # A refused commit speaks of the broker's store, except that ActiveMQ reads a cron expression only then.
-    was_a_send = not isinstance(error, CommitRefusedError)
-    return cause if was_a_send or any(CRON_PROPERTY.encode() in row.properties for row in rows) else None
+    return None if isinstance(error, CommitRefusedError) else cause  # a refused commit speaks of the broker's store

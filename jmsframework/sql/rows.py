@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import Row
 
 from jmsframework import InvalidPropertyError, Message, MessageFormatError, SendOptions
-from jmsframework.client.envelope import Envelope, unseal
+from jmsframework.client.envelope import CRON_PROPERTY, Envelope, unseal
 from jmsframework.model.destination import parse_destination
 from jmsframework.sql.tables import epoch_ms
 from jmsframework.wire.commands import BodyKind, WireMessage
@@ -16,16 +16,14 @@ from jmsframework.wire.ids import MessageId, ProducerId
 
 VERSION = 1
 ID_PROPERTY = "outboxId"
-_SCHEDULING_NUMBERS = ("AMQ_SCHEDULED_DELAY", "AMQ_SCHEDULED_PERIOD", "AMQ_SCHEDULED_REPEAT")
+_REPEAT_PROPERTY = "AMQ_SCHEDULED_REPEAT"
+_SCHEDULING_NUMBERS = ("AMQ_SCHEDULED_DELAY", "AMQ_SCHEDULED_PERIOD", _REPEAT_PROPERTY)
 _NOT_SENT = MessageId(ProducerId("outbox", 0, 0), 0)
 
 
 def to_row(outgoing: Envelope, outbox_id: str) -> dict[str, Any]:
     """Encodes as a send does, and so raises for whatever JMS cannot carry."""
-    for name in _SCHEDULING_NUMBERS:
-        # ActiveMQ's answer to a bad one looks like an outage, so the relay would wait for ever.
-        if not re.fullmatch("-?[0-9]{1,18}", str(outgoing.message.properties.get(name, 0))):
-            raise InvalidPropertyError(f"The property {name} must be a whole number.")
+    _check_schedule(outgoing.message.properties)
     wire = replace(outgoing, delay=0).seal(_NOT_SENT)
     headers = {
         "kind": wire.kind.name.lower(),
@@ -49,6 +47,20 @@ def to_row(outgoing: Envelope, outbox_id: str) -> dict[str, Any]:
         "properties": wire.marshalled_properties,
         "body": wire.content,
     }
+
+
+def _check_schedule(properties: dict[str, Any]) -> None:
+    for name in _SCHEDULING_NUMBERS:
+        # ActiveMQ's answer to a bad one looks like an outage, so the relay would wait for ever.
+        if not re.fullmatch("-?[0-9]{1,18}", str(properties.get(name, 0))):
+            raise InvalidPropertyError(f"The property {name} must be a whole number.")
+    # The broker does not number the occurrences, and a resend by the relay would start a second series.
+    if int(properties.get(_REPEAT_PROPERTY, 0)) or properties.get(CRON_PROPERTY) not in (None, ""):
+        raise InvalidPropertyError(
+            f"The outbox takes no {_REPEAT_PROPERTY} or {CRON_PROPERTY}: all occurrences would share one "
+            f"{ID_PROPERTY}, and an inbox would drop all but the first. Call outbox.send with delay= for each "
+            "occurrence, or start the schedule with template.send."
+        )
 
 
 def to_message(row: Row[Any]) -> tuple[Message, SendOptions] | None:

@@ -34,7 +34,7 @@ INBOX = Table(
     metadata,
     Column("consumer", String(LONGEST_KEY), primary_key=True),
     Column("message_id", String(LONGEST_KEY), primary_key=True),
-    Column("body_crc", BigInteger, primary_key=True, autoincrement=False),
+    Column("body_hash", BigInteger, primary_key=True, autoincrement=False),
     Column("keep_until_ms", BigInteger, nullable=False, index=True),
 )
 

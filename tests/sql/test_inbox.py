@@ -10,14 +10,18 @@ from jmsframework import (
     ConfigurationError,
     IllegalStateError,
     JmsApplication,
+    JmsTemplate,
+    MapMessage,
     Message,
     MessageFormatError,
+    ObjectMessage,
     Retry,
+    StreamMessage,
     TextMessage,
     jms_listener,
 )
 from jmsframework.sql import Inbox, Outbox, metadata
-from tests.support.waiting import wait_until
+from tests.support.waiting import TIMEOUT, wait_until
 
 on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 on_postgres = pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
@@ -63,6 +67,41 @@ def test_new_messages_that_copied_the_properties_of_one_are_not_taken_for_repeat
     parts = [received("ID:1", "line 1", outboxId="order"), received("ID:2", "line 2", outboxId="order")]
 
     assert firsts(engine, Inbox(engine), *parts, *parts) == [True, True, False, False]
+
+
+@on_sqlite
+@pytest.mark.brokers("vm", "activemq-tcp")
+@pytest.mark.parametrize(
+    "build",
+    [lambda n: MapMessage({"a": [bytes([n])]}), lambda n: StreamMessage([n, "a"]), lambda n: ObjectMessage(str(n))],
+    ids=["map", "stream", "object"],
+)
+def test_every_kind_of_body_tells_a_new_message_from_a_repeat(engine, broker_url, template, name, build):
+    inbox = Inbox(engine)
+    template.send_all(name, map(build, range(3)), properties={"outboxId": "order"})
+    parts = [template.receive(name, timeout=TIMEOUT) for _ in range(3)]
+    assert firsts(engine, inbox, *parts) == [True] * 3
+
+    with JmsTemplate.from_url(f"{broker_url}?jms.useCompression=true") as compressing:
+        compressing.send_all(name, [*parts, *map(build, range(3))], properties={"outboxId": "order"})
+    assert firsts(engine, inbox, *(template.receive(name, timeout=TIMEOUT) for _ in range(6))) == [False] * 6
+
+
+@on_sqlite
+@pytest.mark.brokers("vm")
+def test_a_repeat_is_known_with_its_map_in_another_order_or_changed_by_the_handler(engine, template):
+    template.send_all("q", [MapMessage({"a": 1, "b": 2}), MapMessage({"b": 2, "a": 1})], properties={"outboxId": "a"})
+    first, repeat = (template.receive("q", timeout=TIMEOUT) for _ in range(2))
+    repeat.body["seen"] = True
+
+    assert firsts(engine, Inbox(engine), first, repeat) == [True, False]
+
+
+@on_sqlite
+def test_bodies_with_the_same_crc_are_told_apart(engine):
+    parts = [received("ID:1", "plumless", outboxId="order"), received("ID:2", "buckeroo", outboxId="order")]
+
+    assert firsts(engine, Inbox(engine), *parts) == [True, True]
 
 
 def test_workers_that_race_on_one_message_take_effect_once(engine):

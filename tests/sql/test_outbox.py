@@ -13,6 +13,7 @@ from jmsframework import (
     ConfigurationError,
     IllegalStateError,
     Interceptor,
+    InvalidPropertyError,
     JmsApplication,
     JmsError,
     JmsTemplate,
@@ -147,6 +148,25 @@ def test_a_bad_message_fails_in_send(engine):
                 outbox.send(db, destination, payload, **options)
 
     assert outbox.pending() == 0
+
+
+@on_sqlite
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        {"AMQ_SCHEDULED_PERIOD": 100, "AMQ_SCHEDULED_REPEAT": 2},
+        {"AMQ_SCHEDULED_PERIOD": 100, "AMQ_SCHEDULED_REPEAT": "-1"},
+        {"AMQ_SCHEDULED_CRON": "0 * * * *"},
+    ],
+)
+def test_a_schedule_that_repeats_is_refused(engine, schedule):
+    outbox = Outbox(engine)
+    with engine.begin() as db:
+        with pytest.raises(InvalidPropertyError, match="each occurrence"):
+            outbox.send(db, "q", "text", properties=schedule)
+        outbox.send(db, "q", "once", properties={"AMQ_SCHEDULED_PERIOD": 100, "AMQ_SCHEDULED_REPEAT": "0"})
+
+    assert outbox.pending() == 1
 
 
 @on_sqlite

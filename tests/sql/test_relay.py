@@ -1,15 +1,17 @@
 """The relay among other relays, and with a broker that is down, full or unwilling."""
 
+import asyncio
+import threading
 import time
 from contextlib import ExitStack
 
 import pytest
-from sqlalchemy import text
+from sqlalchemy import event, text
 
 from jmsframework import JmsApplication, JmsTemplate, MapMessage, Settings
 from jmsframework.sql import Outbox
 from tests.support.activemq import ADMIN, GUEST, MIB
-from tests.support.waiting import TIMEOUT, wait_until
+from tests.support.waiting import TIMEOUT, async_wait_until, wait_until
 
 on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
@@ -87,6 +89,27 @@ def test_a_stop_does_not_wait_for_a_broker_that_is_down(engine, broker_url, prox
 
     assert (outbox.pending(), claims(engine)) == (1, set())
     assert "did not shut down cleanly" not in caplog.text
+
+
+@on_sqlite
+@pytest.mark.brokers("vm")
+async def test_a_stop_in_the_middle_of_a_claim_releases_it(engine, broker_url):
+    outbox, is_claiming = Outbox(engine, takeover_after=3600), threading.Event()
+    write(engine, outbox, "q", "text")
+    relays = []
+
+    @event.listens_for(engine, "after_cursor_execute")
+    def hold_the_claim(_db, _cursor, statement, *_):
+        if statement.startswith("UPDATE") and not is_claiming.is_set():
+            is_claiming.set()
+            wait_until(lambda: relays and relays[0].cancelling())
+
+    async with relaying(outbox, broker_url):
+        await async_wait_until(is_claiming.is_set)
+        relays += [task for task in asyncio.all_tasks() if task.get_name() == "jms-outbox"]
+    await async_wait_until(lambda: not engine.pool.checkedout())
+
+    assert (outbox.pending(), claims(engine)) == (1, set())
 
 
 @on_sqlite
@@ -179,13 +202,13 @@ def test_refused_messages_are_set_aside_and_can_be_retried_or_discarded(engine, 
 
 
 @on_sqlite
-@pytest.mark.brokers("vm", "embedded-stomp", "activemq-tcp")
+@pytest.mark.brokers("vm", "embedded-stomp")
 def test_a_message_that_the_broker_cannot_make_sense_of_is_set_aside(engine, broker_url, template, name):
     outbox = Outbox(engine)
-    bad = write(engine, outbox, name, "bad", properties={"AMQ_SCHEDULED_CRON": "soon"})
-    bad += write(engine, outbox, name, "well formed, but never due", properties={"AMQ_SCHEDULED_CRON": "5-3 * * * *"})
     if broker_url.startswith("stomp"):
-        bad += write(engine, outbox, name, MapMessage({"a": 1}))
+        bad = write(engine, outbox, name, MapMessage({"a": 1}))
+    else:
+        bad = write(engine, outbox, name, "too late", properties={"AMQ_SCHEDULED_DELAY": 10**17})
     write(engine, outbox, name, "good")
     with relaying(outbox, broker_url):
         wait_until(lambda: not outbox.pending())

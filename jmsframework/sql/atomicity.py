@@ -1,0 +1,55 @@
+"""Sees to it that a write in the caller's transaction is undone by the caller's rollback."""
+
+from contextlib import suppress
+from typing import Any
+
+from sqlalchemy import Connection, Engine, event
+
+from jmsframework import ConfigurationError
+
+_SAVEPOINT_IS_ENCLOSED = "jmsframework.savepoint_is_enclosed"
+
+
+def enclose_savepoints(engine: Engine) -> None:
+    """sqlite3 begins a transaction only at the first write, and releasing a savepoint from before that commits."""
+    if engine.dialect.name == "sqlite" and not event.contains(engine, "savepoint", _begin_before_savepoint):
+        event.listen(engine, "savepoint", _begin_before_savepoint)
+
+
+def _begin_before_savepoint(connection: Connection, _name: str | None) -> None:
+    if connection.in_nested_transaction():
+        return
+    driver: Any = connection.connection.driver_connection
+    if not (driver.in_transaction or _autocommits(connection)):
+        connection.exec_driver_sql("BEGIN")  # deferred, so it takes no lock
+    connection.info[_SAVEPOINT_IS_ENCLOSED] = driver.in_transaction
+
+
+def require_transaction(connection: Connection, call: str) -> None:
+    if not connection.in_transaction():
+        connection.begin()  # as the first statement would, so that a hook which emits BEGIN has run
+    if connection.dialect.name == "sqlite" and connection.in_nested_transaction():
+        if not connection.info.get(_SAVEPOINT_IS_ENCLOSED):
+            raise ConfigurationError(
+                f"{call} is in a savepoint that SQLite may commit by itself, so a rollback might not undo it. "
+                "Connect through the engine that you gave to Outbox or Inbox, without AUTOCOMMIT."
+            )
+    elif _autocommits(connection):
+        raise ConfigurationError(
+            f"{call} needs a transaction, and this connection is in AUTOCOMMIT, so a rollback would not undo it. "
+            "Use a connection with another isolation_level."
+        )
+
+
+def _autocommits(connection: Connection) -> bool:
+    """Asks the driver, since autocommit can also be set behind SQLAlchemy's back."""
+    if connection.dialect.name != "sqlite":
+        return getattr(connection.connection.dbapi_connection, "autocommit", None) is True
+    driver: Any = connection.connection.driver_connection
+    if driver.in_transaction:
+        return False
+    # Python 3.12's switch. aiosqlite does not pass it on, and in memory only its own thread may read it.
+    with suppress(connection.dialect.loaded_dbapi.ProgrammingError):
+        if getattr(getattr(driver, "_conn", driver), "autocommit", None) is True:
+            return True
+    return driver.isolation_level is None

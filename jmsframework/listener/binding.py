@@ -14,7 +14,14 @@ from pydantic import PydanticUndefinedAnnotation, PydanticUserError
 from jmsframework.listener.app_loop import AppLoop
 from jmsframework.listener.declaration import Header
 from jmsframework.listener.headers import header_reader
-from jmsframework.messaging.conversion import JsonMessageConverter, MessageConverter, name_of, read_payload, reader_for
+from jmsframework.messaging.conversion import (
+    JsonMessageConverter,
+    MessageConverter,
+    is_message,
+    name_of,
+    read_payload,
+    reader_for,
+)
 from jmsframework.model.errors import ConfigurationError
 from jmsframework.model.message import Message
 from jmsframework.transport.future import Wait
@@ -216,10 +223,6 @@ def _marker_of(parameter: inspect.Parameter) -> Any:
 
 def _is_marker(value: object) -> bool:
     return getattr(type(value), "__IS_MARKER__", False) is True
-
-
-def is_message(target: Any) -> bool:
-    return isinstance(target, type) and issubclass(target, Message)
 
 
 def _is_list(target: Any) -> bool:

@@ -56,8 +56,8 @@ class Injector:
         if not isinstance(provider, providers.Provider):
             known = ", ".join(self._container.providers)
             raise ConfigurationError(f"{marker!r} is not in the application's container, which has: {known}")
-        if isinstance(provider, providers.Dependency) and not provider.is_defined:
-            raise ConfigurationError(f"{marker!r} is a Dependency that nothing provides")
+        if unset := next(_unset_dependencies(provider), None):
+            raise ConfigurationError(f"{marker!r} needs {unset!r}, which nothing provides")
         return Supplier(provider.provider if type(marker).__name__ == "Provider" else provider, self._first_call_lock)
 
     def for_class(self, kind: type) -> Supplier | None:
@@ -97,6 +97,17 @@ class Injector:
 
     def _all(self) -> Iterator[providers.Provider[Any]]:
         yield from self._container.traverse()
+
+
+def _unset_dependencies(provider: object) -> Iterator[providers.Dependency[Any]]:
+    """Only those that every call needs: `traverse` also yields what an override or a Selector passes by."""
+    if isinstance(provider, providers.Provider) and provider.last_overriding is not None:
+        yield from _unset_dependencies(provider.last_overriding)
+    elif isinstance(provider, providers.Dependency) and not provider.is_defined:
+        yield provider
+    elif isinstance(provider, providers.Factory | providers.BaseSingleton | providers.Callable):
+        for argument in (*provider.args, *provider.kwargs.values()):
+            yield from _unset_dependencies(argument)
 
 
 def _needs_loop(provider: providers.Provider[Any]) -> bool:

@@ -7,7 +7,8 @@ from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
 from functools import lru_cache
-from typing import Any, Protocol
+from types import UnionType
+from typing import Any, Protocol, Union, get_args, get_origin
 
 import orjson
 from pydantic import BaseModel, PydanticUserError, Secret, SecretBytes, SecretStr, TypeAdapter, ValidationError
@@ -79,11 +80,19 @@ class JsonMessageConverter:
 
 
 def read_payload(converter: MessageConverter, message: Message, target: Any) -> Any:
-    if isinstance(target, type) and issubclass(target, Message):
+    if is_message(target):
         if not isinstance(message, target):
-            raise ConversionError(f"The message is a {type(message).__name__}, not a {target.__name__}.")
+            raise ConversionError(f"The message is a {type(message).__name__}, not a {name_of(target)}.")
         return message
     return converter.from_message(message, target)
+
+
+def is_message(target: Any) -> bool:
+    """Also for a union, such as `TextMessage | BytesMessage` or `Message | None`."""
+    if isinstance(target, type):
+        return issubclass(target, Message)
+    choices = get_args(target) if get_origin(target) in (Union, UnionType) else [target]
+    return all(isinstance(each, type) and issubclass(each, Message | None) for each in choices)
 
 
 @lru_cache(maxsize=1024)
@@ -93,20 +102,14 @@ def reader_for(target: Any) -> Callable[[Any], Any]:
         return lambda body: body
     adapter: TypeAdapter[Any] = TypeAdapter(target)
     adapter.rebuild(raise_errors=True)
-    schema: Any = adapter.core_schema
-    while schema["type"] in ("nullable", "function-before", "function-after") and "schema" in schema:
-        schema = schema["schema"]
-    is_raw = schema["type"] in ("str", "bytes") or (
-        schema["type"] == "literal" and all(type(each) is str for each in schema["expected"])
-    )
+    kinds = _kinds_in(adapter.core_schema)
     validate_json, validate_python = adapter.validator.validate_json, adapter.validator.validate_python
-
     has_decimals = "'type': 'decimal'" in repr(adapter.core_schema)
 
     def read_raw(body: Any) -> Any:
         if not isinstance(body, str | bytes | None):
             body = _to_json(body)
-        if isinstance(body, bytes) and schema["type"] != "bytes":
+        if isinstance(body, bytes) and "bytes" not in kinds:
             body = body.decode("utf-8-sig")
         return validate_python(body)
 
@@ -125,7 +128,19 @@ def reader_for(target: Any) -> Callable[[Any], Any]:
                 return validate_python(_as_text(body))
             raise
 
-    return read_raw if is_raw else read_json
+    return read_raw if kinds <= {"str", "bytes"} else read_json
+
+
+def _kinds_in(schema: Any) -> set[str]:
+    """What pydantic's schema yields at its top, apart from None."""
+    match schema:
+        case (choice, _) | {"type": "nullable" | "function-before" | "function-after", "schema": choice}:
+            return _kinds_in(choice)
+        case {"type": "union", "choices": choices}:
+            return {kind for choice in choices for kind in _kinds_in(choice)}
+        case {"type": "literal", "expected": expected} if all(type(each) is str for each in expected):
+            return {"str"}
+    return {schema["type"]}
 
 
 def _as_text(body: str | bytes) -> str:

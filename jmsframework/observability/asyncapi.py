@@ -13,9 +13,10 @@ from pydantic.json_schema import JsonSchemaMode
 from jmsframework import Destination, JmsApplication
 from jmsframework.application.plan import naming
 from jmsframework.application.scanning import Found
-from jmsframework.listener.binding import MessagePart, is_message, message_parts, result_type
+from jmsframework.listener.binding import MessagePart, message_parts, result_type
 from jmsframework.listener.endpoint import Endpoint
 from jmsframework.listener.headers import is_standard_header
+from jmsframework.messaging.conversion import is_message
 from jmsframework.observability.schemas import Schemas
 
 Json = dict[str, Any]

@@ -51,6 +51,7 @@ class Services(containers.DeclarativeContainer):
     config = providers.Configuration(default={"word": "configured"})
     greeter = providers.Singleton(Greeter)
     notifier = providers.Factory(Notifier, providers.Dependency(instance_of=JmsTemplate))
+    incomplete = providers.Singleton(Notifier, jms=providers.Factory(Greeter, providers.Dependency(instance_of=str)))
 
 
 class AsyncServices(containers.DeclarativeContainer):
@@ -91,10 +92,11 @@ def test_a_header_may_be_the_default_and_any_parameter_may_allow_none(settings):
         region: str = Header(),
         shard: Annotated[int, Header()] | None = None,
         jms: JmsTemplate | None = None,
+        message: Message | None = None,
     ):
-        return f"{text} {region} {shard} {type(jms).__name__}"
+        return f"{text} {region} {shard} {type(jms).__name__} {message.body}"
 
-    assert ask(handle, settings, properties={"region": "eu", "shard": 3}) == "x eu 3 JmsTemplate"
+    assert ask(handle, settings, properties={"region": "eu", "shard": 3}) == "x eu 3 JmsTemplate x"
 
 
 def test_placeholders_count_in_a_queue_object_and_in_auto_startup(settings):
@@ -148,6 +150,14 @@ def test_two_applications_keep_their_own_containers(settings):
 
     with application("one") as first, application("two"):
         assert [first.template.send_and_receive(queue, "x", str) for queue in ("one", "two")] == ["one", "two"]
+
+
+def test_an_overridden_service_does_not_need_what_the_original_needed(settings):
+    @jms_listener("q")
+    def handle(greeter: Greeter = Provide[Services.incomplete]):
+        return greeter.word
+
+    assert ask(handle, settings, container=Services(incomplete=providers.Factory(Greeter, "fake"))) == "fake"
 
 
 def test_an_async_resource_reaches_a_worker_thread_too(settings, handler_kind):
@@ -231,6 +241,7 @@ def unprovided(text: str, greeter: Greeter): ...
 def unconvertible(greeter: Greeter): ...
 def mistyped(greeter: Greeter = Provide["greter"]): ...
 def foreign(greeter: Greeter = Provide[AsyncServices.greeter]): ...
+def incomplete(greeter: Notifier = Provide[Services.incomplete]): ...
 def closing(greeter: Greeter = Closing[Provide[Services.greeter]]): ...
 def bare_provider(text: str, greeter: Greeter = Services.greeter): ...
 def from_fastapi(text: str, greeter: Annotated[str, fastapi.Header()] = ""): ...
@@ -244,6 +255,7 @@ def undefined(greeter: Nowhere): ...  # noqa: F821
         (unconvertible, "does not convert to Greeter"),
         (mistyped, "not in the application's container, which has: config, greeter"),
         (foreign, "not in the application's container"),
+        (incomplete, "needs .*Dependency.*str.*nothing provides"),
         (closing, "concurrent handlers"),
         (bare_provider, "Singleton gives it no value"),
         (from_fastapi, "fastapi.params.Header gives it no value"),

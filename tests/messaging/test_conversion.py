@@ -38,6 +38,8 @@ class Colour(enum.StrEnum):
         (Colour.RED, Colour),
         ("", str),
         ("123", str | None),
+        ('"quoted"', str | bytes),
+        (b'"quoted"', str | bytes | None),
         ("on", Literal["on", "off"]),
         ('{"left": "as it is"}', Any),
         (bytes(range(256)), bytes),

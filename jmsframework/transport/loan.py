@@ -1,6 +1,7 @@
 """Lends an idle OpenWire socket to blocking callers, which spares each question two hops between threads."""
 
 import asyncio
+import select
 import socket
 import threading
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from jmsframework.transport.io_thread import IoThread
 from jmsframework.wire.commands import Command, Response
 from jmsframework.wire.openwire.frames import encode_frame
 
-_ANSWER_SECONDS = 0.02
+_ANSWER_MS = 20
 _IDLE_SECONDS = 0.05
 # Only a signal handler that strikes inside the lock keeps it for long, and that handler may be waiting for us.
 _LOCK_SECONDS = 2.0
@@ -26,7 +27,9 @@ class Loan:
     ) -> None:
         # A copy, since the number of the original may be another file's by the time a late borrower uses it.
         self._socket: socket.socket = transport.get_extra_info("socket").dup()
-        self._socket.settimeout(_ANSWER_SECONDS)
+        self._socket.setblocking(False)
+        self._answers = select.poll()
+        self._answers.register(self._socket, select.POLLIN)
         self.is_open = True
         self._io = io
         self._transport = transport
@@ -52,14 +55,16 @@ class Loan:
             self._adopt, self._was_used, self._unwritten = adopt, True, None
             try:
                 self._unwritten = frame[self._socket.send(frame) :]
-            except OSError:
+            except OSError as error:
+                _raise_if_from_signal(error)
                 self._unwritten = frame  # the I/O thread meets the same error, and knows what to do
         return True
 
     def read_success(self, question: Command) -> bool:
         """Wait a short while for it."""
         success = encode_frame(Response(correlation_id=question.command_id))
-        if self._unwritten == b"" and self._receive(len(success), socket.MSG_PEEK) == success:
+        is_answered = self._unwritten == b"" and self._answers.poll(_ANSWER_MS)
+        if is_answered and self._receive(len(success), socket.MSG_PEEK) == success:
             # The wait was outside the lock, since that is where a signal is likeliest to strike.
             with self._lock:
                 if self.is_open:
@@ -86,7 +91,8 @@ class Loan:
     def _receive(self, size: int, flags: int = 0) -> bytes:
         try:
             return self._socket.recv(size, flags)
-        except OSError:
+        except OSError as error:
+            _raise_if_from_signal(error)
             return b""
 
     def _expire_if_idle(self) -> None:
@@ -112,3 +118,9 @@ class Loan:
         if self._is_paused:  # once only, since a later loan may have paused it again
             self._is_paused = False
             self._transport.resume_reading()
+
+
+def _raise_if_from_signal(error: OSError) -> None:
+    """An alarm's handler often raises TimeoutError, which has no errno, unlike the errors of the socket itself."""
+    if error.errno is None:
+        raise error

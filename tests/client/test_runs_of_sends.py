@@ -17,7 +17,7 @@ from tests.support.waiting import wait_until
 pytestmark = pytest.mark.brokers("tcp")
 
 #: Where a signal can strike a send in a run.
-STEPS = BEFORE_WRITE, AFTER_WRITE, BEFORE_WAIT, AFTER_WAIT, BEFORE_READ, AFTER_READ = range(6)
+STEPS = BEFORE_WRITE, AFTER_WRITE, BEFORE_PEEK, AFTER_PEEK, BEFORE_READ, AFTER_READ = range(6)
 
 
 def reaches(step, send, react=lambda connection: None):
@@ -121,7 +121,7 @@ def test_other_threads_work_on_the_connection_in_the_middle_of_a_run(template, n
         threads.submit(template.send, name, "cuts in").result(timeout=30)
 
     with ThreadPoolExecutor() as threads:
-        count = send_in_run(template, name, "in the run", BEFORE_WAIT, cut_in)
+        count = send_in_run(template, name, "in the run", BEFORE_PEEK, cut_in)
 
     assert bodies(template, name) == ["in the run"] * count + ["cuts in"]
     assert template.pool_stats().reconnects == 0
@@ -153,7 +153,17 @@ def test_ctrl_c_in_a_run_doubles_nothing_and_leaves_the_template_working(templat
 
 
 @pytest.mark.brokers("activemq-tcp")
-@pytest.mark.parametrize("step", [BEFORE_WRITE, AFTER_WRITE, BEFORE_WAIT, AFTER_READ])
+@pytest.mark.parametrize("step", STEPS)
+def test_an_alarms_timeout_error_in_a_run_reaches_the_caller(template, name, step):
+    def alarm(connection):
+        raise TimeoutError("alarm")
+
+    with pytest.raises(TimeoutError, match="alarm"):
+        send_in_run(template, name, "interrupted", step, alarm)
+
+
+@pytest.mark.brokers("activemq-tcp")
+@pytest.mark.parametrize("step", [BEFORE_WRITE, AFTER_WRITE, BEFORE_PEEK, AFTER_READ])
 def test_a_signal_handler_can_send_in_the_middle_of_a_run(template, name, step):
     count = send_in_run(template, name, "interrupted", step, lambda _: template.send(name, "from the handler"))
 

@@ -73,6 +73,12 @@ class Receiver(Sink):
         self._waiting.extendleft(reversed(deliveries))
         self._serve()
 
+    def abandon(self, taking: Future[list[Delivery]]) -> None:
+        """Undo a `take` whose messages nobody used, whether it has ended or not."""
+        self._answer([])
+        if taking.error is None:
+            self.put_back(taking.result())
+
     def pause(self) -> None:
         """Hand out nothing until each `pause` has had its `resume`."""
         self._pauses += 1

@@ -91,11 +91,10 @@ class Operations:
         async with self._connection(scope) as connection:
             kept = scope and scope.borrow_receiver((source, selector))
             receiver, io = kept or _new_receiver(connection, source, selector), connection.io
-            is_kept, taken = kept is not None, None
+            is_kept = kept is not None
+            taking = io.drive(kept.take(seconds) if kept else self._open_and_take(receiver, seconds))
             try:
-                taken = await self._wait(
-                    io.drive(kept.take(seconds) if kept else self._open_and_take(receiver, seconds))
-                )
+                taken = await self._wait(taking)
                 if not taken:
                     return None
                 payload = read_payload(self.context.converter, unseal(taken[0].message, taken[0].count), target)
@@ -107,10 +106,10 @@ class Operations:
                     is_kept = True
                 return payload
             finally:
-                if scope and is_kept and taken is not None:
-                    io.post(receiver.put_back, taken)  # one that did not convert
+                if scope and is_kept:
+                    io.post(receiver.abandon, taking)  # it may have been cancelled, or have failed to convert
                     scope.free_receiver(receiver, (source, selector))
-                if not is_kept:
+                else:
                     left = io.drive(receiver.close())
                     # An await here could be cancelled, which would lose a message that is already acknowledged.
                     if self._wait is block:

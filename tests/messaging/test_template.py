@@ -127,6 +127,19 @@ def test_a_transaction_receives_several_messages_of_one_group(template, name):
     assert list(template.browse(name)) == []
 
 
+@pytest.mark.brokers("openwire")
+async def test_a_cancelled_receive_in_a_transaction_hides_no_message(broker_url, template, name):
+    template.send(name, "first")
+    async with AsyncJmsTemplate.from_url(broker_url) as jms, jms.transaction():
+        received = [await jms.receive(name, timeout=30)]
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(jms.receive(name, timeout=600), 0.1)
+        template.send_all(name, ["second", "third"])
+        received += [await jms.receive(name, timeout=30) for _ in range(2)]
+
+    assert [message.body for message in received] == ["first", "second", "third"]
+
+
 def test_a_transaction_takes_delayed_and_topic_messages(template, name):
     with template.transaction():
         for _ in range(3):

@@ -242,6 +242,8 @@ class Handling:
             await self._report(error, items[0].message)
         elif len(items) > 1:
             self._log(logging.WARNING, items[0].message, f"failed on a batch, and tries each message alone: {cause}")
+            for item in unfinished:
+                item.delivery.cause = cause
             self._backlog.put_back([item.delivery for item in unfinished])
         else:
             await self._retry_or_give_up(items[0].delivery, items[0].message, error, cause)

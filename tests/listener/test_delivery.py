@@ -357,6 +357,18 @@ def test_a_stop_dead_letters_the_plain_topic_messages_that_await_a_retry(setting
     assert causes == [f"CardDeclined: {text} (stopped before its next try)" for text in ("one", "two")]
 
 
+def test_a_stop_dead_letters_all_of_a_failed_batch_from_a_plain_topic(settings, template, name):
+    @jms_listener(f"topic://{name}", retry=SLOW, batch_size=3, batch_wait=600)
+    def handle(texts: list[str]):
+        raise CardDeclined
+
+    with JmsApplication(handle, settings=settings) as app:
+        template.send_all(f"topic://{name}", ["a", "b", "c"])
+        wait_until(lambda: app.listeners["handle"].stats().held)
+
+    assert sorted(each.body for each in dead_letters(template, name, 3)) == ["a", "b", "c"]
+
+
 @pytest.mark.brokers("vm")
 def test_a_listener_that_fails_on_the_dead_letter_queue_keeps_the_message(settings, template):
     @jms_listener("ActiveMQ.DLQ", retry=NEVER)

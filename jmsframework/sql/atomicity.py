@@ -2,12 +2,14 @@
 
 from contextlib import suppress
 from typing import Any
+from weakref import WeakSet
 
 from sqlalchemy import Connection, Engine, event
 
 from jmsframework import ConfigurationError
 
-_SAVEPOINT_IS_ENCLOSED = "jmsframework.savepoint_is_enclosed"
+# `Connection.info` outlives a transaction, so the entry names the one that it holds for.
+_ENCLOSING = "jmsframework.enclosing_transaction"
 
 
 def enclose_savepoints(engine: Engine) -> None:
@@ -22,14 +24,14 @@ def _begin_before_savepoint(connection: Connection, _name: str | None) -> None:
     driver: Any = connection.connection.driver_connection
     if not (driver.in_transaction or _autocommits(connection)):
         connection.exec_driver_sql("BEGIN")  # deferred, so it takes no lock
-    connection.info[_SAVEPOINT_IS_ENCLOSED] = driver.in_transaction
+    connection.info[_ENCLOSING] = WeakSet([connection.get_transaction()] if driver.in_transaction else [])
 
 
 def require_transaction(connection: Connection, call: str) -> None:
     if not connection.in_transaction():
         connection.begin()  # as the first statement would, so that a hook which emits BEGIN has run
     if connection.dialect.name == "sqlite" and connection.in_nested_transaction():
-        if not connection.info.get(_SAVEPOINT_IS_ENCLOSED):
+        if connection.get_transaction() not in connection.info.get(_ENCLOSING, ()):
             raise ConfigurationError(
                 f"{call} is in a savepoint that SQLite may commit by itself, so a rollback might not undo it. "
                 "Connect through the engine that you gave to Outbox or Inbox, without AUTOCOMMIT."

@@ -109,3 +109,14 @@ def test_a_savepoint_on_another_engine_is_refused(engine, database_url):
     with other.begin() as db, db.begin_nested(), pytest.raises(ConfigurationError, match="the engine that you gave"):
         outbox.send(db, "q", "text")
     other.dispose()
+
+
+@on_sqlite
+def test_an_earlier_savepoint_on_the_pooled_connection_does_not_vouch_for_a_later_one(engine):
+    derived = engine.execution_options(logging_token="outbox")
+    outbox = Outbox(derived)
+    with derived.begin() as db, db.begin_nested():
+        outbox.send(db, "q", "text")
+
+    with engine.begin() as db, db.begin_nested(), pytest.raises(ConfigurationError, match="the engine that you gave"):
+        outbox.send(db, "q", "text")

@@ -39,6 +39,8 @@ from jmsframework.wire.ids import TransactionId
 #: A plain topic consumer with a small prefetch loses messages to the broker's pending limit.
 TOPIC_PREFETCH = 32767
 _RESUBSCRIBE_SECONDS = 1.0
+# ActiveMQ refills a prefetch only when it is through with an ack, so a longer range leaves the handler waiting.
+_LONGEST_RANGE = 64
 
 logger = logging.getLogger(__name__)
 
@@ -370,6 +372,7 @@ def _unbroken_runs(deliveries: list[Delivery]) -> Iterator[list[Delivery]]:
     for last, delivery in pairwise(deliveries):
         if (
             delivery.position != last.position + 1
+            or len(run) == _LONGEST_RANGE
             or delivery.message.expiration
             or last.message.expiration
             or (delivery.destination is not last.destination and delivery.destination != last.destination)

@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from functools import partial
 from urllib.parse import urlsplit
 
 import stompman
@@ -19,11 +21,14 @@ def make_broker(url: str) -> StompBroker:
     return StompBroker(stompman.Client([server], heartbeat=stompman.Heartbeat(30_000, 30_000)), logger=None)
 
 
-def timed(url: str, work: Callable[[StompBroker], Awaitable[object]]) -> Stopwatch:
+def timed(url: str, work: Callable[..., Awaitable[object]], connections: int = 1) -> Stopwatch:
+    """`work` gets a broker for each connection."""
+
     async def main() -> Stopwatch:
-        async with make_broker(url) as broker:
+        async with AsyncExitStack() as stack:
+            brokers = [await stack.enter_async_context(make_broker(url)) for _ in range(connections)]
             with Stopwatch() as watch:
-                await work(broker)
+                await work(*brokers)
         return watch
 
     return asyncio.run(main())
@@ -46,16 +51,20 @@ def drain(url: str, queue: str, count: int) -> Stopwatch:
     return countdown
 
 
-def concurrent(url: str, queue: str, count: int, callers: int = CALLERS) -> Stopwatch:
+def concurrent(url: str, queue: str, count: int, *, callers: int, connections: int) -> Stopwatch:
     async def caller(broker: StompBroker, index: int) -> None:
         for number in range(index, count, callers):
             await broker.publish(event(number), f"/queue/{queue}", **CONFIRMED)
 
-    return timed(url, lambda broker: asyncio.gather(*(caller(broker, index) for index in range(callers))))
+    async def work(*brokers: StompBroker) -> None:
+        await asyncio.gather(*(caller(brokers[index % connections], index) for index in range(callers)))
+
+    return timed(url, work, connections)
 
 
-def single(url: str, queue: str, count: int) -> Stopwatch:
-    return concurrent(url, queue, count, callers=1)
+concurrent_shared = partial(concurrent, callers=CALLERS, connections=1)
+concurrent_own = partial(concurrent, callers=CALLERS, connections=CALLERS)
+single = partial(concurrent, callers=1, connections=1)
 
 
 def batches(url: str, queue: str, count: int) -> Stopwatch:

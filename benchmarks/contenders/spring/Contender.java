@@ -12,6 +12,7 @@ import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
+import java.util.function.Function;
 import javax.jms.JMSException;
 import javax.jms.Message;
 import javax.jms.MessageProducer;
@@ -20,8 +21,10 @@ import javax.jms.TextMessage;
 import org.apache.activemq.ActiveMQConnectionFactory;
 import org.springframework.jms.connection.CachingConnectionFactory;
 import org.springframework.jms.core.JmsTemplate;
+import org.springframework.jms.listener.AbstractMessageListenerContainer;
 import org.springframework.jms.listener.DefaultMessageListenerContainer;
 import org.springframework.jms.listener.SessionAwareMessageListener;
+import org.springframework.jms.listener.SimpleMessageListenerContainer;
 
 /** Spring JMS on ActiveMQ's Java client. It runs one workload for each line of its input. */
 public class Contender {
@@ -51,8 +54,9 @@ public class Contender {
             String[] words = line.split(" ");
             Contender run = new Contender(words[1], words[2], Integer.parseInt(words[3]));
             switch (words[0]) {
-                case "drain_transacted" -> run.drain(true);
-                case "drain_client_ack" -> run.drain(false);
+                case "drain_transacted" -> run.drain(listener -> run.listen(true, listener));
+                case "drain_client_ack" -> run.drain(listener -> run.listen(false, listener));
+                case "drain_batched_acks" -> run.drain(run::listenWithBatchedAcks);
                 case "concurrent_shared" -> run.concurrent(1);
                 case "concurrent_own" -> run.concurrent(CALLERS);
                 case "single" -> run.single();
@@ -64,9 +68,10 @@ public class Contender {
         }
     }
 
-    void drain(boolean transacted) throws Exception {
+    void drain(Function<SessionAwareMessageListener<Message>, AbstractMessageListenerContainer> listen)
+            throws Exception {
         CountDownLatch left = new CountDownLatch(count);
-        DefaultMessageListenerContainer container = listen(transacted, (message, session) -> {
+        AbstractMessageListenerContainer container = listen.apply((message, session) -> {
             parse(message);
             if (left.getCount() == count) start();
             if (left.getCount() == 1) stop();
@@ -134,11 +139,28 @@ public class Contender {
 
     DefaultMessageListenerContainer listen(boolean transacted, SessionAwareMessageListener<Message> listener) {
         DefaultMessageListenerContainer container = new DefaultMessageListenerContainer();
-        container.setConnectionFactory(new ActiveMQConnectionFactory(url));
-        container.setDestinationName(queue);
         container.setSessionTransacted(transacted);
-        container.setSessionAcknowledgeMode(Session.CLIENT_ACKNOWLEDGE);
         container.setReceiveTimeout(100);
+        return started(container, listener);
+    }
+
+    /** Spring has no setting for this. The client's own optimizeAcknowledge stalled midway through a backlog. */
+    SimpleMessageListenerContainer listenWithBatchedAcks(SessionAwareMessageListener<Message> listener) {
+        SimpleMessageListenerContainer container = new SimpleMessageListenerContainer() {
+            int handled;
+
+            @Override
+            protected void commitIfNecessary(Session session, Message message) throws JMSException {
+                if (++handled % 100 == 0) message.acknowledge();
+            }
+        };
+        return started(container, listener);
+    }
+
+    <C extends AbstractMessageListenerContainer> C started(C container, SessionAwareMessageListener<Message> listener) {
+        container.setConnectionFactory(new ActiveMQConnectionFactory(url));
+        container.setSessionAcknowledgeMode(Session.CLIENT_ACKNOWLEDGE);
+        container.setDestinationName(queue);
         container.setMessageListener(listener);
         container.initialize();
         container.start();

@@ -144,7 +144,7 @@ public class Contender {
         return started(container, listener);
     }
 
-    /** Spring has no setting for this. The client's own optimizeAcknowledge stalled midway through a backlog. */
+    /** Spring has no setting for this, and the client's optimizeAcknowledge can stall midway through a backlog. */
     SimpleMessageListenerContainer listenWithBatchedAcks(SessionAwareMessageListener<Message> listener) {
         SimpleMessageListenerContainer container = new SimpleMessageListenerContainer() {
             int handled;

@@ -49,6 +49,8 @@ async def send_through(fault, url):
             await async_wait_until(lambda: len(confirmed) >= goal)
             enough.set()
         await async_wait_until(lambda: confirmed == set(from_queue) == set(from_topic))
+        # ActiveMQ may deliver before it has answered the subscription.
+        await async_wait_until(lambda: app.health().status == "UP")
         return app.health()
 
 

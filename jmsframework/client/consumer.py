@@ -161,6 +161,10 @@ class Consumer:
         self._finished: deque[Delivery] = deque()
         self._flush_due = False
 
+    @property
+    def unacknowledged_count(self) -> int:
+        return len(self._unacknowledged)
+
     def open(self) -> Future[None]:
         """Subscribe now or once there is a link. The future has the broker's first answer."""
         if self.connection.ended.done:

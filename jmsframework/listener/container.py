@@ -11,6 +11,7 @@ from jmsframework.client.connection import Connection
 from jmsframework.client.consumer import TOPIC_PREFETCH, Consumer, Delivery, Sink, describe_consumer
 from jmsframework.listener.backlog import Backlog
 from jmsframework.listener.handling import Handler, Handling
+from jmsframework.listener.headroom import headroom
 from jmsframework.listener.prefetch import AdaptivePrefetch
 from jmsframework.model.errors import JmsError
 from jmsframework.transport.future import Future, block, drive, run_blocking, suspend
@@ -94,6 +95,7 @@ class Container(Sink):
             self._release(delivery)
 
     def deliver(self, deliveries: list[Delivery]) -> None:
+        headroom.make_room(self, self.consumer.unacknowledged_count)
         batch_size = self._endpoint.batch_size or 1
         self._gathering += deliveries
         if len(self._gathering) >= batch_size:
@@ -110,6 +112,7 @@ class Container(Sink):
             self.release_held()
 
     def ended(self, error: JmsError) -> None:
+        headroom.release(self)
         for timer in self._timers.values():
             timer.cancel()
         self._timers.clear()

@@ -230,7 +230,7 @@ class Connection:
             if consumer := self.consumers.get(command.consumer_id.value):
                 consumer.receive(command)
         elif type(command) is ProducerAck:
-            self.receipts.count(command.producer_id)
+            self.receipts.count(command)
         elif type(command) is ConnectionFault:
             self._note_fault(self.channel, to_error(command.exception))
         elif type(command) is ConsumerControl and command.close:

@@ -15,7 +15,7 @@ from jmsframework.client.envelope import DELAY_MARK, check_cron
 from jmsframework.model.destination import Destination, Queue
 from jmsframework.model.errors import JmsError
 from jmsframework.transport.future import Future
-from jmsframework.wire.commands import ProducerInfo, RemoveInfo, WireMessage
+from jmsframework.wire.commands import ProducerAck, ProducerInfo, RemoveInfo, WireMessage
 from jmsframework.wire.ids import ProducerId
 
 WINDOW_BYTES = 4 * 1024 * 1024
@@ -124,16 +124,15 @@ class Receipts:
         for name in tally.counted_queues:
             self._trusted_from[name] = max(self._trusted_from.get(name, 0), time.monotonic() + seconds)
 
-    def count(self, producer_id: ProducerId) -> None:
-        tally = self._tallies.get(producer_id.value)
+    def count(self, ack: ProducerAck) -> None:
+        tally = self._tallies.get(ack.producer_id.value)
         if tally is None:
             return
-        if tally.acks_due:
-            tally.acks_due -= 1
-            if not tally.acks_due:
-                tally.review()
-        else:
+        arrived = 1 + ack.followers
+        if arrived > tally.acks_due:
             self.distrust(tally, math.inf)  # the broker forwards one of these queues to several
+        tally.acks_due = max(0, tally.acks_due - arrived)
+        tally.review()
 
     def fail_waiting(self, error: JmsError) -> None:
         """An error that names no command may be about any send that lacks its ack."""

@@ -212,6 +212,8 @@ class ConnectionControl(Command):
 class ProducerAck(Command):
     producer_id: ProducerId
     size: int
+    #: Not on the wire: how many more for this producer came right behind it, which the codec has only counted.
+    followers: int = 0
 
 
 @command

@@ -2,6 +2,7 @@
 
 import socket
 import tracemalloc
+from itertools import groupby
 from urllib.parse import urlsplit
 
 import pytest
@@ -16,9 +17,9 @@ from jmsframework.model.errors import (
 )
 from jmsframework.model.java_types import Long
 from jmsframework.wire.codec import WireOptions
-from jmsframework.wire.commands import ConnectionInfo, KeepAliveInfo, Response
+from jmsframework.wire.commands import ConnectionInfo, KeepAliveInfo, ProducerAck, Response
 from jmsframework.wire.greetings import GREETING_SIZE, wrong_protocol
-from jmsframework.wire.ids import ConnectionId
+from jmsframework.wire.ids import ConnectionId, ProducerId
 from jmsframework.wire.openwire import OpenWireCodec
 from jmsframework.wire.primitives import encode_properties
 from tests.wire.samples import COMMAND_FRAMES, FRAMES, connected, decode, encode, framed, message
@@ -148,6 +149,19 @@ def test_bytes_may_be_split_anywhere(cuts):
 
 def test_bytes_may_arrive_one_at_a_time():
     assert fed(*in_pieces(CONVERSATION, 1)).incoming == COMMANDS
+
+
+@given(st.lists(st.tuples(st.integers(1, 2), st.integers(0, 2**31 - 1)), min_size=1), st.integers(1, 500))
+def test_producer_acks_in_a_row_are_counted_as_one_wherever_they_are_split(acks, piece_size):
+    sent = [ProducerAck(producer_id=ProducerId("ID:a", 1, producer), size=size) for producer, size in acks]
+    data = b"".join(map(encode, sent))
+
+    whole, split = fed(greeting(), data).incoming, fed(greeting(), *in_pieces(data, piece_size)).incoming
+
+    assert len(whole) == len(list(groupby(ack.producer_id for ack in sent)))
+    for received in (whole, split):
+        counted = [ack.producer_id for ack in received for _ in range(1 + ack.followers)]
+        assert counted == [ack.producer_id for ack in sent]
 
 
 def test_a_large_frame_may_arrive_in_small_pieces():

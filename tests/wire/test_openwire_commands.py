@@ -51,6 +51,8 @@ def values_of(annotation):
     fields = {field.name: values_of(field.type) for field in dataclasses.fields(annotation) if field.init}
     if "priority" in fields:
         fields["priority"] = st.integers(-128, 127)
+    if annotation is commands.ProducerAck:
+        del fields["followers"]  # not on the wire
     values = st.builds(annotation, **fields)
     return values.map(with_a_link_only_if_blob) if annotation is WireMessage else values
 

@@ -4,17 +4,13 @@ from io import BytesIO
 
 from jmsframework.model.errors import MessageTooLargeError, ProtocolError
 from jmsframework.wire.codec import Codec, WireOptions
-from jmsframework.wire.commands import Command, KeepAliveInfo
+from jmsframework.wire.commands import Command, KeepAliveInfo, ProducerAck
 from jmsframework.wire.greetings import wrong_protocol
-from jmsframework.wire.openwire.frames import SIZE, decode_frame, decode_recurring_frame, encode_frame
+from jmsframework.wire.openwire.frames import SIZE, decode_frame, encode_frame
 from jmsframework.wire.openwire.handshake import MAX_GREETING_SIZE, NOT_OPENWIRE, negotiate, write_greeting
-from jmsframework.wire.openwire.messages import PRODUCER_ACK_CODE
 
 _KEEP_ALIVE = encode_frame(KeepAliveInfo())
 _NULL_COMMAND = SIZE.pack(1) + b"\0"
-# A transaction gets one for each of its sends, and they differ only in the size that they name.
-_PRODUCER_ACK = PRODUCER_ACK_CODE.to_bytes()
-_LONGEST_RECURRING = 256
 
 
 class OpenWireCodec(Codec):
@@ -68,10 +64,11 @@ class OpenWireCodec(Codec):
             frame, start = data[start:end], end
             if not self.negotiated:
                 self._agree(negotiate(self.options, frame))
-            elif size < _LONGEST_RECURRING and frame.startswith(_PRODUCER_ACK, 4):
-                self.incoming.append(decode_recurring_frame(frame))
             elif frame != _NULL_COMMAND:
                 command = decode_frame(frame)
+                if type(command) is ProducerAck:  # each send earns one, so they come by the hundred
+                    command.followers = _count_alike(frame, data, start)
+                    start += command.followers * len(frame)
                 if type(command) is not KeepAliveInfo:
                     self.incoming.append(command)
                 elif command.response_required:
@@ -100,3 +97,13 @@ class OpenWireCodec(Codec):
             f"The peer sent a frame of {size} bytes, and the limit is {self._receive_limit}. "
             "Raise wireFormat.maxFrameSize, or have it send less."
         )
+
+
+def _count_alike(ack: bytes, data: bytes, start: int) -> int:
+    """How many whole frames in a row differ from a ProducerAck only in the size that it ends with."""
+    alike, count = ack[:-4], 0
+    for at in range(start, len(data) - len(ack) + 1, len(ack)):
+        if not data.startswith(alike, at):
+            break
+        count += 1
+    return count

@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Callable
-from functools import lru_cache
 
 from jmsframework.model.errors import MessageFormatError, ProtocolError
 from jmsframework.wire.commands import Command, WireMessage
@@ -41,10 +40,6 @@ def decode_frame(frame: bytes) -> Command:
     except ProtocolError as error:
         reason = str(error)
     raise ProtocolError(f"An OpenWire frame is not valid: {reason}.")
-
-
-#: For frames that come again and again. What it gives is shared, and so must not be changed.
-decode_recurring_frame = lru_cache(maxsize=1024)(decode_frame)
 
 
 def encode_message(message: WireMessage) -> bytes:

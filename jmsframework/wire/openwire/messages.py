@@ -56,7 +56,6 @@ from jmsframework.wire.openwire.identifiers import (
 Pieces = tuple[bytes, bytes, bytes]
 
 MAX_NESTING = 8
-PRODUCER_ACK_CODE = 19
 
 _DISPATCH_CODE = 21
 _HEADER = Struct(">i?")
@@ -218,6 +217,7 @@ def _read_producer_ack(data: bytes, at: int) -> tuple[ProducerAck, int]:
     ack.command_id, ack.response_required = _HEADER.unpack_from(data, at)
     ack.producer_id, at = PRODUCER_ID.read(data, at + 5)
     (ack.size,) = _I32.unpack_from(data, at)
+    ack.followers = 0
     return ack, at + 4
 
 
@@ -239,7 +239,7 @@ def _write_response(response: Response) -> bytes:
 _MESSAGES = [Structure(kind, WireMessage, _read_message) for kind in BodyKind]
 COMMANDS = [
     *CONTROL_COMMANDS,
-    Structure(PRODUCER_ACK_CODE, ProducerAck, _read_producer_ack, _write_producer_ack),
+    Structure(19, ProducerAck, _read_producer_ack, _write_producer_ack),
     Structure(_DISPATCH_CODE, MessageDispatch, _read_dispatch),
     Structure(22, MessageAck, _read_ack, _write_ack),
     Structure(30, Response, _read_response, _write_response),

@@ -7,6 +7,7 @@ import ssl
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import groupby
 from typing import cast
 
 from jmsframework.model.errors import JmsConnectionError, JmsError
@@ -185,11 +186,11 @@ class SocketLink(Link, asyncio.Protocol):
                 self.abort(JmsConnectionError("an internal error closed the link; see the log"))
 
     def _write(self, *, all_at_once: bool = False) -> None:
-        frames = self._codec.outgoing
-        if frames:
-            self._unwritten.append(memoryview(b"".join(frames)))
+        pieces = self._codec.outgoing
+        if pieces:
+            self._unwritten += map(memoryview, _with_small_ones_joined(pieces))
             self._wrote = True
-            frames.clear()
+            pieces.clear()
         # In slices, as the peer takes them: asyncio would copy all of a large message, and more than once.
         while self._unwritten and (self.writable or all_at_once) and not self._transport.is_closing():
             data = self._unwritten.popleft()
@@ -218,3 +219,11 @@ class SocketLink(Link, asyncio.Protocol):
             self._write()
         self._wrote = False
         self._watch_later()
+
+
+def _with_small_ones_joined(pieces: list[bytes]) -> list[bytes]:
+    """Few writes, but no copy of a large body."""
+    if max(map(len, pieces)) <= _WRITE_BUFFER_BYTES:
+        return [b"".join(pieces)]
+    runs = groupby(pieces, lambda piece: len(piece) > _WRITE_BUFFER_BYTES)
+    return [each for is_large, run in runs for each in (run if is_large else [b"".join(run)])]

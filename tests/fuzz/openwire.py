@@ -5,7 +5,7 @@ from contextlib import suppress
 from jmsframework.model.errors import MessageFormatError, ProtocolError
 from jmsframework.wire.codec import WireOptions
 from jmsframework.wire.openwire import OpenWireCodec
-from tests.wire.samples import FRAMES, connected, decode, framed
+from tests.wire.samples import FRAMES, connected, decode, encode, framed
 
 
 def seeds():
@@ -23,7 +23,5 @@ def check(data):
     for command in codec.incoming:
         # A string can outgrow its field, since the modified form of UTF-8 is the longer one.
         with suppress(MessageFormatError):
-            codec.send(command)
-            first = codec.outgoing.pop()
-            codec.send(decode(first))
-            assert codec.outgoing.pop() == first
+            first = encode(command)
+            assert encode(decode(first)) == first

@@ -195,7 +195,7 @@ def test_a_frame_at_the_peers_limit_is_sent_and_one_byte_more_is_not():
     with pytest.raises(MessageTooLargeError, match=f"{limit + 1} bytes.*{limit}"):
         codec.send(message(content=bytes(1001)))
 
-    assert len(codec.outgoing) == 1
+    assert b"".join(codec.outgoing) == encode(message(content=bytes(1000)))
 
 
 def test_a_frame_above_our_limit_is_refused_from_its_size_and_earlier_commands_are_kept():

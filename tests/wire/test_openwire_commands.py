@@ -97,7 +97,8 @@ def test_ever_new_names_do_not_pile_up():
     try:
         for number in range(8000):
             codec.send(commands.MessagePull(**PULL | {"destination": Queue(f"{number:250}")}))
-            codec.receive(codec.outgoing.pop())
+            codec.receive(b"".join(codec.outgoing))
+            codec.outgoing.clear()
             codec.incoming.clear()
         kept, _ = tracemalloc.get_traced_memory()
     finally:

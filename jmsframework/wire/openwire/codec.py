@@ -6,7 +6,7 @@ from jmsframework.model.errors import MessageTooLargeError, ProtocolError
 from jmsframework.wire.codec import Codec, WireOptions
 from jmsframework.wire.commands import Command, KeepAliveInfo, ProducerAck
 from jmsframework.wire.greetings import wrong_protocol
-from jmsframework.wire.openwire.frames import SIZE, decode_frame, encode_frame
+from jmsframework.wire.openwire.frames import SIZE, decode_frame, encode_frame, encode_in_pieces
 from jmsframework.wire.openwire.handshake import MAX_GREETING_SIZE, NOT_OPENWIRE, negotiate, write_greeting
 
 _KEEP_ALIVE = encode_frame(KeepAliveInfo())
@@ -31,13 +31,13 @@ class OpenWireCodec(Codec):
         return not self._lacking
 
     def send(self, command: Command) -> None:
-        frame = encode_frame(command)
-        if len(frame) - 4 > self.max_frame_size:
+        size, pieces = encode_in_pieces(command)
+        if size > self.max_frame_size:
             raise MessageTooLargeError(
-                f"The message takes {len(frame) - 4} bytes, and the connection allows {self.max_frame_size}. "
+                f"The message takes {size} bytes, and the connection allows {self.max_frame_size}. "
                 "Send less, or raise wireFormat.maxFrameSize on both the client and the broker."
             )
-        self.outgoing.append(frame)
+        self.outgoing += pieces
 
     def receive(self, data: bytes) -> None:
         # Nothing is looked at again until the frame is whole, which keeps the time linear.

@@ -15,9 +15,15 @@ _READERS: dict[int, Callable[[bytes, int], tuple[Command, int]]] = {each.code: e
 
 def encode_frame(command: Command) -> bytes:
     """Raises MessageFormatError."""
+    return b"".join(encode_in_pieces(command)[1])
+
+
+def encode_in_pieces(command: Command) -> tuple[int, tuple[bytes, ...]]:
+    """The size that the frame states, and its pieces, so that a body is not copied. Raises MessageFormatError."""
     try:
         before, body, after = write_command(command)
-        return b"".join((SIZE.pack(len(before) + len(body) + len(after)), before, body, after))
+        size = len(before) + len(body) + len(after)
+        return size, (SIZE.pack(size), before, body, after)
     except (struct.error, TypeError) as error:
         raise MessageFormatError(
             f"A number or header of this {type(command).__name__} does not fit OpenWire: {error}."

@@ -4,7 +4,9 @@ Most fields of a message are null. Testing for that on the spot, and filling the
 in place of passing two dozen keywords, takes half the time that the table in `control.py` would.
 """
 
+from collections.abc import Callable
 from contextvars import ContextVar
+from functools import lru_cache
 from struct import Struct
 from typing import Any
 
@@ -52,7 +54,7 @@ from jmsframework.wire.openwire.identifiers import (
     SEQUENCE_IDS,
 )
 
-#: What comes before a message's body, the body, and the rest: apart, so that a large body is copied only once.
+#: What comes before a message's body, the body, and the rest: apart, so that the body need not be copied.
 Pieces = tuple[bytes, bytes, bytes]
 
 MAX_NESTING = 8
@@ -66,11 +68,10 @@ _I64 = Struct(">q")
 _DELIVERY = Struct(">?qb")
 _HISTORY = Struct(">?i")
 _BROKER_STAMPS = Struct(">qq?")
-# The headers of a message that has no text among them, and no reply-to.
-_NUMBERS_AMID_BLANKS = Struct(">qq2xix?qbxqx")
 # The blanks are targetConsumerId, brokerPath and arrival; then two flags and cluster.
 _HISTORY_AMID_BLANKS = Struct(">x?i9x")
 _BLANKS_AND_STAMPS = Struct(">3xqq?")
+_BLANK_TRAILER = bytes(1 + _HISTORY_AMID_BLANKS.size + 1 + _BLANKS_AND_STAMPS.size)
 _ACK_TYPE = enumerated(AckType)
 _BLOB = structure(BodyKind.BLOB, BlobLink, url=TEXT, mime_type=TEXT, deleted_by_broker=BOOL)
 _KINDS = {kind.value: kind for kind in BodyKind}
@@ -112,33 +113,42 @@ def _read_message(data: bytes, at: int) -> tuple[WireMessage, int]:
 
 
 def _write_message(m: WireMessage) -> Pieces:
-    message_id = m.message_id
-    origin = message_id.text_view, message_id.producer_id
-    before = (
-        _CODE_AND_HEADER.pack(m.kind, m.command_id, m.response_required),
-        _ADDRESSES.write((m.producer_id, m.destination, m.transaction_id, m.original_destination, origin)),
-        _write_headers(m),
-        NULL if m.content is None else LONG_LENGTH.pack(True, len(m.content)),
+    id_, content = m.message_id, m.content
+    origin = id_.text_view, id_.producer_id
+    addresses = _ADDRESSES.write((m.producer_id, m.destination, m.transaction_id, m.original_destination, origin))
+    properties = NULL if m.marshalled_properties is None else write_bytes(m.marshalled_properties)
+    is_plain = m.group_id is None and m.correlation_id is None and m.reply_to is None and m.type is None
+    if content is None or not is_plain:
+        return _write_head(m, addresses), content or b"", properties + _write_trailer(m)
+    head = _plain_head(len(addresses))(
+        m.kind,
+        m.command_id,
+        m.response_required,
+        addresses,
+        id_.producer_sequence_id,
+        id_.broker_sequence_id,
+        m.group_sequence,
+        m.persistent,
+        m.expiration,
+        m.priority,
+        m.timestamp,
+        True,
+        len(content),
     )
-    after = (
-        NULL if m.marshalled_properties is None else write_bytes(m.marshalled_properties),
-        NULL if m.data_structure is None else PRESENT + b"".join(write_command(m.data_structure)),
-        _HISTORY_AMID_BLANKS.pack(m.compressed, m.redelivery_counter),
-        NULL if m.user_id is None else write_text(m.user_id),
-        _BLANKS_AND_STAMPS.pack(m.broker_in_time, m.broker_out_time, m.group_first_for_consumer),
-        _BLOB.write(m.blob or BlobLink()) if m.kind is _BLOB_KIND else b"",
-    )
-    return b"".join(before), m.content or b"", b"".join(after)
+    return head, content, properties + _write_trailer(m)
 
 
-def _write_headers(m: WireMessage) -> bytes:
-    sent, stored = m.message_id.producer_sequence_id, m.message_id.broker_sequence_id
-    if m.group_id is None and m.correlation_id is None and m.reply_to is None and m.type is None:
-        return _NUMBERS_AMID_BLANKS.pack(
-            sent, stored, m.group_sequence, m.persistent, m.expiration, m.priority, m.timestamp
-        )
+@lru_cache(maxsize=256)
+def _plain_head(length_of_addresses: int) -> Callable[..., bytes]:
+    """What `_write_head` gives for a message with a body, no text among its headers and no reply-to."""
+    return Struct(f">Bi?{length_of_addresses}sqq2xix?qbxqx?I").pack
+
+
+def _write_head(m: WireMessage, addresses: bytes) -> bytes:
     fields = (
-        SEQUENCE_IDS.pack(sent, stored),
+        _CODE_AND_HEADER.pack(m.kind, m.command_id, m.response_required),
+        addresses,
+        SEQUENCE_IDS.pack(m.message_id.producer_sequence_id, m.message_id.broker_sequence_id),
         NULL,  # originalTransactionId
         write_text(m.group_id),
         _I32.pack(m.group_sequence),
@@ -147,6 +157,21 @@ def _write_headers(m: WireMessage) -> bytes:
         OPTIONAL_DESTINATION.write(m.reply_to),
         _I64.pack(m.timestamp),
         write_text(m.type),
+        NULL if m.content is None else LONG_LENGTH.pack(True, len(m.content)),
+    )
+    return b"".join(fields)
+
+
+def _write_trailer(m: WireMessage) -> bytes:
+    has_history = m.broker_in_time or m.broker_out_time or m.redelivery_counter or m.group_first_for_consumer
+    if not (has_history or m.compressed or m.data_structure or m.user_id is not None or m.kind is _BLOB_KIND):
+        return _BLANK_TRAILER
+    fields = (
+        NULL if m.data_structure is None else PRESENT + b"".join(write_command(m.data_structure)),
+        _HISTORY_AMID_BLANKS.pack(m.compressed, m.redelivery_counter),
+        NULL if m.user_id is None else write_text(m.user_id),
+        _BLANKS_AND_STAMPS.pack(m.broker_in_time, m.broker_out_time, m.group_first_for_consumer),
+        _BLOB.write(m.blob or BlobLink()) if m.kind is _BLOB_KIND else b"",
     )
     return b"".join(fields)
 

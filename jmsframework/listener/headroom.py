@@ -10,7 +10,7 @@ import gc
 # On vm://, where the broker's are in this process too.
 _OBJECTS_PER_MESSAGE = 6
 # Real garbage waits for the threshold as well, so it must stay small.
-_MOST_OBJECTS = 10_000
+_HIGHEST_THRESHOLD = 10_000
 
 
 class Headroom:
@@ -31,12 +31,13 @@ class Headroom:
 
     def _set_threshold(self) -> None:
         threshold = gc.get_threshold()[0]
+        if not 0 < threshold <= _HIGHEST_THRESHOLD:
+            return  # the program has turned the collector off, or has made room itself
         if threshold != self._raised_threshold:
             self._own_threshold = threshold  # the program's choice, which is what we go back to
-        if threshold:  # 0 turns the collector off
-            room = min(sum(self._most_held.values()) * _OBJECTS_PER_MESSAGE, _MOST_OBJECTS)
-            self._raised_threshold = self._own_threshold + room
-            gc.set_threshold(self._raised_threshold)
+        room = sum(self._most_held.values()) * _OBJECTS_PER_MESSAGE
+        self._raised_threshold = min(self._own_threshold + room, _HIGHEST_THRESHOLD)
+        gc.set_threshold(self._raised_threshold)
 
 
 #: One for the process, as the collector is.

@@ -33,9 +33,10 @@ FILL_THE_PREFETCH = """
     ("prefetch", "at_start", "raised", "meanwhile"),
     [
         pytest.param(1000, 700, 6700, 700, id="by what is held"),
-        pytest.param(3000, 700, 10_700, 700, id="up to a limit"),
+        pytest.param(3000, 700, 10_000, 700, id="up to a limit"),
         pytest.param(1000, 700, 6700, 50, id="and a later choice stands"),
         pytest.param(1000, 0, 0, 0, id="unless the collector is off"),
+        pytest.param(1000, 2**31 - 1, 2**31 - 1, 2**31 - 1, id="or has room already"),
     ],
 )
 def test_the_threshold_is_raised_until_the_stop(prefetch, at_start, raised, meanwhile):

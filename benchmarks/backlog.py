@@ -105,6 +105,12 @@ def drain(url: str, count: int) -> None:
 def main() -> None:
     count = max(1, int(sys.argv[1]) // BATCH) * BATCH if len(sys.argv) > 1 else 1_000_000
     with tempfile.TemporaryDirectory() as data_dir:
+        tenth = max(1, count // BATCH // 10) * BATCH
+        with running_broker(data_dir) as url:
+            fill(url, tenth)
+        with running_broker(data_dir) as url:
+            drain(url, tenth)
+    with tempfile.TemporaryDirectory() as data_dir:
         with running_broker(data_dir, crash=True) as url:
             fill(url, count)
         with running_broker(data_dir) as url:

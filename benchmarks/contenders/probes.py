@@ -1,7 +1,6 @@
 """One measurement of jmsframework in a new process, so that its memory and its imports are its own."""
 
 import asyncio
-import gc
 import json
 import sys
 import threading
@@ -33,7 +32,7 @@ def many_listeners(url: str, queue: str, count: int, handler: Callable[[], objec
     return JmsApplication(*map(listener, range(count)), settings=Settings.of({"spring.activemq.broker-url": url}))
 
 
-def drain(url: str, queue: str, count: int, started: Callable[[], object] = lambda: None) -> dict[str, float]:
+def drain(url: str, queue: str, count: int) -> dict[str, float]:
     """With a task beside the listener, which notes the longest time that it was kept off the loop."""
     countdown, gaps = Countdown(count), [0.0]
 
@@ -42,7 +41,6 @@ def drain(url: str, queue: str, count: int, started: Callable[[], object] = lamb
 
     async def main() -> None:
         async with application(url, queue, handle):
-            started()
             while not countdown.done.is_set():
                 before = time.perf_counter()
                 await asyncio.sleep(0.001)
@@ -50,10 +48,6 @@ def drain(url: str, queue: str, count: int, started: Callable[[], object] = lamb
 
     asyncio.run(main())
     return countdown.result | {"peak_mb": peak_mb(), "stall_ms": 1000 * max(gaps)}
-
-
-def drain_after_freeze(url: str, queue: str, count: int) -> dict[str, float]:
-    return drain(url, queue, count, started=gc.freeze)
 
 
 def drain_large(url: str, queue: str, count: int) -> dict[str, float]:

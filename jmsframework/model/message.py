@@ -26,6 +26,16 @@ class Message:
     Reading `body` or `properties` of a damaged message raises MessageFormatError.
     """
 
+    # Set when the message is received.
+    message_id: str | None = None
+    destination: Destination | None = None
+    original_destination: Destination | None = None
+    priority: int = DEFAULT_PRIORITY
+    persistent: bool = True
+    expiration: int = 0
+    timestamp: int = 0
+    delivery_count: int = 0
+    encoded: EncodedParts | None = None
     on_acknowledge: Callable[[], None] | None = None
     _body_was_set = False
 
@@ -47,14 +57,6 @@ class Message:
         self.type = type
         self.group = group
         self.group_sequence = group_sequence
-        # These are set when the message is received.
-        self.message_id: str | None = None
-        self.destination: Destination | None = None
-        self.original_destination: Destination | None = None
-        self.priority = DEFAULT_PRIORITY
-        self.persistent = True
-        self.expiration = self.timestamp = self.delivery_count = 0
-        self.encoded: EncodedParts | None = None
 
     @classmethod
     def from_encoded(cls, encoded: EncodedParts) -> "Message":

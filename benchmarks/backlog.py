@@ -1,4 +1,4 @@
-"""Measures the embedded broker under a deep backlog: its memory, its restart, selectors, and the reuse of space.
+"""Measures the embedded broker under a deep backlog: its speed, memory, restart, selectors and reuse of space.
 
     python -m benchmarks.backlog [MESSAGES]
 
@@ -105,7 +105,7 @@ def drain(url: str, count: int) -> None:
 def main() -> None:
     count = max(1, int(sys.argv[1]) // BATCH) * BATCH if len(sys.argv) > 1 else 1_000_000
     with tempfile.TemporaryDirectory() as data_dir:
-        tenth = max(1, count // BATCH // 10) * BATCH
+        tenth = max(1, count // BATCH // 10) * BATCH  # to see how the time of a drain grows, with both read from disk
         with running_broker(data_dir) as url:
             fill(url, tenth)
         with running_broker(data_dir) as url:

@@ -95,7 +95,7 @@ class Container(Sink):
             self._release(delivery)
 
     def deliver(self, deliveries: list[Delivery]) -> None:
-        headroom.make_room(self, self.consumer.unacknowledged_count)
+        headroom.note_held(self._io, self.consumer.unacknowledged_count)
         batch_size = self._endpoint.batch_size or 1
         self._gathering += deliveries
         if len(self._gathering) >= batch_size:
@@ -112,7 +112,6 @@ class Container(Sink):
             self.release_held()
 
     def ended(self, error: JmsError) -> None:
-        headroom.release(self)
         for timer in self._timers.values():
             timer.cancel()
         self._timers.clear()

@@ -140,7 +140,10 @@ def _write_message(m: WireMessage) -> Pieces:
 
 @lru_cache(maxsize=256)
 def _plain_head(length_of_addresses: int) -> Callable[..., bytes]:
-    """What `_write_head` gives for a message with a body, no text among its headers and no reply-to."""
+    """What `_write_head` gives for a message with a body, no text among its headers and no reply-to.
+
+    The pad bytes are its nulls: originalTransactionId and groupId, correlationId, replyTo, type.
+    """
     return Struct(f">Bi?{length_of_addresses}sqq2xix?qbxqx?I").pack
 
 

@@ -22,8 +22,9 @@ def application(url: str, queue: str, handler: Callable[..., Any]) -> JmsApplica
     return JmsApplication(jms_listener(queue)(handler), settings=Settings.of({"spring.activemq.broker-url": url}))
 
 
-def connected(url: str) -> JmsTemplate:
-    jms = JmsTemplate.from_url(url)
+def connected(url: str, delivery_mode: str = "persistent") -> JmsTemplate:
+    settings = {"spring.activemq.broker-url": url, "spring.jms.template.delivery-mode": delivery_mode}
+    jms = JmsTemplate.from_settings(Settings.of(settings))
     jms.receive("bench.nothing", timeout=0)
     return jms
 
@@ -83,10 +84,10 @@ def batches(url: str, queue: str, count: int) -> Stopwatch:
 
 
 def non_persistent(url: str, queue: str, count: int) -> Stopwatch:
-    jms = connected(url)
+    jms = connected(url, delivery_mode="non_persistent")
     with Stopwatch() as watch, jms:  # closing waits until the broker has read them all
         for number in range(count):
-            jms.send(queue, event(number), persistent=False)
+            jms.send(queue, event(number))
     return watch
 
 

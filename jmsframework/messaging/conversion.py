@@ -46,10 +46,11 @@ class JsonMessageConverter:
         self._type_ids = dict(type_id_mappings or {})
 
     def to_message(self, payload: Any) -> Message:
-        if isinstance(payload, str) and not isinstance(payload, Enum):
-            return TextMessage(payload)
-        if isinstance(payload, _BINARY):
-            return BytesMessage(bytes(payload))
+        if not isinstance(payload, BaseModel):  # the usual payload, on which the checks that fail are slow
+            if isinstance(payload, str) and not isinstance(payload, Enum):
+                return TextMessage(payload)
+            if isinstance(payload, _BINARY):
+                return BytesMessage(bytes(payload))
         text = _to_json(payload).decode()
         # A search for one character is far quicker, and mostly settles it.
         if "*" in text and _MASKED_SECRET in text and _holds_secret(TypeAdapter(Any).dump_python(payload)):

@@ -16,6 +16,9 @@ class Destination:
 
     name: str
 
+    def __hash__(self) -> int:
+        return hash(self.name)  # quicker than the dataclass's own
+
     def __str__(self) -> str:
         return f"{self.scheme}://{self.name}"
 

@@ -26,6 +26,7 @@ Timer = asyncio.TimerHandle
 
 _DEADLINE_CHECK_SECONDS = 0.05
 _HAND_OVER_BYTES = 256 * 1024
+_LINGER_SECONDS = 0.001
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +44,7 @@ class IoThread(Mailbox):
         self._after_batch: list[Callable[[], object]] = []
         self._batch_will_end = False
         self._bytes_handed_over = 0
+        self._lingering = False
         self._deadlines: list[tuple[float, Future[Any], Callable[[], object]]] = []
         self._exit_steps: dict[Callable[[], Future[None]], None] = {}
 
@@ -52,11 +54,14 @@ class IoThread(Mailbox):
         A caller that never waits keeps the GIL from this thread, and the broker would idle meanwhile.
         """
         self._bytes_handed_over += size
-        if self._bytes_handed_over < _HAND_OVER_BYTES:
-            self.post(function, work)
-            return None
-        self._bytes_handed_over = 0
-        return self.call(function, work)
+        if self._bytes_handed_over >= _HAND_OVER_BYTES:
+            self._bytes_handed_over = 0
+            self.leave(self._linger)
+            return self.call(function, work)
+        self._calls.append((function, (work,)))
+        if not (self._lingering or self._woken) or self.inherited:
+            self.wake()
+        return None
 
     def call(self, function: Callable[[*Args], T], *args: *Args) -> Future[T]:
         """Call a function on the I/O thread, and give its outcome."""
@@ -140,6 +145,16 @@ class IoThread(Mailbox):
 
     def _schedule_collection(self) -> None:
         self.loop.call_soon_threadsafe(self.run_batch, self.collect, context=self._context)
+
+    def _linger(self) -> None:
+        """Collect again unasked. A busy caller that woke us would lose the GIL for the sake of one message."""
+        if not self._lingering:
+            self._lingering = True
+            self.call_later(_LINGER_SECONDS, self._end_lingering)
+
+    def _end_lingering(self) -> None:
+        self._lingering = False
+        self.collect()
 
     def _end_batch(self) -> None:
         while self._after_batch:

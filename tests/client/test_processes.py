@@ -208,3 +208,24 @@ def test_a_thread_or_an_exit_handler_can_connect_after_the_main_thread_has_ended
     """
     run(script, broker_url, name)
     assert bodies(template, name) == ["from a thread", "from an exit handler"]
+
+
+LARGE_THEN_SMALL = """
+    import sys
+    from jmsframework import JmsTemplate
+
+    url, queue = sys.argv[1:]
+    with JmsTemplate.from_url(url) as jms:
+        for line in sys.stdin:
+            jms.send(queue, bytes(260 * 1024), persistent=False)
+            jms.send(queue, line.strip(), persistent=False)
+"""
+
+
+def test_the_last_of_a_burst_of_unconfirmed_sends_goes_out_with_no_further_call(broker_url, template, name):
+    with python_script(LARGE_THEN_SMALL, broker_url, name) as sender:
+        for number in range(30):
+            sender.write_line(number)
+
+            assert len(template.receive(name, timeout=20).body) == 260 * 1024
+            assert template.receive(name, timeout=20).body == str(number)

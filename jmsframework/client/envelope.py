@@ -127,17 +127,19 @@ def unseal(wire: WireMessage, delivery_count: int) -> Message:
     message = _CLASSES.get(wire.kind, Message).from_encoded(Received(wire))
     message.message_id = str(wire.message_id)
     message.destination = wire.destination
-    message.original_destination = wire.original_destination
     message.correlation_id = wire.correlation_id
     message.reply_to = wire.reply_to
     message.type = wire.type
     message.group = wire.group_id
     message.group_sequence = wire.group_sequence
-    message.priority = wire.priority
-    message.persistent = wire.persistent
-    message.expiration = wire.expiration
     message.timestamp = wire.timestamp
     message.delivery_count = delivery_count
+    # The class has the usual values of these, and overriding one of its attributes is slow.
+    if wire.original_destination or wire.expiration or wire.priority != DEFAULT_PRIORITY or not wire.persistent:
+        message.original_destination = wire.original_destination
+        message.expiration = wire.expiration
+        message.priority = wire.priority
+        message.persistent = wire.persistent
     return message
 
 

@@ -1,7 +1,7 @@
 """A message, its dispatch, acks and answers: the commands that set the speed, and so are laid out by hand.
 
-Most fields of a message are null. Testing for that on the spot, and filling the slots of a bare instance
-in place of passing two dozen keywords, takes half the time that the table in `control.py` would.
+Most fields of a message are null. Then a run of them is one struct, and filling the slots of a bare instance
+in place of passing two dozen keywords takes less than half the time that the table in `control.py` would.
 """
 
 from collections.abc import Callable
@@ -68,10 +68,13 @@ _I64 = Struct(">q")
 _DELIVERY = Struct(">?qb")
 _HISTORY = Struct(">?i")
 _BROKER_STAMPS = Struct(">qq?")
+# The shortest that these two parts can be, but for the length of a body. An H spans two flags.
+_PLAIN_HEADERS = Struct(">qqHi??qb?q??I")
+_PLAIN_TRAILER = Struct(">H?i?8x?2x?qq?")
 # The blanks are targetConsumerId, brokerPath and arrival; then two flags and cluster.
 _HISTORY_AMID_BLANKS = Struct(">x?i9x")
 _BLANKS_AND_STAMPS = Struct(">3xqq?")
-_BLANK_TRAILER = bytes(1 + _HISTORY_AMID_BLANKS.size + 1 + _BLANKS_AND_STAMPS.size)
+_BLANK_TRAILER = bytes(_PLAIN_TRAILER.size)
 _ACK_TYPE = enumerated(AckType)
 _BLOB = structure(BodyKind.BLOB, BlobLink, url=TEXT, mime_type=TEXT, deleted_by_broker=BOOL)
 _KINDS = {kind.value: kind for kind in BodyKind}
@@ -90,26 +93,69 @@ def _read_message(data: bytes, at: int) -> tuple[WireMessage, int]:
     m.producer_id, m.destination, m.transaction_id, m.original_destination, origin = addresses
     m.message_id = message_id = object.__new__(MessageId)
     message_id.text_view, message_id.producer_id = origin
-    message_id.producer_sequence_id, message_id.broker_sequence_id = SEQUENCE_IDS.unpack_from(data, at)
-    at = OPTIONAL_TRANSACTION_ID.read(data, at + 16)[1] if data[at + 16] else at + 17  # originalTransactionId
-    m.group_id, at = read_text(data, at) if data[at] else (None, at + 1)
-    (m.group_sequence,) = _I32.unpack_from(data, at)
-    m.correlation_id, at = read_text(data, at + 4) if data[at + 4] else (None, at + 5)
-    m.persistent, m.expiration, m.priority = _DELIVERY.unpack_from(data, at)
-    m.reply_to, at = DESTINATION.read(data, at + 10) if data[at + 10] else (None, at + 11)
-    (m.timestamp,) = _I64.unpack_from(data, at)
-    m.type, at = read_text(data, at + 8) if data[at + 8] else (None, at + 9)
-    m.content, at = read_bytes(data, at)
+    # Read as if it were plain, as most are. Where a field that should be null is not, that part is read again.
+    (
+        message_id.producer_sequence_id,
+        message_id.broker_sequence_id,
+        has_transaction_or_group,
+        m.group_sequence,
+        has_correlation_id,
+        m.persistent,
+        m.expiration,
+        m.priority,
+        has_reply_to,
+        m.timestamp,
+        has_type,
+        has_content,
+        length,
+    ) = _PLAIN_HEADERS.unpack_from(data, at)
+    if has_transaction_or_group or has_correlation_id or has_reply_to or has_type or not has_content:
+        at = _read_headers(m, data, at + SEQUENCE_IDS.size)
+    else:
+        m.group_id = m.correlation_id = m.reply_to = m.type = None
+        start = at + _PLAIN_HEADERS.size
+        m.content = data[start : (at := start + length)]
     m.marshalled_properties, at = read_bytes(data, at) if data[at] else (None, at + 1)
+    (
+        has_structure_or_target,
+        m.compressed,
+        m.redelivery_counter,
+        has_path,
+        has_user_id,
+        has_cluster,
+        m.broker_in_time,
+        m.broker_out_time,
+        m.group_first_for_consumer,
+    ) = _PLAIN_TRAILER.unpack_from(data, at)
+    if has_structure_or_target or has_path or has_user_id or has_cluster or kind is _BLOB_KIND:
+        return m, _read_trailer(m, data, at)
+    m.data_structure = m.user_id = m.blob = None
+    return m, at + _PLAIN_TRAILER.size
+
+
+def _read_headers(m: WireMessage, data: bytes, at: int) -> int:
+    _, at = OPTIONAL_TRANSACTION_ID.read(data, at)  # originalTransactionId
+    m.group_id, at = read_text(data, at)
+    (m.group_sequence,) = _I32.unpack_from(data, at)
+    m.correlation_id, at = read_text(data, at + 4)
+    m.persistent, m.expiration, m.priority = _DELIVERY.unpack_from(data, at)
+    m.reply_to, at = OPTIONAL_DESTINATION.read(data, at + 10)
+    (m.timestamp,) = _I64.unpack_from(data, at)
+    m.type, at = read_text(data, at + 8)
+    m.content, at = read_bytes(data, at)
+    return at
+
+
+def _read_trailer(m: WireMessage, data: bytes, at: int) -> int:
     m.data_structure, at = _read_data_structure(data, at) if data[at] else (None, at + 1)
-    at = OPTIONAL_CONSUMER_ID.read(data, at)[1] if data[at] else at + 1  # targetConsumerId
+    _, at = OPTIONAL_CONSUMER_ID.read(data, at)  # targetConsumerId
     m.compressed, m.redelivery_counter = _HISTORY.unpack_from(data, at)
-    at = BROKER_PATH.read(data, at + 5)[1] if data[at + 5] else at + 6
-    m.user_id, at = read_text(data, at + 8) if data[at + 8] else (None, at + 9)  # after arrival
-    at = BROKER_PATH.read(data, at + 2)[1] if data[at + 2] else at + 3  # two flags, then cluster
+    _, at = BROKER_PATH.read(data, at + 5)
+    m.user_id, at = read_text(data, at + 8)  # after arrival
+    _, at = BROKER_PATH.read(data, at + 2)  # two flags, then cluster
     m.broker_in_time, m.broker_out_time, m.group_first_for_consumer = _BROKER_STAMPS.unpack_from(data, at)
-    m.blob, at = _BLOB.read(data, at + 17) if kind is _BLOB_KIND else (None, at + 17)
-    return m, at
+    m.blob, at = _BLOB.read(data, at + 17) if m.kind is _BLOB_KIND else (None, at + 17)
+    return at
 
 
 def _write_message(m: WireMessage) -> Pieces:

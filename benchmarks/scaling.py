@@ -83,6 +83,7 @@ def rows(arena: Arena, url: str) -> Iterator[tuple[str, str]]:
     yield "Drain 20,000 messages, then 200,000", growth(small, large)
     yield "The consumer's memory in those", f"{worst('peak_mb', small):.0f} MB and {worst('peak_mb', large):.0f} MB"
     yield "The longest stall of its event loop", f"{worst('stall_ms', small + large):.0f} ms"
+    yield "The most CPU time that the process used in one", f"{worst('work_ms', small + large):.0f} ms"
     peak = worst("peak_mb", measure("drain_large", url, 300, fill_large))
     yield "Its memory with 300 waiting messages of 1 MB", f"{peak:.0f} MB"
     yield "Send and receive 5 MB, then 50 MB", growth(*(measure("size", url, size * MB) for size in (5, 50)))

@@ -33,8 +33,11 @@ def many_listeners(url: str, queue: str, count: int, handler: Callable[[], objec
 
 
 def drain(url: str, queue: str, count: int) -> dict[str, float]:
-    """With a task beside the listener, which notes the longest time that it was kept off the loop."""
-    countdown, gaps = Countdown(count), [0.0]
+    """With a task beside the listener, which notes the longest time that it was kept off the loop.
+
+    The CPU time that the process used in a gap tells its own work from a pause of the whole machine.
+    """
+    countdown, gaps, work = Countdown(count), [0.0], [0.0]
 
     async def handle(event: Event) -> None:
         countdown.tick()
@@ -42,12 +45,13 @@ def drain(url: str, queue: str, count: int) -> dict[str, float]:
     async def main() -> None:
         async with application(url, queue, handle):
             while not countdown.done.is_set():
-                before = time.perf_counter()
-                await asyncio.sleep(0.001)
-                gaps.append(time.perf_counter() - before - 0.001)
+                with Stopwatch() as watch:
+                    await asyncio.sleep(0.001)
+                gaps.append(watch.result["seconds"] - 0.001)
+                work.append(watch.result["cpu"])
 
     asyncio.run(main())
-    return countdown.result | {"peak_mb": peak_mb(), "stall_ms": 1000 * max(gaps)}
+    return countdown.result | {"peak_mb": peak_mb(), "stall_ms": 1000 * max(gaps), "work_ms": 1000 * max(work)}
 
 
 def drain_large(url: str, queue: str, count: int) -> dict[str, float]:

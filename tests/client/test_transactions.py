@@ -155,6 +155,21 @@ async def test_acks_cover_only_finished_messages(link, template, name):
     assert bodies(template, name) == []
 
 
+@pytest.mark.brokers("activemq-tcp", "embedded-tcp")
+def test_producer_acks_that_come_in_runs_add_up(link, template, name):
+    """A count that is too high or too low would make later sends ask for a Response each."""
+    with template_at(link.url) as sender:
+        sender.send(name, "lets the queue's acks be counted")
+        asked = link.cut_on_answered_text()
+        for _ in range(3):
+            sender.send_all(name, ["in a run"] * 100)
+        assert not asked.is_set()
+        sender.send(name, "springs the trap")
+        assert asked.is_set()
+
+    assert bodies(template, name).count("in a run") == 300
+
+
 def test_a_transaction_that_a_full_queue_holds_past_the_deadline_fails_whole(small_url, name):
     small = f"small.{name}"
     with template_at(small_url) as template, template_at(small_url, send_timeout="400ms") as hasty:

@@ -18,6 +18,8 @@ _STOMP_COMMIT = rb"COMMIT\n"
 # A TransactionInfo: its ConnectionId, its LocalTransactionId, and the step, of which 2 is the commit.
 _CONNECTION_ID = rb"\x01\x78\x01..ID:[\w:.-]+"
 _OPENWIRE_COMMIT = rb"\x07....\x01" + _CONNECTION_ID + rb"\x01\x6f.{8}" + _CONNECTION_ID + rb"\x02"
+# A text message's type and command id, responseRequired, and the start of its ProducerId.
+_OPENWIRE_ANSWERED_TEXT = rb"\x1c....\x01\x01\x7b\x01..ID:"
 
 
 class Proxy:
@@ -84,6 +86,10 @@ class Proxy:
     def cut_on_commit(self, *, deliver):
         """`cut_on` the next commit."""
         return self._set_trap(_STOMP_COMMIT if self.url.startswith("stomp") else _OPENWIRE_COMMIT, TO_BROKER, deliver)
+
+    def cut_on_answered_text(self):
+        """`cut_on` the next OpenWire text message that asks for a Response."""
+        return self._set_trap(_OPENWIRE_ANSWERED_TEXT, TO_BROKER, deliver=False)
 
     def cut_on(self, marker, *, direction=TO_BROKER, deliver=False):
         """Cut the next link to carry these bytes, and return an event that is set when it happens.

@@ -3,7 +3,7 @@
 The collector runs when the number of live objects has risen by its threshold. A prefetch that fills and empties
 passes Python 3.11's 700 again and again with no garbage at all, and in the end brings on a full collection, which
 stops every thread for tens of milliseconds. Python 3.13's 2,000 is enough to avoid that. Real garbage waits for the
-threshold too, so it is raised no further, only while a backlog drains, and never if the program has chosen its own.
+threshold too, so it is raised no further, only while a listener holds many messages, and only from the default.
 """
 
 import gc

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from jmsframework import DEAD_LETTER_QUEUE, BrokerError, JmsError, JmsTemplate, Queue
+from jmsframework.broker.selectors.scope import Scope
 from jmsframework.wire import commands as wire
 from jmsframework.wire.commands import PULL_NO_WAIT, AckType
 from jmsframework.wire.primitives import decode_properties
@@ -241,3 +242,20 @@ def test_selectors_and_priorities_give_what_a_plain_list_would(embedded_broker, 
             assert received == (wanted and str(wanted[1]))
             if wanted:
                 expected.remove(wanted)
+
+
+def test_polling_with_a_selector_looks_at_each_waiting_message_once(embedded_broker, name, monkeypatch):
+    looked_at = []
+
+    def noting_scope(message, converts_strings):
+        looked_at.append(message.message_id)
+        return Scope(message, converts_strings)
+
+    monkeypatch.setattr("jmsframework.broker.selectors.Scope", noting_scope)
+    with JmsTemplate.from_url(f"vm://{name}") as jms:
+        jms.send_all("q", ["common"] * 600)
+        for number in range(10):
+            jms.send("q", str(number), properties={"rare": True})
+            assert jms.receive_and_convert("q", str, selector="rare = TRUE") == str(number)
+
+    assert len(looked_at) == 610

@@ -174,6 +174,23 @@ def test_prefetch_grows_for_a_fast_handler_unless_it_is_fixed(settings, template
     assert (most_buffered > 3) == grows
 
 
+@pytest.mark.brokers("vm")
+def test_prefetch_holds_no_more_than_16_mib(settings, template, name):
+    most_buffered = 0
+
+    @jms_listener(name)
+    def handle():
+        nonlocal most_buffered
+        most_buffered = max(most_buffered, app.listeners["handle"].stats().buffered)
+
+    template.send_all(name, [bytes(1024 * 1024)] * 80)
+    app = JmsApplication(handle, settings=settings)
+    with app:
+        wait_until(lambda: app.listeners["handle"].stats().handled == 80)
+
+    assert most_buffered <= 16
+
+
 @pytest.mark.brokers("network")
 def test_large_replies_and_another_threads_sends_do_not_mix(settings, name):
     @jms_listener(name, concurrency=4, send_to=f"{name}.out")

@@ -14,11 +14,11 @@ from jmsframework.client.consumer import TOPIC_PREFETCH, Delivery, describe_cons
 from jmsframework.client.envelope import Envelope, unseal
 from jmsframework.client.receiver import Receiver
 from jmsframework.client.transaction import Transaction
+from jmsframework.concurrency.future import block, run_blocking
 from jmsframework.messaging.template import JmsTemplate
 from jmsframework.model.destination import Destination, TemporaryQueue
 from jmsframework.model.errors import UnsupportedError
 from jmsframework.model.message import Message, TextMessage
-from jmsframework.transport.future import block, run_blocking
 
 T = TypeVar("T")
 

@@ -16,8 +16,9 @@ from jmsframework.application.health import Health
 from jmsframework.application.plan import Plan, make_plan
 from jmsframework.application.runtime import Runtime
 from jmsframework.application.signals import StopRequest
+from jmsframework.concurrency.app_loop import AppLoop
+from jmsframework.concurrency.future import Wait, block, run_blocking, suspend
 from jmsframework.config import Settings
-from jmsframework.listener.app_loop import AppLoop
 from jmsframework.listener.handling import ErrorHandler
 from jmsframework.listener.listener import Listener
 from jmsframework.messaging.context import MessagingContext, connection_options
@@ -33,7 +34,6 @@ from jmsframework.model.errors import (
     JmsSecurityError,
     StoreError,
 )
-from jmsframework.transport.future import Wait, block, run_blocking, suspend
 
 # Their text is the whole story, and our frames would only bury it.
 _SELF_EXPLAINING = (ConfigurationError, InvalidClientIdError, JmsConnectionError, JmsSecurityError, StoreError)

@@ -12,15 +12,15 @@ from jmsframework.application.health import Health
 from jmsframework.application.plan import Plan, naming
 from jmsframework.application.scanning import Found
 from jmsframework.client.connection import Connection
-from jmsframework.listener.app_loop import AppLoop
+from jmsframework.concurrency.app_loop import AppLoop
+from jmsframework.concurrency.future import Future, Wait
+from jmsframework.concurrency.io_thread import io_thread
 from jmsframework.listener.binding import Binder
 from jmsframework.listener.handling import ErrorHandler, Handler
 from jmsframework.listener.listener import Listener
 from jmsframework.listener.stats import Counters
 from jmsframework.messaging.context import MessagingContext
 from jmsframework.model.errors import ConfigurationError, JmsError, JmsTimeoutError
-from jmsframework.transport.future import Future, Wait
-from jmsframework.transport.io_thread import io_thread
 
 if TYPE_CHECKING:
     from jmsframework.listener.injection import Injector

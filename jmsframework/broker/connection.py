@@ -12,6 +12,7 @@ from jmsframework.broker.intake import Intake
 from jmsframework.broker.statistics_queries import answer_query, is_query
 from jmsframework.broker.temporaries import is_advisory_consumer
 from jmsframework.broker.topic import DurableName
+from jmsframework.concurrency.io_thread import Timer
 from jmsframework.model.errors import (
     IllegalStateError,
     JmsConnectionError,
@@ -21,7 +22,6 @@ from jmsframework.model.errors import (
     ResourceAllocationError,
     UnsupportedError,
 )
-from jmsframework.transport.io_thread import Timer
 from jmsframework.transport.link import Link
 from jmsframework.wire import commands as wire
 from jmsframework.wire.commands import AckType, Command

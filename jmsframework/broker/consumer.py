@@ -8,9 +8,9 @@ from jmsframework.broker.context import Context
 from jmsframework.broker.entry import ID_MASK, Entry
 from jmsframework.broker.queue import MessageQueue, Reader
 from jmsframework.broker.selectors import Selector
+from jmsframework.concurrency.io_thread import Timer
 from jmsframework.model.destination import Destination
 from jmsframework.model.errors import BrokerError, JmsError
-from jmsframework.transport.io_thread import Timer
 from jmsframework.transport.link import Link
 from jmsframework.wire.commands import (
     ALL_DELIVERED,

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from jmsframework.broker.entry import Entry
 from jmsframework.broker.limits import MIB, BrokerLimits
 from jmsframework.broker.store.store import Store
-from jmsframework.transport.io_thread import IoThread
+from jmsframework.concurrency.io_thread import IoThread
 from jmsframework.wire.ids import MessageId, ProducerId
 
 _CACHE_BYTES = 32 * MIB

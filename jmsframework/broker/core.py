@@ -13,8 +13,8 @@ from jmsframework.broker.logins import Logins
 from jmsframework.broker.router import Router
 from jmsframework.broker.store.store import DiskStore, Store
 from jmsframework.broker.temporaries import Temporaries
+from jmsframework.concurrency.io_thread import io_thread
 from jmsframework.model.errors import ConfigurationError, JmsError
-from jmsframework.transport.io_thread import io_thread
 from jmsframework.transport.link import Link, LinkHandler
 
 

@@ -14,8 +14,8 @@ from jmsframework.broker.cursor import Cursor, SnapshotCursor
 from jmsframework.broker.entry import QUEUE_KEY_BITS, Entry, expiry_key, now_ms
 from jmsframework.broker.limits import MIB
 from jmsframework.broker.store.records import StoredBacklog
+from jmsframework.concurrency.io_thread import Timer
 from jmsframework.model.destination import Destination
-from jmsframework.transport.io_thread import Timer
 from jmsframework.wire.commands import WireMessage
 
 if TYPE_CHECKING:

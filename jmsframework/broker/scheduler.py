@@ -10,10 +10,10 @@ from jmsframework.broker.context import Context
 from jmsframework.broker.entry import ID_BITS, Entry, now_ms
 from jmsframework.broker.store.store import RETRY_SECONDS
 from jmsframework.broker.work import Work
+from jmsframework.concurrency.future import Future
+from jmsframework.concurrency.io_thread import Timer
 from jmsframework.model.errors import InvalidPropertyError, JmsError, UnsupportedError
 from jmsframework.model.java_types import Long
-from jmsframework.transport.future import Future
-from jmsframework.transport.io_thread import Timer
 from jmsframework.wire.commands import WireMessage
 from jmsframework.wire.primitives import decode_properties, encode_properties
 

@@ -12,10 +12,10 @@ from typing import Self
 from jmsframework.broker.core import Broker
 from jmsframework.broker.limits import BrokerLimits
 from jmsframework.broker.statistics import BrokerStatistics, take_snapshot
+from jmsframework.concurrency.future import Future, suspend
+from jmsframework.concurrency.io_thread import IoThread, io_thread
 from jmsframework.model.durations import Duration, to_seconds
 from jmsframework.model.errors import ConfigurationError, IllegalStateError
-from jmsframework.transport.future import Future, suspend
-from jmsframework.transport.io_thread import IoThread, io_thread
 from jmsframework.transport.sockets import SocketServer
 from jmsframework.transport.tls import TlsOptions
 from jmsframework.transport.url import Endpoint, parse_endpoint

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from itertools import chain, repeat
 
+from jmsframework.concurrency.future import Future
+from jmsframework.concurrency.io_thread import IoThread
 from jmsframework.model.errors import JmsConnectionError, JmsError, JmsTimeoutError
-from jmsframework.transport.future import Future
-from jmsframework.transport.io_thread import IoThread
 from jmsframework.transport.link import Link
 from jmsframework.transport.url import Endpoint
 from jmsframework.wire.commands import Command, ExceptionResponse, Response

@@ -15,6 +15,8 @@ from jmsframework.client.options import ConnectionOptions
 from jmsframework.client.receipts import WINDOW_BYTES, Receipts
 from jmsframework.client.reconnect import Reconnector
 from jmsframework.client.sender import Sender
+from jmsframework.concurrency.future import Future, drive
+from jmsframework.concurrency.io_thread import io_thread
 from jmsframework.model.destination import Destination
 from jmsframework.model.errors import (
     ClosedError,
@@ -23,8 +25,6 @@ from jmsframework.model.errors import (
     JmsTimeoutError,
     ResourceAllocationError,
 )
-from jmsframework.transport.future import Future, drive
-from jmsframework.transport.io_thread import io_thread
 from jmsframework.wire.commands import (
     Command,
     ConnectionFault,

@@ -11,6 +11,7 @@ from operator import attrgetter
 
 from jmsframework.client.channel import Channel
 from jmsframework.client.connection import Connection
+from jmsframework.concurrency.future import Future, drive
 from jmsframework.model.destination import Destination
 from jmsframework.model.errors import (
     ClosedError,
@@ -20,7 +21,6 @@ from jmsframework.model.errors import (
     JmsError,
     JmsTimeoutError,
 )
-from jmsframework.transport.future import Future, drive
 from jmsframework.transport.url import UrlOptions
 from jmsframework.wire.commands import (
     NONE_DELIVERED,

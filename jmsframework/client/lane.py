@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from jmsframework.client.channel import Channel
 from jmsframework.client.receipts import PATIENCE_SECONDS
 from jmsframework.client.transaction import Transaction
+from jmsframework.concurrency.future import Future, Relay, drive
 from jmsframework.model.errors import JmsError, TransactionInDoubtError
-from jmsframework.transport.future import Future, Relay, drive
 from jmsframework.wire.commands import WireMessage
 from jmsframework.wire.ids import MessageId
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field, replace
 from jmsframework.client.connection import Connection
 from jmsframework.client.options import ConnectionOptions
 from jmsframework.client.replies import Replies
+from jmsframework.concurrency.future import Future, Wait
+from jmsframework.concurrency.io_thread import io_thread
 from jmsframework.model.errors import ClosedError, PoolExhaustedError
-from jmsframework.transport.future import Future, Wait
-from jmsframework.transport.io_thread import io_thread
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -12,9 +12,9 @@ from collections.abc import Callable
 
 from jmsframework.client.channel import Channel
 from jmsframework.client.envelope import DELAY_MARK, check_cron
+from jmsframework.concurrency.future import Future
 from jmsframework.model.destination import Destination, Queue
 from jmsframework.model.errors import JmsError
-from jmsframework.transport.future import Future
 from jmsframework.wire.commands import ProducerAck, ProducerInfo, RemoveInfo, WireMessage
 from jmsframework.wire.ids import ProducerId
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from jmsframework.client.connection import Connection
 from jmsframework.client.consumer import Consumer, Delivery, Sink, describe_consumer
 from jmsframework.client.envelope import unseal
+from jmsframework.concurrency.future import Future, Wait
+from jmsframework.concurrency.io_thread import Timer
 from jmsframework.model.destination import Destination
 from jmsframework.model.errors import IllegalStateError, JmsConnectionError, JmsError, JmsTimeoutError
 from jmsframework.model.message import Message
-from jmsframework.transport.future import Future, Wait
-from jmsframework.transport.io_thread import Timer
 from jmsframework.wire.commands import PULL_FOREVER, PULL_NO_WAIT, AckType, ConsumerInfo
 
 _BROWSER_PREFETCH = 100

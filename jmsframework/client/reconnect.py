@@ -10,6 +10,8 @@ import anyio
 
 from jmsframework.client.channel import Channel
 from jmsframework.client.options import ConnectionOptions, Dialer
+from jmsframework.concurrency.future import suspend
+from jmsframework.concurrency.io_thread import IoThread
 from jmsframework.model.errors import (
     InvalidClientIdError,
     JmsConnectionError,
@@ -17,8 +19,6 @@ from jmsframework.model.errors import (
     JmsSecurityError,
     JmsTimeoutError,
 )
-from jmsframework.transport.future import suspend
-from jmsframework.transport.io_thread import IoThread
 from jmsframework.transport.sockets import overhear
 from jmsframework.wire.commands import Command, ConnectionInfo
 from jmsframework.wire.ids import ConnectionId

@@ -4,9 +4,9 @@ import logging
 
 from jmsframework.client.connection import Connection
 from jmsframework.client.consumer import TOPIC_PREFETCH, Consumer, Delivery, Sink, describe_consumer
+from jmsframework.concurrency.future import Future, drive
 from jmsframework.model.destination import TemporaryQueue
 from jmsframework.model.errors import IllegalStateError, JmsError, JmsTimeoutError
-from jmsframework.transport.future import Future, drive
 from jmsframework.wire.commands import WireMessage
 
 logger = logging.getLogger(__name__)

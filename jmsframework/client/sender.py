@@ -10,8 +10,8 @@ from jmsframework.client.lane import Lane, Send
 from jmsframework.client.receipts import MOST_DESTINATIONS
 from jmsframework.client.shortcut import Shortcut
 from jmsframework.client.unconfirmed import Unconfirmed
+from jmsframework.concurrency.future import Future
 from jmsframework.model.errors import ClosedError, JmsConnectionError, JmsTimeoutError, SendTimeoutError
-from jmsframework.transport.future import Future
 from jmsframework.wire.commands import WireMessage
 from jmsframework.wire.ids import MessageId
 

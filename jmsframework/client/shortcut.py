@@ -5,7 +5,7 @@ from functools import partial
 
 from jmsframework.client.channel import Channel
 from jmsframework.client.lane import Send
-from jmsframework.transport.io_thread import IoThread
+from jmsframework.concurrency.io_thread import IoThread
 from jmsframework.transport.loan import Loan
 
 # A loan costs about as much as it saves one send, so it takes a run of them to earn one.

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from jmsframework.client.receipts import PATIENCE_SECONDS, WINDOW_BYTES, Receipts, Tally
+from jmsframework.concurrency.future import Future
 from jmsframework.model.errors import (
     CommitRefusedError,
     JmsConnectionError,
@@ -14,7 +15,6 @@ from jmsframework.model.errors import (
     TransactionInDoubtError,
     TransactionRolledBackError,
 )
-from jmsframework.transport.future import Future
 from jmsframework.wire.commands import TransactionInfo, TransactionStep, WireMessage
 from jmsframework.wire.ids import LocalTransactionId
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from jmsframework.client.lane import Send
 from jmsframework.client.receipts import MOST_DESTINATIONS, WINDOW_BYTES
+from jmsframework.concurrency.future import Future
 from jmsframework.model.destination import Destination
 from jmsframework.model.errors import JmsConnectionError, JmsError, JmsTimeoutError
-from jmsframework.transport.future import Future
 from jmsframework.wire.commands import WireMessage
 from jmsframework.wire.ids import MessageId
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from operator import attrgetter
 
 from jmsframework.client.consumer import Delivery
+from jmsframework.concurrency.future import Future
 from jmsframework.listener.endpoint import Endpoint
-from jmsframework.transport.future import Future
 
 #: A message that the broker has delivered more often may be killing its process. It runs alone, so that it shows.
 SUSPECT_AFTER_DELIVERIES = 10

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Union, get_args, get_origin
 
 from pydantic import PydanticUndefinedAnnotation, PydanticUserError
 
-from jmsframework.listener.app_loop import AppLoop
+from jmsframework.concurrency.app_loop import AppLoop
+from jmsframework.concurrency.future import Wait
 from jmsframework.listener.declaration import Header
 from jmsframework.listener.headers import header_reader
 from jmsframework.messaging.conversion import (
@@ -24,7 +25,6 @@ from jmsframework.messaging.conversion import (
 )
 from jmsframework.model.errors import ConfigurationError
 from jmsframework.model.message import Message
-from jmsframework.transport.future import Wait
 
 if TYPE_CHECKING:
     from jmsframework.listener.injection import Injector, Supplier

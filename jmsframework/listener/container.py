@@ -9,13 +9,13 @@ from collections.abc import Callable
 
 from jmsframework.client.connection import Connection
 from jmsframework.client.consumer import TOPIC_PREFETCH, Consumer, Delivery, Sink, describe_consumer
+from jmsframework.concurrency.future import Future, block, drive, run_blocking, suspend
+from jmsframework.concurrency.io_thread import Timer
 from jmsframework.listener.backlog import Backlog
 from jmsframework.listener.handling import Handler, Handling
 from jmsframework.listener.headroom import headroom
 from jmsframework.listener.prefetch import AdaptivePrefetch
 from jmsframework.model.errors import JmsError
-from jmsframework.transport.future import Future, block, drive, run_blocking, suspend
-from jmsframework.transport.io_thread import Timer
 from jmsframework.wire.commands import AckType
 
 # Async workers give the user's loop a turn at least this often, between them.

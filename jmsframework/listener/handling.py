@@ -16,7 +16,8 @@ from jmsframework.client.channel import Channel
 from jmsframework.client.consumer import Delivery
 from jmsframework.client.dead_letters import dead_letter
 from jmsframework.client.envelope import DELAY_MARK, DELAY_PROPERTY, Envelope, unseal
-from jmsframework.listener.app_loop import AppLoop
+from jmsframework.concurrency.app_loop import AppLoop
+from jmsframework.concurrency.future import block, suspend
 from jmsframework.listener.backlog import SUSPECT_AFTER_DELIVERIES, Backlog
 from jmsframework.listener.binding import Binding
 from jmsframework.listener.endpoint import Endpoint
@@ -29,7 +30,6 @@ from jmsframework.messaging.scope import Scope, current_scope
 from jmsframework.model.ack_mode import AckMode
 from jmsframework.model.errors import IllegalStateError, InvalidDestinationError, JmsError
 from jmsframework.model.message import Message
-from jmsframework.transport.future import block, suspend
 from jmsframework.wire.commands import AckType
 
 ErrorHandler = Callable[[BaseException, Message], object]

@@ -9,7 +9,7 @@ threshold too, so it is raised no further, only while a listener holds many mess
 import gc
 import os
 
-from jmsframework.transport.io_thread import IoThread
+from jmsframework.concurrency.io_thread import IoThread
 
 _OLD_DEFAULT = 700
 _RAISED = 2001  # not a round number, so that it is not mistaken for a program's choice

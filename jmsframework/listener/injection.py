@@ -11,9 +11,9 @@ from typing import Any
 
 from dependency_injector import containers, providers, resources, wiring
 
-from jmsframework.listener.app_loop import AppLoop
+from jmsframework.concurrency.app_loop import AppLoop
+from jmsframework.concurrency.future import Wait
 from jmsframework.model.errors import ConfigurationError
-from jmsframework.transport.future import Wait
 
 
 class Supplier:

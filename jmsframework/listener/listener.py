@@ -7,12 +7,12 @@ from collections.abc import Callable, Generator
 from typing import Any
 
 from jmsframework.client.connection import Connection
+from jmsframework.concurrency.future import Future, suspend
 from jmsframework.listener.backlog import Load
 from jmsframework.listener.container import Container, current_container
 from jmsframework.listener.handling import Handler
 from jmsframework.listener.stats import ListenerStats
 from jmsframework.model.errors import JmsError
-from jmsframework.transport.future import Future, suspend
 
 
 class Pending:

@@ -12,13 +12,13 @@ from pydantic import SecretStr
 
 from jmsframework.client.options import ConnectionOptions
 from jmsframework.client.pool import Pool, PoolLimits
+from jmsframework.concurrency.future import Future
 from jmsframework.config import Settings
 from jmsframework.config.sections import ActiveMq, KeyFiles
 from jmsframework.messaging.conversion import JsonMessageConverter, MessageConverter
 from jmsframework.messaging.interceptors import Interceptor
 from jmsframework.model.destination import Destination, Queue, parse_destination
 from jmsframework.model.errors import ConfigurationError, InvalidDestinationError
-from jmsframework.transport.future import Future
 from jmsframework.transport.tls import TlsOptions
 
 logger = logging.getLogger(__name__)

@@ -10,6 +10,7 @@ from jmsframework.client.connection import Connection
 from jmsframework.client.consumer import TOPIC_PREFETCH, Delivery, describe_consumer
 from jmsframework.client.envelope import Envelope, unseal
 from jmsframework.client.receiver import Receiver, browse
+from jmsframework.concurrency.future import Wait, block
 from jmsframework.messaging.context import MessagingContext
 from jmsframework.messaging.conversion import read_payload
 from jmsframework.messaging.outgoing import SendOptions, in_chunks, intercept, prepare
@@ -18,7 +19,6 @@ from jmsframework.model.destination import Destination
 from jmsframework.model.durations import Duration, to_seconds
 from jmsframework.model.errors import ConversionError, InvalidDestinationError
 from jmsframework.model.message import Message
-from jmsframework.transport.future import Wait, block
 
 Where = Destination | str | None
 

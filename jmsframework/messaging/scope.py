@@ -8,8 +8,8 @@ from jmsframework.client.connection import Connection
 from jmsframework.client.consumer import Delivery
 from jmsframework.client.receiver import Receiver
 from jmsframework.client.transaction import Transaction
+from jmsframework.concurrency.future import Future
 from jmsframework.model.errors import IllegalStateError, TransactionRolledBackError
-from jmsframework.transport.future import Future
 from jmsframework.wire.commands import WireMessage
 
 

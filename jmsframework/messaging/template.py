@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self, TypeVar, Unpack, overload
 
 from jmsframework.client.options import ConnectionOptions
 from jmsframework.client.pool import PoolStats
+from jmsframework.concurrency.future import Wait, block, iterate_blocking, run_blocking, suspend
 from jmsframework.config import Settings
 from jmsframework.messaging.context import MessagingContext, connection_options
 from jmsframework.messaging.conversion import MessageConverter
@@ -15,7 +16,6 @@ from jmsframework.messaging.outgoing import RequestOptions, SendOptions
 from jmsframework.model.durations import Duration
 from jmsframework.model.errors import ConfigurationError
 from jmsframework.model.message import Message
-from jmsframework.transport.future import Wait, block, iterate_blocking, run_blocking, suspend
 
 T = TypeVar("T")
 Timeout = Duration | None

@@ -19,6 +19,7 @@ from jmsframework import (
     on_startup,
 )
 from jmsframework.client.dead_letters import ORIGINAL_ID_PROPERTY
+from jmsframework.concurrency.future import run_blocking
 from jmsframework.messaging.operations import Where
 from jmsframework.messaging.outgoing import intercept, prepare
 from jmsframework.model.durations import Duration, to_seconds
@@ -27,7 +28,6 @@ from jmsframework.sql.database import AsyncDb, BlockingDb, Database, join
 from jmsframework.sql.relay import Relay
 from jmsframework.sql.rows import ID_PROPERTY, to_row
 from jmsframework.sql.tables import OUTBOX
-from jmsframework.transport.future import run_blocking
 
 # It starts before the user's hooks and stops after them, since they may send.
 _HOOK_ORDER = -1000

@@ -6,7 +6,7 @@ import socket
 import threading
 from collections.abc import Callable
 
-from jmsframework.transport.io_thread import IoThread
+from jmsframework.concurrency.io_thread import IoThread
 from jmsframework.wire.commands import Command, Response
 from jmsframework.wire.openwire.frames import encode_frame
 

@@ -10,8 +10,8 @@ from contextlib import suppress
 from itertools import groupby
 from typing import cast
 
+from jmsframework.concurrency.io_thread import IoThread, Timer
 from jmsframework.model.errors import JmsConnectionError, JmsError
-from jmsframework.transport.io_thread import IoThread, Timer
 from jmsframework.transport.link import Link, LinkHandler
 from jmsframework.transport.loan import Loan
 from jmsframework.transport.tls import handshake_error

@@ -11,9 +11,9 @@ from dataclasses import replace
 
 import anyio
 
+from jmsframework.concurrency.future import Future, suspend
+from jmsframework.concurrency.io_thread import IoThread
 from jmsframework.model.errors import JmsConnectionError, WrongProtocolError
-from jmsframework.transport.future import Future, suspend
-from jmsframework.transport.io_thread import IoThread
 from jmsframework.transport.link import Link, LinkHandler
 from jmsframework.transport.socket_link import HANDSHAKE_SECONDS, SocketLink
 from jmsframework.transport.tls import TlsOptions, handshake_error

@@ -9,8 +9,8 @@ from typing import Protocol
 
 import anyio
 
+from jmsframework.concurrency.io_thread import IoThread
 from jmsframework.model.errors import IllegalStateError, JmsConnectionError, JmsError, MessageTooLargeError
-from jmsframework.transport.io_thread import IoThread
 from jmsframework.transport.link import Link, LinkHandler
 from jmsframework.transport.url import Endpoint
 from jmsframework.wire.codec import MAX_FRAME_SIZE

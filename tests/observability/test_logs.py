@@ -4,8 +4,8 @@ import logging
 import pytest
 
 from jmsframework import JmsApplication, Retry, jms_listener
+from jmsframework.concurrency.io_thread import io_thread
 from jmsframework.observability import LogContext
-from jmsframework.transport.io_thread import io_thread
 
 logger = logging.getLogger("shop")
 

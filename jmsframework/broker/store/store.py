@@ -10,9 +10,9 @@ from queue import SimpleQueue
 from typing import TypeVar, TypeVarTuple
 
 from jmsframework.broker.store.records import Changes, Loaded, Recovered
+from jmsframework.concurrency.future import Future, suspend
+from jmsframework.concurrency.io_thread import IoThread, Timer
 from jmsframework.model.errors import JmsError, StoreError
-from jmsframework.transport.future import Future, suspend
-from jmsframework.transport.io_thread import IoThread, Timer
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")

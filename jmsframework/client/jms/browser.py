@@ -6,9 +6,9 @@ from contextlib import closing
 from jmsframework.client.connection import Connection
 from jmsframework.client.jms.resource import Resource
 from jmsframework.client.receiver import browse
+from jmsframework.concurrency.future import block, iterate_blocking
 from jmsframework.model.destination import Destination
 from jmsframework.model.message import Message
-from jmsframework.transport.future import block, iterate_blocking
 
 
 class QueueBrowser(Resource):

@@ -9,10 +9,10 @@ from jmsframework.client.jms.dispatcher import Dispatcher
 from jmsframework.client.jms.inbox import Inbox, Taken, take_first
 from jmsframework.client.jms.resource import Resource
 from jmsframework.client.jms.work import Work
+from jmsframework.concurrency.future import Future
 from jmsframework.model.durations import Duration, to_seconds
 from jmsframework.model.errors import ClosedError, ConfigurationError, IllegalStateError, JmsError
 from jmsframework.model.message import Message
-from jmsframework.transport.future import Future
 
 
 class MessageListener(Protocol):

@@ -9,9 +9,9 @@ from contextlib import suppress
 from jmsframework.client.consumer import Delivery
 from jmsframework.client.jms.inbox import Inbox, Taken, take_first
 from jmsframework.client.jms.work import Work
+from jmsframework.concurrency.future import Future
 from jmsframework.model.errors import JmsError
 from jmsframework.model.message import Message
-from jmsframework.transport.future import Future
 
 logger = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from jmsframework.client.connection import Connection
 from jmsframework.client.consumer import Delivery
 from jmsframework.client.dead_letters import dead_letter
 from jmsframework.client.receiver import Receiver
+from jmsframework.concurrency.future import Future, drive
 from jmsframework.model.errors import ClosedError, JmsError, UnsupportedError
-from jmsframework.transport.future import Future, drive
 from jmsframework.wire.commands import AckType, ConsumerInfo
 
 logger = logging.getLogger(__name__)

@@ -11,11 +11,11 @@ from jmsframework.client.jms.inbox import Inbox
 from jmsframework.client.jms.producer import MessageProducer
 from jmsframework.client.jms.resource import Resource
 from jmsframework.client.jms.work import Work
+from jmsframework.concurrency.future import Future
 from jmsframework.model.ack_mode import AckMode
 from jmsframework.model.destination import Destination, Queue, TemporaryQueue, TemporaryTopic, Topic, parse_destination
 from jmsframework.model.errors import IllegalStateError, InvalidClientIdError, InvalidDestinationError
 from jmsframework.model.message import BytesMessage, MapMessage, Message, ObjectMessage, StreamMessage, TextMessage
-from jmsframework.transport.future import Future
 from jmsframework.wire.commands import RemoveSubscriptionInfo
 
 if TYPE_CHECKING:

@@ -10,10 +10,10 @@ from jmsframework.client.consumer import Delivery
 from jmsframework.client.envelope import unseal
 from jmsframework.client.jms.inbox import Inbox
 from jmsframework.client.transaction import Transaction
+from jmsframework.concurrency.future import Future, drive
 from jmsframework.model.ack_mode import AckMode
 from jmsframework.model.errors import ClosedError, JmsConnectionError, JmsError
 from jmsframework.model.message import Message
-from jmsframework.transport.future import Future, drive
 from jmsframework.wire.commands import WireMessage
 
 

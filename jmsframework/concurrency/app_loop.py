@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from jmsframework.transport.future import Future
+from jmsframework.concurrency.future import Future
 
 
 class AppLoop:

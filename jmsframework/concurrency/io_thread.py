@@ -16,8 +16,8 @@ import anyio
 from anyio.abc import TaskGroup
 from anyio.lowlevel import current_token
 
+from jmsframework.concurrency.future import Future, Mailbox, drive
 from jmsframework.model.errors import JmsError
-from jmsframework.transport.future import Future, Mailbox, drive
 
 T = TypeVar("T")
 Work = TypeVar("Work")

@@ -13,8 +13,9 @@ from typing import Self
 import anyio
 
 from jmsframework.application.health import Health
-from jmsframework.application.plan import Plan, make_plan
+from jmsframework.application.plan import Plan, make_plan, naming
 from jmsframework.application.runtime import Runtime
+from jmsframework.application.scanning import INFRASTRUCTURE, ScanOnFirstSend, expand
 from jmsframework.application.signals import StopRequest
 from jmsframework.concurrency.app_loop import AppLoop
 from jmsframework.concurrency.future import Wait, block, run_blocking, suspend
@@ -54,7 +55,7 @@ class JmsApplication:
     """Runs the listeners and hooks found in `sources`: packages or modules, their names, functions, classes, objects.
 
     Making one reads and imports nothing. Settings are loaded, and sources scanned, when they are first needed.
-    A source that is an Interceptor is used as one too, and each of `interceptors` is a source.
+    Each Interceptor and Outbox among the sources, in a scanned module or in the container is used, once.
     """
 
     def __init__(
@@ -78,13 +79,15 @@ class JmsApplication:
         self.error_handler = error_handler
         self._runtime: Runtime | None = None
         self._is_started = False
+        #: The interceptors and outboxes that the container gave for this run.
+        self._provided: list[object] = []
 
     def reconfigure(self, settings: Settings | None) -> None:
         """Give a stopped application other settings, or None to load them again. Its templates follow."""
         if self._is_started:
             raise IllegalStateError("The application is running. Stop it before it is given other settings.")
-        self.given_settings, self._runtime = settings, None
-        for cached in ("settings", "_all_sources", "_context"):
+        self.given_settings, self._runtime, self._provided = settings, None, []
+        for cached in ("settings", "_context"):
             vars(self).pop(cached, None)
 
     @cached_property
@@ -122,7 +125,7 @@ class JmsApplication:
 
     def plan(self) -> Plan:
         """Scan the sources, without connecting."""
-        return make_plan(self._all_sources, self._context)
+        return make_plan(self._all_sources(), self._context)
 
     def health(self) -> Health:
         """Read from what the connection already knows, so it never waits."""
@@ -191,10 +194,31 @@ class JmsApplication:
     async def __aexit__(self, *_: object) -> None:
         await self._stop(suspend)
 
-    @cached_property
     def _all_sources(self) -> list[object]:
-        sources = [*self._interceptors, *self.sources]
+        sources = expand([*self._interceptors, *self.sources, *self._provided])
         return sources if self.settings.management.server.port is None else [*sources, *_management(sources)]
+
+    def _use_interceptors(self, sources: Sequence[object]) -> list[Interceptor]:
+        self._context.interceptors = [source for source in sources if isinstance(source, Interceptor)]
+        return self._context.interceptors
+
+    async def _provide_infrastructure(self, container: object, loop: AppLoop, wait: Wait) -> None:
+        from jmsframework.listener.injection import Injector
+
+        injector = Injector(container)
+        suppliers = injector.for_subclasses(INFRASTRUCTURE, {type(source) for source in self._all_sources()})
+        if not suppliers:
+            return
+        self._context.reopen()
+        injector.fill_dependencies(self.injectables)
+        try:
+            await injector.open_resources(loop, wait)
+            for name, supplier in suppliers.items():
+                with naming(f"The container's {name!r}"):
+                    if isinstance(provided := await supplier.get(loop, wait), INFRASTRUCTURE):
+                        self._provided.append(provided)
+        finally:
+            injector.empty_dependencies()
 
     @cached_property
     def _context(self) -> MessagingContext:
@@ -202,7 +226,7 @@ class JmsApplication:
             self.settings,
             replace(connection_options(self.settings), waits_for_broker=True),
             self._converter,
-            [source for source in self._all_sources if isinstance(source, Interceptor)],
+            [ScanOnFirstSend(lambda: self._use_interceptors(self._all_sources()))],
             lambda: [endpoint.destination for endpoint, _ in self.plan().listeners],
         )
         for template in (vars(self).get("template"), vars(self).get("async_template")):
@@ -213,11 +237,23 @@ class JmsApplication:
     async def _start(self, loop: AppLoop, wait: Wait) -> None:
         if self._is_started:
             raise IllegalStateError("The application is already running.")
+        container = self.container() if isinstance(self.container, type) else self.container
+
+        def make_runtime() -> Runtime:
+            sources = self._all_sources()
+            self._use_interceptors(sources)
+            plan = make_plan(sources, self._context)
+            return Runtime(plan, self._context, loop, self.injectables, container, self.error_handler)
+
         try:
-            self._runtime = Runtime(
-                self.plan(), self._context, loop, self.injectables, self.container, self.error_handler
-            )
+            self._provided = []
+            self._runtime = make_runtime()
             self._is_started = True
+            if container is not None:
+                await self._provide_infrastructure(container, loop, wait)
+            if self._provided:  # their hooks belong in the plan
+                self._runtime = make_runtime()
+            _refuse_interceptor_classes([*self._interceptors, *self.sources], self._context.interceptors)
             await self._runtime.start(wait)
         except BaseException:
             await self._stop(wait)
@@ -232,6 +268,13 @@ class JmsApplication:
             else:
                 with anyio.CancelScope(shield=True):
                     await self._runtime.stop(wait)
+
+
+def _refuse_interceptor_classes(sources: Sequence[object], in_use: Sequence[Interceptor]) -> None:
+    for kind in sources:
+        is_interceptor_class = isinstance(kind, type) and issubclass(kind, Interceptor)
+        if is_interceptor_class and not any(kind in type(each).__mro__ for each in in_use):
+            raise ConfigurationError(f"{kind!r} is a class, and would intercept nothing. Pass an object of it.")
 
 
 def _summary(broker: str, listeners: list[Listener]) -> str:

@@ -1,9 +1,11 @@
-"""Finds the marked functions and methods in an application's sources."""
+"""Finds the marked functions and methods, the interceptors and the outboxes in an application's sources."""
 
 import importlib
 import inspect
 import pkgutil
-from collections.abc import Iterable, Iterator
+import symtable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,7 +14,9 @@ from typing import Any
 
 from jmsframework.listener.declaration import marks_of
 from jmsframework.messaging.interceptors import Interceptor
+from jmsframework.model.destination import Destination
 from jmsframework.model.errors import ConfigurationError
+from jmsframework.model.message import Message
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,38 +35,90 @@ class Found:
         return f"{(self.owner if isinstance(self.owner, type) else type(self.owner)).__name__}.{self.name}"
 
 
-def scan(sources: Iterable[object]) -> list[Found]:
-    """In the order of the sources, a package's modules by name, and a module's contents as written."""
+class Infrastructure:
+    """A base for objects that serve any application that finds them, as an Interceptor does. An Outbox is one."""
+
+
+#: An object of these classes counts wherever a scanned module or the container has it, whoever made it.
+INFRASTRUCTURE = (Infrastructure, Interceptor)
+
+
+def expand(sources: Sequence[object]) -> list[object]:
+    """The sources, with what each module holds in place of the module. An object that is found twice is there once.
+
+    In the order of the sources, a package's modules by name, and a module's contents as written.
+    """
+    # The order of interceptors matters, so one that is a source itself keeps the place that it was given.
+    placed = {id(source) for source in sources if isinstance(source, Interceptor)}
     candidates: dict[int, object] = {}
     for source in sources:
-        found = [each for each in _expand(source) if any(_marks_in(each))]
-        if not found and not isinstance(source, Interceptor):
+        found = [each for each in _contents_of(source) if _is_infrastructure(each) or any(_marks_in(each))]
+        if not found:
             raise ConfigurationError(
-                f"{source!r} has no @jms_listener, @on_startup or @on_shutdown. "
+                f"{source!r} has no @jms_listener, @on_startup or @on_shutdown, and is no Interceptor object. "
                 "Pass decorated functions, objects or classes with such methods, modules, or package names."
             )
-        candidates.update((id(each), each) for each in found)
+        candidates.update((id(each), each) for each in found if each is source or id(each) not in placed)
+    return list(candidates.values())
+
+
+def scan(sources: Sequence[object]) -> list[Found]:
+    """The marks in the sources, in the order of `expand`."""
+    candidates = expand(sources)
     # A class is made only if no object or subclass of it is there to stand for it.
-    kinds = [each if isinstance(each, type) else type(each) for each in candidates.values()]
-    stood_for = {base for kind in kinds for base in kind.__mro__[1:]} | set(map(type, candidates.values()))
+    kinds = [each if isinstance(each, type) else type(each) for each in candidates]
+    stood_for = {base for kind in kinds for base in kind.__mro__[1:]} | set(map(type, candidates))
     return [
         found
-        for each in candidates.values()
+        for each in candidates
         if not (isinstance(each, type) and (each in stood_for or inspect.isabstract(each)))
         for found in _marks_in(each)
     ]
 
 
-def _expand(source: object) -> Iterator[object]:
+class ScanOnFirstSend(Interceptor):
+    """Stands in for an application's interceptors until it starts or sends.
+
+    Scanning any sooner would import a package in the middle of its own `jms = app.template`.
+    """
+
+    def __init__(self, find_interceptors: Callable[[], Sequence[Interceptor]]) -> None:
+        self._find_interceptors = find_interceptors
+
+    @contextmanager
+    def sending(self, destination: Destination, message: Message) -> Iterator[None]:
+        with ExitStack() as hooks:
+            for interceptor in self._find_interceptors():
+                hooks.enter_context(interceptor.sending(destination, message))
+            yield
+
+
+def _contents_of(source: object) -> Iterator[object]:
     if isinstance(source, str):
         source = _import(source)
     if not isinstance(source, ModuleType):
         yield source
         return
     for module in _modules_of(source):
-        for value in list(vars(module).values()):
-            if f"{_home_of(value)}.".startswith(f"{source.__name__}."):  # what it merely imports does not count
+        for name, value in list(vars(module).items()):
+            is_defined_here = f"{_home_of(value)}.".startswith(f"{source.__name__}.")
+            if is_defined_here or _is_infrastructure(value) or _is_made_in(module, name, value):
                 yield value
+
+
+def _is_infrastructure(value: object) -> bool:
+    return issubclass(type(value), INFRASTRUCTURE)  # isinstance would wake a lazy proxy
+
+
+def _is_made_in(module: ModuleType, name: str, value: object) -> bool:
+    """True for `billing = Billing()` with a class from elsewhere. Listeners that are merely imported do not count."""
+    if issubclass(type(value), type | ModuleType) or not any(_marks_in(value)):
+        return False
+    try:
+        names = symtable.symtable(inspect.getsource(module), module.__name__, "exec")
+    except (OSError, TypeError):  # it has no source
+        return False
+    return name in names.get_identifiers() and not names.lookup(name).is_imported()
 
 
 def _home_of(value: object) -> object:
@@ -107,11 +163,12 @@ def _name_of(function: Any) -> str:
 
 
 def _marks_in(candidate: Any) -> Iterator[Found]:
-    if not isinstance(candidate, type) and (marks := marks_of(candidate)):
+    is_class = issubclass(type(candidate), type)
+    if not is_class and (marks := marks_of(candidate)):
         owner = candidate.__self__ if isinstance(candidate, MethodType) else None
         yield from (Found(mark, _name_of(candidate), candidate, owner) for mark in marks)
         return
-    kind = candidate if isinstance(candidate, type) else type(candidate)
+    kind = candidate if is_class else type(candidate)
     members = {name: member for base in reversed(kind.__mro__) for name, member in vars(base).items()}
     for name, member in members.items():
         yield from (Found(mark, name, owner=candidate) for mark in marks_of(member))

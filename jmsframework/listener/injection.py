@@ -5,9 +5,10 @@ Imported only where a container or a marker is in use, since dependency-injector
 
 import inspect
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import nullcontext
-from typing import Any
+from types import UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from dependency_injector import containers, providers, resources, wiring
 
@@ -68,6 +69,22 @@ class Injector:
                 return Supplier(provider, self._first_call_lock)
         return None
 
+    def for_subclasses(self, bases: tuple[type, ...], present: Collection[type]) -> dict[str, Supplier]:
+        """The named providers that declare an object of one of `bases`, by name.
+
+        A Factory of a class in `present` is left out, since it would make a second object for the same job.
+        """
+        named = dict(_named_providers(self._container))
+        selectors = (each for each in named.values() if isinstance(each, providers.Selector))
+        choices = [choice for selector in selectors for choice in selector.providers.values()]
+        return {
+            name: Supplier(provider, self._first_call_lock)
+            for name, provider in named.items()
+            if provider not in choices
+            and any(issubclass(kind, bases) for kind in _declared_classes(provider))
+            and not (isinstance(provider, providers.Factory) and provider.provides in present)
+        }
+
     def fill_dependencies(self, values: Mapping[type, object]) -> None:
         """Give each empty `providers.Dependency(instance_of=T)` the application's own T."""
         for provider in self._all():
@@ -97,6 +114,37 @@ class Injector:
 
     def _all(self) -> Iterator[providers.Provider[Any]]:
         yield from self._container.traverse()
+
+
+def _named_providers(container: Any, prefix: str = "") -> Iterator[tuple[str, providers.Provider[Any]]]:
+    for name, provider in container.providers.items():
+        if isinstance(provider, providers.Container | providers.DependenciesContainer):
+            yield from _named_providers(provider, f"{prefix}{name}.")
+        else:
+            yield prefix + name, provider
+
+
+def _declared_classes(provider: Any) -> list[type]:
+    """What a provider may give, as far as that can be told without calling it."""
+    if provider.last_overriding is not None:
+        return _declared_classes(provider.last_overriding)
+    if isinstance(provider, providers.Selector):
+        return [kind for choice in provider.providers.values() for kind in _declared_classes(choice)]
+    if isinstance(provider, providers.Dependency):
+        return _declared_classes(provider.default) if provider.default else []
+    if isinstance(provider, providers.Object):
+        return [type(provider.provides)]
+    if not isinstance(provider, providers.Factory | providers.BaseSingleton | providers.Resource | providers.Callable):
+        return []
+    made: Any = provider.provides
+    if inspect.isroutine(made):
+        try:
+            made = get_type_hints(made).get("return")
+        except (NameError, TypeError):  # an annotation that only a type checker can read
+            return []
+    # A resource's generator is an Iterator[T], and an optional object a T | None.
+    is_wrapped = isinstance(provider, providers.Resource) or get_origin(made) in (Union, UnionType)
+    return [kind for kind in (made, *(get_args(made) if is_wrapped else ())) if isinstance(kind, type)]
 
 
 def _unset_dependencies(provider: object) -> Iterator[providers.Dependency[Any]]:

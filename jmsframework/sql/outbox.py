@@ -18,6 +18,7 @@ from jmsframework import (
     on_shutdown,
     on_startup,
 )
+from jmsframework.application.scanning import Infrastructure
 from jmsframework.client.dead_letters import ORIGINAL_ID_PROPERTY
 from jmsframework.concurrency.future import run_blocking
 from jmsframework.messaging.operations import Where
@@ -45,7 +46,7 @@ class FailedMessage:
     error: str
 
 
-class Outbox:
+class Outbox(Infrastructure):
     """Keeps messages in the table `jms_outbox`. A JmsApplication that has it among its sources relays them.
 
     `send` takes its converter, defaults and interceptors from `template`, else from that application once it has

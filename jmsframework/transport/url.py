@@ -22,6 +22,10 @@ _DEFAULT_PORTS = {
     "stomp+nio": 61613,
     "stomp+ssl": 61612,
     "stomp+nio+ssl": 61612,
+    "auto": 61616,
+    "auto+nio": 61616,
+    "auto+ssl": 61617,
+    "auto+nio+ssl": 61617,
     "vm": 0,
 }
 _FAILOVER = re.compile(
@@ -159,7 +163,7 @@ def parse_broker_url(text: str) -> BrokerUrl:
     """Raises ConfigurationError, which never quotes the URL: it may hold a password."""
     text = text.strip()
     if not text.lower().startswith("failover:"):
-        endpoint = parse_endpoint(text)
+        endpoint = _parse_endpoint(text)
         return BrokerUrl(endpoints=(endpoint,), options=endpoint.options, failover=False)
 
     match = _FAILOVER.fullmatch(text)
@@ -172,7 +176,7 @@ def parse_broker_url(text: str) -> BrokerUrl:
         if "://" in query:  # the options belong to one of several endpoints
             addresses, query = match["bare"], ""
     options = UrlOptions(query)
-    endpoints = tuple(map(parse_endpoint, _NEXT_ENDPOINT.split(addresses)))
+    endpoints = tuple(map(_parse_endpoint, _NEXT_ENDPOINT.split(addresses)))
     shared = options.take(("nested.", "wireFormat.", "socket."))
     for endpoint in endpoints:
         endpoint.options.add_defaults({name.removeprefix("nested."): value for name, value in shared.items()})
@@ -181,6 +185,17 @@ def parse_broker_url(text: str) -> BrokerUrl:
 
 
 def parse_endpoint(text: str) -> Endpoint:
+    """An address of the embedded broker, whose connectors speak one protocol each."""
+    endpoint = _parse_endpoint(text)
+    if endpoint.scheme.startswith("auto"):
+        raise ConfigurationError(
+            f"The embedded broker cannot listen on {endpoint.scheme}://. "
+            "Give each protocol its own connector, such as tcp://127.0.0.1:61616 and stomp://127.0.0.1:61613."
+        )
+    return endpoint
+
+
+def _parse_endpoint(text: str) -> Endpoint:
     address, _, query = text.strip().partition("?")
     scheme, separator, _ = address.lower().partition("://")
     if not separator or scheme not in _DEFAULT_PORTS:

@@ -40,6 +40,7 @@ class ActiveMQ:
 
     It listens on `url`, `nio_url` and `stomp_url`. A `key_store` adds `ssl_url`, `nio_ssl_url` and
     `stomp_ssl_url`; a `trust_store` adds `client_auth_url`, which demands a client certificate.
+    `auto_urls` has a connector that detects the protocol for each of `auto_schemes`.
 
     Queues named `priority.*` deliver by priority. Queues named `small.*` hold 64 KiB, and then
     block their senders. A plain topic keeps 1000 messages for a slow consumer, as ActiveMQ ships.
@@ -53,6 +54,7 @@ class ActiveMQ:
     max_frame_size: int = 100 * MIB
     key_store: Path | None = None
     trust_store: Path | None = None
+    auto_schemes: tuple[str, ...] = ()
     postgres: Postgres | None = None  # the JDBC store, in place of KahaDB
     full_speed: bool = False  # for benchmarks: the JVM's whole JIT and KahaDB's usual journal files
 
@@ -80,7 +82,7 @@ class ActiveMQ:
     @property
     def urls(self):
         secure = (self.ssl_url, self.nio_ssl_url, self.stomp_ssl_url, self.client_auth_url)
-        return [self.url, self.nio_url, self.stomp_url, *filter(None, secure)]
+        return [self.url, self.nio_url, self.stomp_url, *filter(None, secure), *self.auto_urls.values()]
 
     @property
     def port(self):
@@ -175,3 +177,4 @@ class ActiveMQ:
         self.nio_ssl_url = url("nio+ssl", self.key_store)
         self.stomp_ssl_url = url("stomp+ssl", self.key_store)
         self.client_auth_url = url("ssl", self.trust_store)
+        self.auto_urls = {scheme: url(scheme) for scheme in self.auto_schemes}

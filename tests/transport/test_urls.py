@@ -7,13 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jmsframework import ConfigurationError, JmsConnectionError, JmsTemplate, Message, jms_listener
+from jmsframework import ConfigurationError, JmsConnectionError, JmsTemplate, Message, Settings, jms_listener
 from jmsframework.client.options import ConnectionOptions
 from tests.fuzz import url as fuzz
+from tests.support.activemq import ActiveMQ
 from tests.support.brokers import application_at, bodies, collector, queue_statistics, template_at
 from tests.support.waiting import wait_until
 
 PAGE = Path(__file__).parents[2] / "docs" / "broker-urls.md"
+AUTO_SCHEMES = ("auto", "auto+nio", "auto+ssl", "auto+nio+ssl")
 
 
 @pytest.mark.parametrize(
@@ -22,6 +24,7 @@ PAGE = Path(__file__).parents[2] / "docs" / "broker-urls.md"
         (" TCP://Broker.Example:61616/ \n", "tcp://broker.example:61616"),
         ("tcp://my_broker", "tcp://my_broker:61616"),
         ("nio+ssl://[::1]", "nio+ssl://[::1]:61617"),
+        ("failover:(auto://a,auto+nio+ssl://b)", "failover:(auto://a:61616,auto+nio+ssl://b:61617)"),
         ("stomp://user:secret@a?", "stomp://a:61613"),
         ("vm://Shop?broker.persistent=false", "vm://Shop"),
         ("failover:tcp://a,tcp://b?randomize=false", "failover:(tcp://a:61616,tcp://b:61616)"),
@@ -95,6 +98,26 @@ def test_any_splice_of_urls_is_parsed_or_refused(data):
 def test_a_socket_option_after_the_brackets_reaches_each_broker_that_lacks_its_own():
     url = "failover:(tcp://a,tcp://b?wireFormat.maxFrameSize=2048)?nested.wireFormat.maxFrameSize=4096"
     assert [each.wire_options().max_frame_size for each in ConnectionOptions.parse(url).url.endpoints] == [4096, 2048]
+
+
+@pytest.fixture(scope="module")
+def detecting_activemq(certificates):
+    with ActiveMQ(auto_schemes=AUTO_SCHEMES, key_store=certificates.good.key_store, scheduler=False) as broker:
+        yield broker
+
+
+@pytest.mark.parametrize("scheme", AUTO_SCHEMES)
+def test_an_auto_url_connects(detecting_activemq, certificates, scheme, name):
+    activemq = {"broker-url": detecting_activemq.auto_urls[scheme], "ssl.ca-file": certificates.ca}
+
+    with JmsTemplate.from_settings(Settings.of({"spring.activemq": activemq})) as template:
+        template.send(name, {"over": scheme})
+        assert template.receive_and_convert(name, dict) == {"over": scheme}
+
+
+def test_the_embedded_broker_has_no_auto_connector(embedded_broker):
+    with pytest.raises(ConfigurationError, match="Give each protocol its own connector"):
+        embedded_broker.add_connector("auto://127.0.0.1:0")
 
 
 def test_the_embedded_brokers_options(tmp_path, monkeypatch, name):

@@ -56,6 +56,11 @@ class Binder:
         self.used: set[int] = set()
         self.values_for_sections: list[tuple[str, Property]] = []
 
+    @property
+    def keys(self) -> Collection[str]:
+        """Each key that was looked for, set or not."""
+        return self._keys.values()
+
     def shape(self, branch: Branch, annotation: Any, place: Place) -> Any:
         """What to give pydantic for this annotation, or UNSET."""
         self._keys[place.location] = place.key

@@ -15,9 +15,7 @@ EXTENSIONS = (".yaml", ".yml", ".properties")  # weakest first
 
 def read_documents(path: Path, name: str, extension: str) -> list[Layer]:
     """`name` is what origins and errors call the file."""
-    data = read_bytes(path, name)
-    # Stray bytes are harmless in comments and in others' keys. A value that we use is checked later.
-    text = data.decode(json.detect_encoding(data), errors="replace")
+    text = read_text(path, name)
     if extension == ".properties":
         documents = list(_properties_documents(text, name))
     else:
@@ -28,6 +26,12 @@ def read_documents(path: Path, name: str, extension: str) -> list[Layer]:
     if len(documents) > MAX_DOCUMENTS:
         raise ConfigurationError(f"{name} has more than {MAX_DOCUMENTS} documents, the limit for one file.")
     return documents
+
+
+def read_text(path: Path, name: str) -> str:
+    data = read_bytes(path, name)
+    # Stray bytes are harmless in comments and in others' keys. A value that we use is checked later.
+    return data.decode(json.detect_encoding(data), errors="replace")
 
 
 def read_bytes(path: Path, name: str) -> bytes:

@@ -1,34 +1,25 @@
-"""Finds the files, and stacks them with the environment in Spring Boot's order."""
+"""Stacks the files with the environment and the overrides, under the active profiles."""
 
-import glob
 import json
 import os
-import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 from jmsframework.config.binding import read_list
-from jmsframework.config.documents import EXTENSIONS, read_bytes, read_documents
-from jmsframework.config.masking import mask_url
-from jmsframework.config.profiles import accepts, active_profiles, conditions, included_profiles, names_in, with_groups
-from jmsframework.config.properties import (
-    MAX_DEPTH,
-    Branch,
-    Layer,
-    Property,
-    Source,
-    from_environment,
-    from_mapping,
-    split_key,
-)
+from jmsframework.config.files import Files, config_names
+from jmsframework.config.other_brokers import misplaced_files, unread_files
+from jmsframework.config.profiles import active_profiles, included_profiles, with_groups
+from jmsframework.config.properties import Branch, Layer, from_environment, from_mapping
+from jmsframework.config.search import folders_passed_over, folders_to_search, settings_files, starting_folders
+from jmsframework.config.sections import DEFAULT_DATA_DIR
 from jmsframework.model.errors import ConfigurationError
 
-_DEFAULT_LOCATIONS = "optional:./;optional:./config/;optional:./config/*/"
-# A scheme has two letters or more, so that C:\ is a path.
-_LOCATION = re.compile(r"(optional:)?(?:([a-z][\w+-]+):)?(.*?)(?:\[(\.\w+)\])?", re.DOTALL)
+# They say which files to read, so it is too late for a file to set them.
+_LOCATION_KEYS = ("spring.config.name", "spring.config.location", "spring.config.additional-location")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,25 +30,53 @@ class Stack:
     layers: list[Layer] = field(default_factory=list)
     profiles: tuple[str, ...] = ()
     notices: tuple[str, ...] = ()
+    #: Signs that something which was not read names a broker.
+    doubts: tuple[str, ...] = ()
+    #: A store that the search came across in another folder, and that takes the default one's place.
+    existing_store: Path | None = None
 
     def under(self, overrides: Mapping[str, object]) -> Self:
         return replace(self, layers=[*self.layers, from_mapping(overrides, "code")])
 
 
 def load_stack(
-    directory: Path,
+    directory: Path | None,
     profiles: str | Sequence[str] | None,
     overrides: Mapping[str, object],
     environ: Mapping[str, str],
 ) -> Stack:
-    if not os.path.isdir(directory):
+    """With no `directory`, the settings are searched for."""
+    if directory and not os.path.isdir(directory):
         raise ConfigurationError(f"{directory} is not a directory. Name the one that holds application.yaml.")
     outside = [from_environment(environ), _application_json(environ), from_mapping(overrides, "code")]
     if profiles:
         names = profiles if isinstance(profiles, str) else ",".join(profiles)
         outside.append(from_mapping({"spring.profiles.active": names}, "code"))
+    given = Branch.root(outside)
+    if directory or read_list(given, "spring.config.location", given):
+        directory = directory or Path.cwd()
+        return _load(directory, directory, outside, misplaced_files(directory))
+    return _search_and_load(Path.cwd(), outside)
 
-    files = _Files(directory, outside)
+
+def _search_and_load(working_directory: Path, outside: list[Layer]) -> Stack:
+    names, profiles = config_names(Branch.root(outside)), active_profiles(outside)
+    starts = starting_folders(working_directory)
+    folders = folders_to_search(starts)
+    if directory := next((folder for folder in folders if settings_files(folder, names, profiles)), None):
+        stack = _load(directory, working_directory, outside, misplaced_files(directory))
+        folders = [working_directory, directory]
+    else:
+        suspects = [path for folder in folders for path in misplaced_files(folder)]
+        suspects += [path for at in folders_passed_over(starts) for path in settings_files(at, names, profiles)]
+        stack = _load(working_directory, working_directory, outside, suspects)
+    with_store = next((folder for folder in folders if os.path.isdir(folder / DEFAULT_DATA_DIR)), stack.directory)
+    return stack if with_store == stack.directory else replace(stack, existing_store=with_store / DEFAULT_DATA_DIR)
+
+
+def _load(directory: Path, working_directory: Path, outside: list[Layer], suspects: list[Path]) -> Stack:
+    """`suspects` are files that are not loaded by default, and may name a broker."""
+    files = Files(directory, working_directory, outside)
     unconditional = files.collect([])
     active = active_profiles(unconditional + outside)
     while True:
@@ -69,17 +88,47 @@ def load_stack(
             break
         active = wider
 
-    notices = [*files.notices, *_likely_slips(active, files.profiles_named)] + [
-        f"{item.origin}: spring.profiles.active has no effect in a profile's own file or document."
-        for document in documents
-        if document not in unconditional
-        for item in {entry.property for entry in Branch.root([document]).at("spring.profiles.active").entries}
+    notices = [
+        *files.unsupported_imports,
+        *_likely_slips(active, files.profiles_named),
+        *_misplaced_keys(documents, unconditional),
     ]
-    return Stack(directory, documents + outside, tuple(active), tuple(notices))
+    doubts = [*notices, *_unread_arguments(root), *unread_files(suspects, files.paths_read)]
+    if not files.paths_read:
+        doubts += _files_expected(directory, active, root)
+    return Stack(directory, documents + outside, tuple(active), tuple(notices), tuple(doubts))
+
+
+def _misplaced_keys(documents: list[Layer], unconditional: list[Layer]) -> Iterator[str]:
+    for document in documents:
+        places = dict.fromkeys(_LOCATION_KEYS, "a file. Use spring.config.import")
+        if document not in unconditional:
+            places["spring.profiles.active"] = "a profile's own file or document"
+        scope = Branch.root([document])
+        for key, place in places.items():
+            for _, _, item in scope.at(key).entries[:1]:
+                yield f"{item.origin}: {key} has no effect in {place}."
+
+
+def _unread_arguments(root: Branch) -> Iterator[str]:
+    """A Java service takes keys as arguments. Here they count only if the program passes them on."""
+    for argument in sys.argv[1:]:
+        key = argument.partition("=")[0].removeprefix("--")
+        if argument.startswith("--spring.") and not root.at(key):
+            variable = key.upper().replace(".", "_").replace("-", "")
+            yield f"The argument --{key} is not read. Set the variable {variable} instead."
+
+
+def _files_expected(directory: Path, active: list[str], root: Branch) -> Iterator[str]:
+    """For when there is no file at all."""
+    if active != ["default"]:
+        yield f"The profile {active[-1]} is active, but no settings file was found from {directory}."
+    for key in (*_LOCATION_KEYS, "spring.config.import"):
+        if (item := root.at(key).leaf) and item.value:
+            yield f"{item.origin}: {key} is set, but no settings file was found from {directory}."
 
 
 def _likely_slips(active: list[str], named: set[str]) -> Iterator[str]:
-    """A mistyped profile would quietly leave the application on the embedded broker."""
     unused = {name.lower(): name for name in sorted(named.difference(active))}
     for name in active:
         if name not in named and name != "default":
@@ -96,135 +145,3 @@ def _application_json(environ: Mapping[str, str]) -> Layer:
     if not isinstance(values, dict):
         raise ConfigurationError(f'{origin} must be a JSON object, such as {{"spring.activemq.user": "shop"}}.')
     return [item for item in from_mapping(values, origin) if item.value is not None]
-
-
-class _Candidate(NamedTuple):
-    """A file that may exist, split where a profile's name goes in."""
-
-    stem: Path
-    suffix: str
-    format: str
-
-    def path(self, profile: str | None) -> Path:
-        return Path(f"{self.stem}-{profile}{self.suffix}" if profile else f"{self.stem}{self.suffix}")
-
-    def profiles(self) -> list[str]:
-        start = f"{self.stem}-"
-        paths = glob.glob(f"{glob.escape(start)}*{glob.escape(self.suffix)}")
-        return [path.removeprefix(start).removesuffix(self.suffix) for path in paths]
-
-
-class _Files:
-    def __init__(self, directory: Path, outside: list[Layer]) -> None:
-        self._directory = directory
-        self._outside = outside
-        root = Branch.root(outside)
-        self._names = [name for name, _ in read_list(root, "spring.config.name", root)] or ["application"]
-        self._groups = [
-            *(read_list(root, "spring.config.location", root) or [(_DEFAULT_LOCATIONS, "default")]),
-            *read_list(root, "spring.config.additional-location", root),
-            *read_list(root, "spring.config.import", root),
-        ]
-        self._on_kubernetes = bool(root.at("kubernetes.service.host"))
-        self._parsed: dict[Path, list[Layer]] = {}
-        #: The profiles that a file or a document is meant for, active or not.
-        self.profiles_named: set[str] = set()
-
-    def collect(self, profiles: list[str]) -> list[Layer]:
-        """The documents that count under these profiles. With none, those that have no condition."""
-        self.notices: list[str] = []
-        self._profiles = profiles
-        self._documents: list[Layer] = []
-        self._seen: set[str] = set()
-        for group, origin in self._groups:
-            self._add_group(group, origin, self._directory, 0)
-        return self._documents
-
-    def _add_group(self, group: str, origin: str, beside: Path, depth: int) -> None:
-        """Locations joined by `;` are one level: any profile file among them beats every plain one."""
-        if depth > MAX_DEPTH:
-            raise ConfigurationError(f"{origin}: imports are nested more than {MAX_DEPTH} deep.")
-        candidates = [
-            candidate
-            for location in filter(None, map(str.strip, group.split(";")))
-            for candidate in self._open(location, origin, beside)
-        ]
-        self.profiles_named.update(name for candidate in candidates for name in candidate.profiles())
-        for profile in [None, *self._profiles]:
-            for candidate in candidates:
-                self._add_file(candidate.path(profile), candidate.format, depth)
-
-    def _open(self, location: str, origin: str, beside: Path) -> list[_Candidate]:
-        """The files that a location stands for. A config tree has no profiles, and is added at once."""
-        parts = _LOCATION.fullmatch(location)
-        assert parts is not None
-        optional, scheme, text, hint = parts.groups()
-        subject = f"{origin}: the location {mask_url(location)}"
-        if scheme not in (None, "file", "classpath", "configtree"):
-            problem = f"{subject} is not read: only files and configtree: are supported."
-            if not optional:
-                raise ConfigurationError(f"{problem} Remove it, or put optional: before it.")
-            self.notices.append(problem)
-            return []
-
-        base = self._directory if scheme else beside
-        pattern = text.lstrip("/") if scheme == "classpath" else text
-        matches = glob.glob(glob.escape(pattern or ".").replace("[*]", "*"), root_dir=base)
-        paths = [Path(os.path.normpath(base / match)) for match in sorted(matches)]
-        if not paths and not optional:
-            raise ConfigurationError(f"{subject} does not exist. Create it, or put optional: before it.")
-        if scheme == "configtree":
-            self._documents += [list(self._tree(path, (), subject)) for path in paths]
-            return []
-
-        candidates = []
-        for path in paths or [base / pattern]:
-            if os.path.isdir(path):
-                candidates += [_Candidate(path / name, end, end) for name in self._names for end in EXTENSIONS]
-            elif (kind := hint or path.suffix.lower()) in EXTENSIONS:
-                candidates.append(_Candidate(path.with_suffix(""), path.suffix, kind))
-            elif paths:
-                raise ConfigurationError(
-                    f"{subject} is not a .yaml, .yml or .properties file. "
-                    "Name its format after it, as in secrets[.properties]."
-                )
-        return candidates
-
-    def _add_file(self, path: Path, kind: str, depth: int) -> None:
-        if not os.path.isfile(path) or (real := os.path.realpath(path)) in self._seen:
-            return
-        self._seen.add(real)
-        if path not in self._parsed:
-            self._parsed[path] = read_documents(path, self._name(path), kind)
-        for document in self._parsed[path]:
-            root = Branch.root([*self._documents, document, *self._outside])
-            if self._applies(document, root):
-                self._documents.append(document)
-                for group, origin in read_list(Branch.root([document]), "spring.config.import", root):
-                    self._add_group(group, origin, path.parent, depth + 1)
-
-    def _applies(self, document: Layer, root: Branch) -> bool:
-        for platform, _ in read_list(Branch.root([document]), "spring.config.activate.on-cloud-platform", root):
-            if platform.lower() != ("kubernetes" if self._on_kubernetes else "none"):
-                return False
-        expressions = conditions(document, root)
-        self.profiles_named.update(name for text, _ in expressions for name in names_in(text))
-        return not expressions or (bool(self._profiles) and accepts(expressions, self._profiles))
-
-    def _tree(self, path: Path, key: tuple[str, ...], subject: str) -> Iterator[Property]:
-        """Each file is a key. Kubernetes keeps the real files in `..data`, and links to them."""
-        if os.path.isfile(path) and key:
-            name = self._name(path)
-            text = read_bytes(path, name).decode("utf-8-sig", errors="replace")
-            yield Property(key, re.sub(r"\r?\n\Z", "", text), name, Source.MOUNTED)
-        elif os.path.isdir(path) and os.access(path, os.R_OK):
-            above = [os.path.realpath(parent) for parent in path.parents]
-            if not key or os.path.realpath(path) not in above:
-                for child in sorted(path.iterdir()):
-                    if not child.name.startswith(".."):
-                        yield from self._tree(child, key + split_key(child.name), subject)
-        elif not key:
-            raise ConfigurationError(f"{subject} must be a directory that can be read.")
-
-    def _name(self, path: Path) -> str:
-        return str(path.relative_to(self._directory) if path.is_relative_to(self._directory) else path)

@@ -5,16 +5,28 @@ from collections import deque
 from collections.abc import Collection, Iterable
 
 from jmsframework.config.binding import read_list
-from jmsframework.config.properties import MAX_DEPTH, Branch, Layer
+from jmsframework.config.properties import MAX_DEPTH, Branch, Layer, uniform
 from jmsframework.model.errors import ConfigurationError
 
 _NAME = re.compile(r"\w[\w.+@-]*")
+
+# A variable that each platform sets, in the order in which Spring Boot tries them.
+_PLATFORM_VARIABLES = (
+    ("cloud-foundry", "VCAP_APPLICATION"),
+    ("cloud-foundry", "VCAP_SERVICES"),
+    ("heroku", "DYNO"),
+    ("sap", "HC_LANDSCAPE"),
+    ("nomad", "NOMAD_ALLOC_ID"),
+    ("kubernetes", "KUBERNETES_SERVICE_HOST"),
+    ("azure-app-service", "WEBSITE_INSTANCE_ID"),
+)
 
 
 def active_profiles(layers: list[Layer]) -> list[str]:
     """The profiles that these layers ask for, weakest first, with groups expanded."""
     root = Branch.root(layers)
-    names = included_profiles(layers, root) + _names(root, "spring.profiles.active", root)
+    # Spring Boot gathers the includes from its strongest source down.
+    names = included_profiles(layers[::-1], root) + _names(root, "spring.profiles.active", root)
     return with_groups(names or _names(root, "spring.profiles.default", root) or ["default"], root)
 
 
@@ -49,6 +61,22 @@ def conditions(document: Layer, root: Branch) -> list[tuple[str, str]]:
     """A document's profile expressions, each with its origin. `spring.profiles` is the older key."""
     scope = Branch.root([document])
     return read_list(scope, "spring.config.activate.on-profile", root) or read_list(scope, "spring.profiles", root)
+
+
+def runs_on_platform(document: Branch, root: Branch) -> bool:
+    """Whether the document's `on-cloud-platform`, if it has one, holds."""
+    wanted = read_list(document, "spring.config.activate.on-cloud-platform", root)
+    return all(uniform(name) == uniform(_platform(root)) for name, _ in wanted)
+
+
+def _platform(root: Branch) -> str:
+    for name, _ in read_list(root, "spring.main.cloud-platform", root):
+        return name
+    for name, variable in _PLATFORM_VARIABLES:
+        if root.at(variable.replace("_", ".")).leaf:
+            return name
+    runtime = root.at("aws.execution.env").leaf
+    return "aws-ecs" if runtime and str(runtime.value).startswith("AWS_ECS") else "none"
 
 
 def accepts(expressions: list[tuple[str, str]], profiles: Collection[str]) -> bool:

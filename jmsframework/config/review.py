@@ -8,12 +8,13 @@ from difflib import get_close_matches
 from pydantic import SecretStr
 
 from jmsframework.config.binding import Binder
-from jmsframework.config.properties import Branch, Entry, Property, split_key, uniform
-from jmsframework.config.sections import EMPTY_URL, Spring, keys_and_values
+from jmsframework.config.other_brokers import unsupported_sections
+from jmsframework.config.properties import Branch, Entry, Property, Source, split_key, uniform
+from jmsframework.config.sections import EMPTY_URL, URL_KEY, Spring, keys_and_values
 from jmsframework.model.ack_mode import AckMode
 from jmsframework.model.errors import ConfigurationError
 
-URL_KEY = "spring.activemq.broker-url"
+__all__ = ["REMOVED", "RENAMED", "URL_KEY", "misspelt_keys", "review", "with_current_names"]
 
 RENAMED = {
     "spring.activemq.in-memory": "spring.activemq.embedded.enabled",
@@ -73,18 +74,30 @@ def review(spring: Spring, root: Branch, binder: Binder) -> list[str]:
                 "Correct the key or, if that broker is meant, set the URL to vm://localhost."
             )
         notices.append(notice)
-    if falls_back:
-        notices += (f"{item.origin}: {item.key} is not read. Did you mean {URL_KEY}?" for item in _stray_urls(root))
-    return list(dict.fromkeys(notices))
+    return list(dict.fromkeys([*notices, *unsupported_sections(root), *_repeated_keys(root, binder)]))
 
 
-def _stray_urls(root: Branch) -> Iterator[Property]:
-    """A broker-url that was indented under the wrong key, or is another broker's, as spring.artemis has it."""
-    for section in ("activemq", "spring"):
-        for rest, _, item in root.child(section).entries:
-            is_reviewed = section == "spring" and rest and uniform(rest[0]) in ("activemq", "jms")
-            if not is_reviewed and "".join(map(uniform, rest)).endswith("brokerurl"):
-                yield item
+def misspelt_keys(section: Branch, binder: Binder) -> Iterator[str]:
+    """Keys of a user's section that its model lacks, and that resemble a field which was left at its default."""
+    unset = {uniform(key): key for key in binder.keys if key not in binder.origins}
+    for rest, _, item in section.entries:
+        if rest and id(item) not in binder.used:
+            prefix = uniform(item.key.rpartition(".")[0]) + "."
+            siblings = [key.removeprefix(prefix) for key in unset if key.startswith(prefix)]
+            for nearest in get_close_matches(uniform(rest[-1]), siblings, n=1, cutoff=0.8):
+                yield _unknown(item, unset[prefix + nearest])
+
+
+def _repeated_keys(root: Branch, binder: Binder) -> Iterator[str]:
+    """A key that one document sets twice, perhaps in two spellings. As in Spring, the later value counts."""
+    # The keys of a map are no fields: there, two spellings are two keys.
+    fields = {uniform(key) for key in binder.keys if "[" not in key}
+    earlier: dict[tuple[int, str], Property] = {}
+    for _, rank, item in root.entries:
+        if item.source is Source.FILE and uniform(item.key) in fields:
+            first = earlier.setdefault((rank, uniform(item.key)), item)
+            if first.value != item.value:
+                yield f"{first.origin}: {first.key} has no effect: it is set again in {item.origin}."
 
 
 def _without_effect(spring: Spring, origins: dict[str, str]) -> Iterator[str]:

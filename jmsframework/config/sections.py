@@ -12,6 +12,7 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainSerializer,
+    PrivateAttr,
     SecretStr,
     StringConstraints,
     model_validator,
@@ -21,6 +22,7 @@ from jmsframework.config.masking import mask_url
 from jmsframework.model.ack_mode import AckMode
 from jmsframework.model.errors import ConfigurationError
 
+URL_KEY = "spring.activemq.broker-url"
 DEFAULT_DATA_DIR = Path("jms-data")
 LOOPBACK = "127.0.0.1"
 EMPTY_URL = (
@@ -127,13 +129,21 @@ class ActiveMq(Section):
     pool: Pool = DEFAULTS
     packages: Packages = DEFAULTS
 
+    _refusal: str | None = PrivateAttr(None)
+
+    def refuse_connections(self, reason: str | None) -> None:
+        """Make `url` raise. The settings still load, so that they can be shown, bound and overridden."""
+        self._refusal = reason
+
     @property
     def url(self) -> str:
         """Where to connect.
 
-        Raises ConfigurationError if an empty `broker-url` would lead to the embedded broker:
-        it usually comes from a variable that production forgot to set.
+        Raises ConfigurationError if other settings point at another broker, or if an empty `broker-url` would lead
+        to the embedded one: that usually comes from a variable that production forgot to set.
         """
+        if self._refusal:
+            raise ConfigurationError(self._refusal)
         if self.broker_url:
             return self.broker_url
         if not self.embedded.enabled:

@@ -1,11 +1,14 @@
 """The settings of one application."""
 
+import logging
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from enum import Enum
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
+from urllib.parse import quote, unquote
 
 from pydantic import JsonValue, PrivateAttr, SecretStr, TypeAdapter
 from pydantic.fields import FieldInfo
@@ -14,13 +17,18 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 from jmsframework.config.binding import UNSET, Binder, Place
 from jmsframework.config.loading import Stack, load_stack
 from jmsframework.config.masking import MASK, mask_url
+from jmsframework.config.other_brokers import refusal
 from jmsframework.config.placeholders import Expansion
 from jmsframework.config.properties import Branch
-from jmsframework.config.review import review, with_current_names
-from jmsframework.config.sections import DEFAULT_DATA_DIR, DEFAULTS, Management, Spring, keys_and_values
+from jmsframework.config.review import misspelt_keys, review, with_current_names
+from jmsframework.config.sections import DEFAULT_DATA_DIR, DEFAULTS, URL_KEY, Management, Spring, keys_and_values
 from jmsframework.model.errors import ConfigurationError
 
 T = TypeVar("T")
+
+_DATA_DIRECTORY_OPTION = re.compile(r"(?<=[?&,]broker\.dataDirectory=)[^&,)]+")
+
+logger = logging.getLogger("jmsframework.config")
 
 
 class EffectiveValue(NamedTuple):
@@ -34,7 +42,7 @@ class SpringSource(PydanticBaseSettingsSource):
 
     def __init__(self, settings_cls: type[BaseSettings], stack: Stack) -> None:
         super().__init__(settings_cls)
-        self._directory = stack.directory
+        self._stack = stack
         self.root = with_current_names(Branch.root(stack.layers))
         self.binder = Binder(self.root, stack.directory)
 
@@ -45,9 +53,17 @@ class SpringSource(PydanticBaseSettingsSource):
     def __call__(self) -> dict[str, Any]:
         found = (self.get_field_value(field, name) for name, field in self.settings_cls.model_fields.items())
         values = {name: value for value, name, _ in found if value is not UNSET}
-        embedded = values.setdefault("spring", {}).setdefault("activemq", {}).setdefault("embedded", {})
-        embedded.setdefault("data_dir", self._directory / DEFAULT_DATA_DIR)
+        activemq = values.setdefault("spring", {}).setdefault("activemq", {})
+        default_store = self._stack.existing_store or self._stack.directory / DEFAULT_DATA_DIR
+        activemq.setdefault("embedded", {}).setdefault("data_dir", default_store)
+        if isinstance(url := activemq.get("broker_url"), str):
+            activemq["broker_url"] = _DATA_DIRECTORY_OPTION.sub(self._anchored, url)
         return values
+
+    def _anchored(self, option: re.Match[str]) -> str:
+        """A relative path in the URL starts where the other paths do, and not where the program was started."""
+        path = unquote(option[0].strip())
+        return option[0] if os.path.isabs(path) else quote(str(self._stack.directory / path))
 
 
 class Settings(BaseSettings):
@@ -67,17 +83,29 @@ class Settings(BaseSettings):
     _notices: list[str] = PrivateAttr()
 
     def __init__(self, stack: Stack | None = None, /, **overrides: Any) -> None:
-        stack = stack or load_stack(Path.cwd(), None, overrides, os.environ)
+        stack = stack or load_stack(None, None, overrides, os.environ)
         source = SpringSource(type(self), stack)
         source.binder.validated(lambda: BaseSettings.__init__(self, _build_sources=((source,), {})))
         self._stack = stack
         self._origins = source.binder.origins
-        self._notices = [*stack.notices, *review(self.spring, source.root, source.binder)]
+        self._notices = [*stack.notices, *review(self.spring, source.root, source.binder), *self._second_store()]
+        self.spring.activemq.refuse_connections(refusal(self.spring, source.root, source.binder.used, stack.doubts))
+
+    def _second_store(self) -> Iterator[str]:
+        """Messages in a store that is not used would otherwise wait unseen."""
+        existing, usual = self._stack.existing_store, self._stack.directory / DEFAULT_DATA_DIR
+        activemq = self.spring.activemq
+        if existing is None or self._origins.get(URL_KEY) == "code":
+            return
+        if activemq.embedded.data_dir != existing or not (activemq.broker_url or "vm:").startswith("vm:"):
+            yield f"The store in {existing} is not used, since the settings name another. It may still hold messages."
+        elif os.path.isdir(usual):
+            yield f"The store in {existing} is used, and not the one in {usual}. Remove the one that you do not need."
 
     @classmethod
     def load(
         cls,
-        directory: str | os.PathLike[str] = ".",
+        directory: str | os.PathLike[str] | None = None,
         *,
         profiles: str | Sequence[str] | None = None,
         overrides: Mapping[str, Any] | None = None,
@@ -85,10 +113,12 @@ class Settings(BaseSettings):
     ) -> Self:
         """Read the `application*` files of a directory, then the environment, then `overrides`.
 
-        `profiles` replaces `spring.profiles.active`, and `environ` replaces `os.environ`.
+        With no directory, they are looked for in the working directory, beside the main script, and up from each
+        to the project's root. `profiles` replaces `spring.profiles.active`, and `environ` replaces `os.environ`.
         """
         environ = os.environ if environ is None else environ
-        return cls(load_stack(Path(os.path.abspath(directory)), profiles, overrides or {}, environ))
+        folder = None if directory is None else Path(os.path.abspath(directory))
+        return cls(load_stack(folder, profiles, overrides or {}, environ))
 
     @classmethod
     def of(cls, values: Mapping[str, Any] | None = None) -> Self:
@@ -98,6 +128,11 @@ class Settings(BaseSettings):
     def with_overrides(self, values: Mapping[str, Any]) -> Self:
         """A copy in which these keys win. None restores a key's default. No file is read again."""
         return type(self)(self._stack.under(values))
+
+    @property
+    def directory(self) -> Path:
+        """Where the files were found, and where relative paths start."""
+        return self._stack.directory
 
     @property
     def profiles(self) -> tuple[str, ...]:
@@ -125,6 +160,8 @@ class Settings(BaseSettings):
         values = binder.shape(root.at(prefix), model, Place(prefix))
         for key, item in binder.values_for_sections:
             raise ConfigurationError(f"{item.origin}: {key} takes keys, not a value.")
+        for notice in misspelt_keys(root.at(prefix), binder):
+            logger.warning("%s", notice)
         return binder.validated(lambda: TypeAdapter(model).validate_python({} if values is UNSET else values))
 
     def effective(self, show_secrets: bool = False) -> list[EffectiveValue]:

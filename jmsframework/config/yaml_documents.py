@@ -85,7 +85,7 @@ class _Flattener:
             for index, item in enumerate(node.value):
                 yield from self._flatten((*path, str(index)), item, item, depth + 1)
         else:
-            for key, value in self._pairs(node, depth).values():
+            for key, value in self._pairs(path, node, depth).values():
                 yield from self._flatten(path + split_key(key.value), value, key, depth + 1)
 
     def _value(self, node: Any) -> object:
@@ -97,7 +97,7 @@ class _Flattener:
             raise self._error(node, f"YAML reads a value that starts with & or ! as a label. {_QUOTE_IT}")
         return "" if node.value in _NULLS else node.value
 
-    def _pairs(self, node: yaml.Node, depth: int) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+    def _pairs(self, path: tuple[str, ...], node: yaml.Node, depth: int) -> dict[str, tuple[yaml.Node, yaml.Node]]:
         """A mapping's own pairs, over those that `<<` merges in."""
         if not isinstance(node, yaml.MappingNode):
             raise self._error(node, "<< takes a mapping, or a list of mappings.")
@@ -115,10 +115,10 @@ class _Flattener:
             if key.value == "<<":
                 for other in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                     self._visit(other, depth + 1)
-                    merged = self._pairs(other, depth + 1) | merged
+                    merged = self._pairs(path, other, depth + 1) | merged
             elif key.value in own:
-                first = own[key.value][0].start_mark.line + 1
-                raise self._error(key, f"this key is a duplicate of the one on line {first}. Join the two.")
+                name, first = ".".join((*path, key.value)), own[key.value][0].start_mark.line + 1
+                raise self._error(key, f"{name} is a duplicate of the key on line {first}. Join the two.")
             else:
                 own[key.value] = key, value
         return merged | own

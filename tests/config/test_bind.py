@@ -112,3 +112,15 @@ def test_a_subclass_of_settings_binds_its_own_fields():
     settings = ShopSettings.of({"main-route.countryCode": "fi"})
 
     assert settings.with_overrides({"main-route.speed": "bulk_rate"}).main_route == Route("fi", Speed.BULK_RATE)
+
+
+def test_a_misspelt_key_that_leaves_a_field_at_its_default_is_logged(load, caplog):
+    @dataclass
+    class Limits:
+        timeout: int = 5
+        size: int = 1
+
+    settings = load("shop: {timout: 9, size: 2, sizes: 3, colour: red}")
+
+    assert settings.bind("shop", Limits) == Limits(5, 2)
+    assert caplog.messages == ["application.yaml, line 1: shop.timout is not a known key. Did you mean shop.timeout?"]

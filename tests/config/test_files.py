@@ -80,7 +80,7 @@ def test_a_password_that_yaml_would_misread_is_refused_and_not_shown(refusal, ty
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("a: 1\nb: 2\na: 3", "line 3: this key is a duplicate of the one on line 1"),
+        ("mq:\n  a: 1\n  b: 2\n  a: 3", "line 4: mq.a is a duplicate of the key on line 2"),
         ("spring.activemq.password=hunter2", "line 1: expected `key: value` lines"),
         ("spring:\n\u3000activemq: {}", "line 2: the line is indented with a wide space"),
         ("```yaml\na: 1\n```", "line 1: ``` is Markdown"),

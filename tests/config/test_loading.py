@@ -1,5 +1,7 @@
 """Which files are read, under which profiles, and which source wins."""
 
+from pathlib import Path
+
 import pytest
 
 from jmsframework.config import Settings
@@ -136,11 +138,97 @@ def test_an_unfilled_maven_token_is_not_taken_for_a_profile(refusal):
     assert "line 1: spring.profiles.active must list" in refusal("spring.profiles.active: '@stage@'")
 
 
-def test_a_kubernetes_document_applies_only_there(load):
-    file = f"spring.config.activate.on-cloud-platform: kubernetes\n{USER}: pod"
+@pytest.mark.parametrize(
+    ("platform", "env"),
+    [
+        ("kubernetes", {"KUBERNETES_SERVICE_HOST": "set"}),
+        ("heroku", {"DYNO": "worker.1"}),
+        ("cloud_foundry", {"VCAP_APPLICATION": "{}"}),
+        ("aws-ecs", {"AWS_EXECUTION_ENV": "AWS_ECS_FARGATE"}),
+        ("kubernetes", {"SPRING_MAIN_CLOUDPLATFORM": "kubernetes"}),
+    ],
+)
+def test_a_platforms_document_applies_only_there(load, platform, env):
+    file = f"spring.config.activate.on-cloud-platform: {platform}\n{USER}: hosted"
 
     assert user(load(file)) is None
-    assert user(load(file, {"KUBERNETES_SERVICE_HOST": "set"})) == "pod"
+    assert user(load(file, env)) == "hosted"
+
+
+# Each case lists its files weakest first, each with what it imports. The active profiles are p and q.
+RANKINGS = {
+    "a profile file beats a plain import": {"application": "a", "a": "", "application-p": ""},
+    "an import's profile file beats the importer's": {"application": "a", "a": "", "application-q": "", "a-p": ""},
+    "also when it is imported by name": {"application": "a", "a": "", "application-p": "a-p", "a-p": ""},
+    "profile files beat all plain imports": {"application": "a,b", "a": "", "b": "", "a-p": "", "a-q": "", "b-p": ""},
+    "a profile file's import": {"application-p": "a", "a": "", "a-p": "", "a-q": "", "application-q": ""},
+    "a profile file is lifted one level": {
+        "application": "a",
+        "a": "b",
+        "b": "",
+        "b-p": "",
+        "application-p": "",
+        "a-p": "",
+    },
+    "a lifted file takes its imports along": {"application": "a", "a": "", "application-p": "", "a-p": "b", "b": ""},
+    "a file imported twice takes the stronger place": {"application": "a,b", "a": "c", "b": "c", "c": ""},
+    "unless it was read before the profiles": {"application": "a", "a": "", "application-p": "a"},
+}
+
+
+@pytest.mark.parametrize("case", RANKINGS)
+def test_imports_and_profile_files_rank_as_in_spring_boot(load, case):
+    files = {
+        f"{name}.properties": f"from={name}\nspring.config.import="
+        + ",".join(f"{each}.properties" for each in imports.split(",") if each)
+        for name, imports in RANKINGS[case].items()
+    }
+
+    assert load(files, profiles="p,q").as_typed("from") == list(RANKINGS[case])
+
+
+@pytest.mark.parametrize(
+    ("variable", "ranking"),
+    [("SPRING_CONFIG_IMPORT", ["a", "b", "a-p"]), ("SPRING_CONFIG_LOCATION", ["a", "a-p", "b"])],
+)
+def test_a_variables_imports_are_one_level_and_its_locations_one_each(load, variable, ranking):
+    files = {f"{name}.yaml": f"from: {name}" for name in ranking}
+
+    assert load(files, {variable: "a.yaml,b.yaml"}, profiles="p").as_typed("from") == ranking
+
+
+def test_among_the_folders_of_a_wildcard_the_format_ranks_first(load):
+    files = {"config/a/application.properties": "from=a", "config/b/application.yaml": "from: b"}
+
+    assert load(files).as_typed("from") == ["b", "a"]
+
+
+def test_the_includes_of_the_strongest_source_come_first(load):
+    assert load("spring.profiles.include: file", {"SPRING_PROFILES_INCLUDE": "env"}).profiles == ("env", "file")
+
+
+def test_an_import_may_take_its_name_from_another_document(load):
+    files = {
+        "application.yaml": """
+            name: mq
+            ---
+            spring.config.import: ${name}.yaml
+            ---
+            spring.config.activate.on-profile: other
+            name: absent
+            """,
+        "mq.yaml": f"{USER}: imported",
+    }
+
+    assert user(load(files)) == "imported"
+
+
+@pytest.mark.parametrize("make", [Path.mkdir, lambda path: path.symlink_to("gone")], ids=["folder", "broken link"])
+def test_a_settings_file_that_is_no_file_is_refused(load, tmp_path, make):
+    make(tmp_path / "application.yaml")
+
+    with pytest.raises(ConfigurationError, match=r"application\.yaml cannot be read"):
+        load()
 
 
 def test_an_import_beats_its_importer_and_is_read_once(load):

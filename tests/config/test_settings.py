@@ -123,6 +123,12 @@ def test_relative_paths_start_at_the_loaded_directory(load, tmp_path):
     assert activemq.embedded.data_dir == tmp_path / "jms-data"
 
 
+def test_a_relative_data_directory_in_the_url_starts_there_too(load, tmp_path):
+    settings = load("spring.activemq.broker-url: vm://a?broker.dataDirectory=my%20data&create=true")
+
+    assert settings.spring.activemq.url == f"vm://a?broker.dataDirectory={tmp_path}/my%20data&create=true"
+
+
 @pytest.mark.parametrize(
     ("line", "notice"),
     [
@@ -138,7 +144,7 @@ def test_relative_paths_start_at_the_loaded_directory(load, tmp_path):
         ("spring.jms.template: {qos-enabled: false, priority: 9}", "qos-enabled is false."),
         ("spring.activemq.pool: {enabled: false, max-connections: 9}", "pool.enabled is false."),
         ("spring.activemq.pool: {block-if-full: no, block-if-full-timeout: 30_000}", "block-if-full is false."),
-        ("spring.activemq: {broker-url: 'tcp://mq', ssl.ca-file: ca.pem}", "the link is not encrypted."),
+        ("spring.activemq.ssl.ca-file: ca.pem", "the link is not encrypted."),
         ("spring.activemq.password: ENC(c2VjcmV0)", "is used as it is. Set it from a variable instead."),
         ("spring.activemq.password: 'a '", "white space, which counts as part of it."),
         ("spring.activemq.user: '\"a\"'", "is in quotes, which count as part of it here."),
@@ -151,11 +157,16 @@ def test_a_key_that_does_not_do_what_it_seems_to_is_reported_once(load, line, no
     assert text.endswith(notice)
 
 
-@pytest.mark.parametrize("section", ["activemq", "spring", "spring.datasource.activemq", "spring.artemis"])
-def test_a_url_outside_its_section_is_reported_when_the_embedded_broker_starts(load, section):
-    [notice] = load(f"{section}:\n  broker-url: tcp://mq:61616").notices
+def test_a_key_that_a_document_sets_twice_is_reported(load):
+    file = "spring.activemq.broker-url=tcp://a\nspring.activemq.brokerUrl=tcp://b"
 
-    assert notice.endswith(f"{section}.broker-url is not read. Did you mean spring.activemq.broker-url?")
+    settings = load({"application.properties": file})
+
+    assert settings.spring.activemq.url == "tcp://b"
+    assert settings.notices == [
+        "application.properties, line 1: spring.activemq.broker-url has no effect: "
+        "it is set again in application.properties, line 2."
+    ]
 
 
 def test_no_limit_on_sessions_is_printed_as_it_was_typed():

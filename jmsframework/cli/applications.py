@@ -3,15 +3,16 @@
 import os
 import sys
 from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from jmsframework.admin.extras import missing_extra
 from jmsframework.application.application import JmsApplication
-from jmsframework.application.scanning import import_if_present
 from jmsframework.cli.options import load_settings, url_overrides
 from jmsframework.cli.output import show_json, start_logging, tell
+from jmsframework.cli.targets import find_application, running
 from jmsframework.model.errors import ConfigurationError
 
 _SETTINGS_FILES = (".yaml", ".yml", ".properties")
@@ -37,9 +38,11 @@ def run(
         import watchfiles
     except ModuleNotFoundError as error:
         raise missing_extra("--reload", error, "reload") from None
-    drain = load_settings(context).spring.lifecycle.timeout_per_shutdown_phase
+    with running(target):
+        settings = load_settings(context)
+    drain = settings.spring.lifecycle.timeout_per_shutdown_phase
     watchfiles.run_process(
-        ".",
+        *{Path.cwd(), settings.directory},
         target=_serve_in_child,
         args=choices,
         watch_filter=watchfiles.PythonFilter(extra_extensions=_SETTINGS_FILES),
@@ -52,15 +55,17 @@ def asyncapi(context: typer.Context, target: Target) -> None:
     """Describe an application's listeners in AsyncAPI 3."""
     from jmsframework.observability.asyncapi import asyncapi_document
 
-    with redirect_stdout(sys.stderr):  # what the modules print is no part of the document
+    # What the modules print is no part of the document.
+    with running(target), redirect_stdout(sys.stderr):
         document = asyncapi_document(_load(target, context.meta.get("url"), context.meta.get("profile")))
     show_json(document, indent=2)
 
 
 def _serve(target: str, url: str | None, profiles: str | None) -> None:
-    application = _load(target, url, profiles)
-    start_logging()
-    application.run()
+    with running(target):
+        application = _load(target, url, profiles)
+        start_logging()
+        application.run()
 
 
 def _serve_in_child(target: str, url: str | None, profiles: str | None) -> None:
@@ -76,7 +81,7 @@ def _load(target: str, url: str | None, profiles: str | None) -> JmsApplication:
         os.environ["SPRING_PROFILES_ACTIVE"] = profiles
     if url is not None:
         os.environ["SPRING_ACTIVEMQ_BROKERURL"] = url
-    application = _find(target)
+    application = find_application(target)
     settings = application.settings
     if missing := {name.strip() for name in (profiles or "").split(",")} - {"", *settings.profiles}:
         raise ConfigurationError(
@@ -86,24 +91,3 @@ def _load(target: str, url: str | None, profiles: str | None) -> JmsApplication:
     if url is not None:
         application.reconfigure(settings.with_overrides(url_overrides(url)))
     return application
-
-
-def _find(target: str) -> JmsApplication:
-    path, _, attribute = target.partition(":")
-    name = os.path.normpath(path.removesuffix(".py")).replace(os.sep, ".")
-    sys.path.insert(0, os.getcwd())
-    module = import_if_present(name) if all(name.split(".")) else None
-    if module is None:
-        raise ConfigurationError(f"There is no module {path!r}. Check the name, and run from the folder that holds it.")
-
-    # By its type, since isinstance would wake a lazy proxy.
-    found: dict[str, JmsApplication] = {
-        key: value for key, value in vars(module).items() if issubclass(type(value), JmsApplication)
-    }
-    if application := found.get(attribute or "app"):
-        return application
-    if attribute:
-        raise ConfigurationError(f"{name} has no JmsApplication named {attribute!r}.")
-    if len(set(found.values())) > 1:
-        raise ConfigurationError(f"{name} has several applications. Name one, as in {name}:{next(iter(found))}.")
-    return next(iter(found.values()), None) or JmsApplication(name)

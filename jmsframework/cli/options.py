@@ -9,7 +9,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from jmsframework.config import Settings
-from jmsframework.config.review import URL_KEY
+from jmsframework.config.sections import URL_KEY
 from jmsframework.messaging.template import JmsTemplate
 from jmsframework.model.errors import StoreError
 from jmsframework.transport.url import parse_broker_url
@@ -55,7 +55,8 @@ class Group(TyperGroup):
 def url_overrides(url: str | None) -> dict[str, str | None]:
     if url is None:
         return {}
-    if parse_broker_url(url).endpoints[0].user:  # otherwise the file's login would win
+    parsed = parse_broker_url(url)
+    if parsed.endpoints[0].user or parsed.options.text("jms.userName"):  # otherwise the file's login would win
         return {URL_KEY: url, "spring.activemq.user": None, "spring.activemq.password": None}
     return {URL_KEY: url}
 

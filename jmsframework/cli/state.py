@@ -13,6 +13,7 @@ from jmsframework.admin.statistics import Figures, read_statistics
 from jmsframework.cli.options import Json, connect, load_settings
 from jmsframework.cli.output import make_table, show_json, show_table, tell
 from jmsframework.messaging.template import JmsTemplate
+from jmsframework.model.errors import ConfigurationError
 
 _NUMBERS = ("DEPTH", "CONSUMERS", "IN", "OUT")
 _HEADINGS = ("DESTINATION", *_NUMBERS)
@@ -53,6 +54,10 @@ def config(
     values = settings.effective(show_secrets)
     for notice in settings.notices:
         tell(notice)
+    try:
+        _ = settings.spring.activemq.url
+    except ConfigurationError as refusal:
+        tell(f"Nothing can connect with these settings. {refusal}")
     if as_json:
         show_json({key: value for key, value, _ in values})
     else:

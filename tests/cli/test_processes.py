@@ -147,10 +147,13 @@ def test_run_applies_the_profile_and_the_url(start, write, template, broker_url,
     assert f"[echo {message_id}] handled hello" in application.output
 
 
-def test_run_prefers_the_login_in_the_url_to_that_of_the_file(start, write, secured_activemq, name):
+@pytest.mark.parametrize(
+    "form", ["tcp://{user}:{password}@{at}", "tcp://{at}?jms.userName={user}&jms.password={password}"]
+)
+def test_run_prefers_the_login_in_the_url_to_that_of_the_file(start, write, secured_activemq, name, form):
     write("shop.py", LISTENER)
     write("application.yaml", f"queue: {name}\nspring.activemq: {{user: overruled, password: by-the-url}}")
-    url = secured_activemq.url.replace("//", f"//{ADMIN.name}:{ADMIN.password}@")
+    url = form.format(user=ADMIN.name, password=ADMIN.password, at=f"{HOST}:{secured_activemq.port}")
 
     with start("run", "shop", "--url", url) as application:
         application.expect(f"queue://{name} .* running")

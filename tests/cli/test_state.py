@@ -110,3 +110,9 @@ def test_a_broken_settings_file_is_one_line(jms, tmp_path):
     (tmp_path / "application.yaml").write_text("spring:\n  activemq: [\n")
 
     assert "application.yaml" in jms("config", fails=True).error
+
+
+def test_a_profile_with_no_file_sends_nothing_and_config_says_why(jms, tmp_path):
+    assert "The profile prod is active" in jms("send", "q", "x", "--profile", "prod", fails=True).error
+    assert "The profile prod is active" in jms("config", "--profile", "prod").err
+    assert list(tmp_path.iterdir()) == []

@@ -72,7 +72,7 @@ def _decode_text(content: bytes) -> str | None:
             return None
         raise MessageFormatError("The message's text is damaged: its length is not the one stated.")
     try:
-        return decode_modified_utf8(content[4:])
+        return decode_modified_utf8(memoryview(content)[4:])
     except UnicodeDecodeError:
         raise MessageFormatError(
             "The message's text is not UTF-8. Have the sender use UTF-8, or a BytesMessage."
@@ -105,6 +105,13 @@ def _refuse_blob(_: object = None) -> None:
     )
 
 
+def _refuse_missing() -> None:
+    raise MessageFormatError(
+        "The message came without its body. Over STOMP, a Map, Stream or Object message does, and ActiveMQ's empty "
+        "text looks the same: use a tcp:// URL. So does a message above wireFormat.maxFrameSize: raise that."
+    )
+
+
 @dataclass(frozen=True, slots=True)
 class _Form:
     rule: str
@@ -115,6 +122,7 @@ class _Form:
 
 
 _FORMS = {
+    BodyKind.MISSING: _Form("A missing body cannot be sent", empty=_refuse_missing),
     BodyKind.NONE: _Form("A plain Message has no body"),
     BodyKind.TEXT: _Form("A TextMessage takes a str", (str,), _encode_text, _decode_text),
     BodyKind.BYTES: _Form("A BytesMessage takes bytes", (bytes, bytearray, memoryview), bytes, bytes, bytes),

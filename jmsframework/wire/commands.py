@@ -55,6 +55,8 @@ class DestinationOperation(IntEnum):
 class BodyKind(IntEnum):
     """The values are OpenWire's type codes."""
 
+    #: Not in OpenWire: the sender's body did not reach us. Reading it raises, so that it never passes for an empty one.
+    MISSING = 0
     NONE = 23
     BYTES = 24
     MAP = 25
@@ -101,6 +103,8 @@ class BrokerInfo(Command):
     broker_id: BrokerId | None = None
     broker_url: str | None = None
     broker_name: str | None = None
+    #: Not in OpenWire: the `server` header of STOMP's CONNECTED frame, such as "ActiveMQ/6.1.4", or "" without one.
+    stomp_server: str | None = None
 
 
 @command
@@ -255,6 +259,9 @@ class WireMessage(Command):
     broker_out_time: int = 0
     group_first_for_consumer: bool = False
     blob: BlobLink | None = field(default=None, repr=False)
+    #: Not on the wire: why the codec skipped this message's body, and perhaps its properties, as a sentence.
+    #: The kind is then MISSING. The broker has the whole message, so a poison ack keeps it and a copy does not.
+    unreadable: str | None = None
 
     @property
     def size(self) -> int:

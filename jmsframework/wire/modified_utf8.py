@@ -20,11 +20,11 @@ def encode_modified_utf8(text: str) -> bytes:
     return data.replace(b"\0", b"\xc0\x80")
 
 
-def decode_modified_utf8(data: bytes) -> str:
+def decode_modified_utf8(data: bytes | memoryview) -> str:
     """Read the modified or the standard form, since ActiveMQ relays both. Raises UnicodeDecodeError."""
     try:
-        return data.decode()
+        return str(data, "utf-8")
     except UnicodeDecodeError:
-        units = data.replace(b"\xc0\x80", b"\0").decode("utf-8", "surrogatepass")
+        units = bytes(data).replace(b"\xc0\x80", b"\0").decode("utf-8", "surrogatepass")
         # The trip through UTF-16 joins each pair of surrogates into one character.
         return units.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")

@@ -4,12 +4,13 @@ import random
 
 import pytest
 
-from jmsframework import DEAD_LETTER_QUEUE, BrokerError, JmsError, JmsTemplate, Queue
+from jmsframework import DEAD_LETTER_QUEUE, BrokerError, JmsError, JmsTemplate, MessageTooLargeError, Queue
 from jmsframework.broker.selectors.scope import Scope
 from jmsframework.wire import commands as wire
 from jmsframework.wire.commands import PULL_NO_WAIT, AckType
 from jmsframework.wire.primitives import decode_properties
 from tests.broker.raw import text_of
+from tests.wire.samples import encode
 
 pytestmark = pytest.mark.brokers("tcp")
 
@@ -219,12 +220,28 @@ def test_two_dead_letters_with_one_message_id_are_both_kept_and_acknowledged_apa
     assert (left[0].message.original_destination, left[1].message) == (Queue("Consumer.A.VirtualTopic.x"), None)
 
 
-@pytest.mark.brokers("embedded-tcp")
-def test_message_above_a_consumers_frame_limit_waits_for_another(client, dial, broker_url):
-    client.send("q", "x" * 5000, "small")
+def test_message_above_a_consumers_frame_limit_fails_alone_and_is_dead_lettered_whole(client, dial, broker_url, name):
+    client.send(name, "x" * 200_000, "small", properties={"n": 1})
+    consumer = dial(broker_url, max_frame_size=2000).log_in().subscribe(name)
 
-    assert dial(broker_url, max_frame_size=2000).log_in().subscribe("q").texts(1) == ["small"]
-    assert client.subscribe("q").texts(1) == ["x" * 5000]
+    large, small = consumer.take(2)
+    consumer.ack(large, kind=AckType.POISON)
+
+    assert "limit is 2000" in large.message.unreadable
+    assert (large.message.content, text_of(small)) == (None, "small")
+    letters = client.subscribe(DEAD_LETTER_QUEUE, selector=f"JMSMessageID = '{large.message.message_id}'")
+    assert letters.texts(1) == ["x" * 200_000]
+
+
+def test_largest_message_that_a_client_may_send_comes_back_to_it(dial, broker_url, name):
+    client = dial(broker_url, max_frame_size=5000).log_in()
+    text = "x" * (5000 + 4 - len(encode(client.message(name, ""))))
+    with pytest.raises(MessageTooLargeError):
+        client.send(name, text + "x")
+
+    client.send(name, text)
+
+    assert client.subscribe(name).texts(1) == [text]
 
 
 def test_selectors_and_priorities_give_what_a_plain_list_would(embedded_broker, name):

@@ -143,7 +143,9 @@ def test_a_body_that_does_not_fit_its_kind_is_refused(kind, body, reason):
 
 @pytest.mark.parametrize("compressed", [False, True])
 def test_no_content_reads_as_each_kinds_empty_body(compressed):
-    bodies = {kind.name: decode_body(kind, None, compressed) for kind in BodyKind if kind.name != "BLOB"}
+    bodies = {
+        kind.name: decode_body(kind, None, compressed) for kind in BodyKind if kind.name not in ("BLOB", "MISSING")
+    }
 
     assert bodies == {"NONE": None, "TEXT": None, "OBJECT": None, "BYTES": b"", "MAP": {}, "STREAM": []}
 

@@ -198,11 +198,11 @@ def test_a_frame_at_the_peers_limit_is_sent_and_one_byte_more_is_not():
     assert b"".join(codec.outgoing) == encode(message(content=bytes(1000)))
 
 
-def test_a_frame_above_our_limit_is_refused_from_its_size_and_earlier_commands_are_kept():
+def test_a_frame_above_our_limit_is_refused_from_its_size_and_type_and_earlier_commands_are_kept():
     codec = connected(max_frame_size=1000)
 
     with pytest.raises(ProtocolError, match=r"1001 bytes.*1000"):
-        codec.receive(FRAMES["response"] + (1001).to_bytes(4))
+        codec.receive(FRAMES["response"] + (1001).to_bytes(4) + b"\x18")
 
     assert codec.incoming == [decode(FRAMES["response"])]
 

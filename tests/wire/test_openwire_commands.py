@@ -34,6 +34,7 @@ TEXT = st.text(st.sampled_from("a:\0é中😀"), max_size=6)
 SIMPLE_VALUES = {
     str: TEXT,
     int: st.integers(-(2**31), 2**31 - 1),
+    BodyKind: st.sampled_from([kind for kind in BodyKind if kind is not BodyKind.MISSING]),
     Destination: st.one_of([st.builds(kind, TEXT) for kind in (Queue, Topic, TemporaryQueue, TemporaryTopic)]),
     Throwable: st.builds(Throwable, st.sampled_from(sorted(SAFE_CLASS_NAMES)), st.none() | TEXT),
     Command: st.deferred(lambda: values_of(commands.DestinationInfo) | values_of(commands.ConsumerInfo)),
@@ -51,8 +52,8 @@ def values_of(annotation):
     fields = {field.name: values_of(field.type) for field in dataclasses.fields(annotation) if field.init}
     if "priority" in fields:
         fields["priority"] = st.integers(-128, 127)
-    if annotation is commands.ProducerAck:
-        del fields["followers"]  # not on the wire
+    for not_on_the_wire in ("followers", "stomp_server", "unreadable"):
+        fields.pop(not_on_the_wire, None)
     values = st.builds(annotation, **fields)
     return values.map(with_a_link_only_if_blob) if annotation is WireMessage else values
 

@@ -4,10 +4,12 @@ from io import BytesIO
 
 from jmsframework.model.errors import MessageTooLargeError, ProtocolError
 from jmsframework.wire.codec import Codec, WireOptions
-from jmsframework.wire.commands import Command, KeepAliveInfo, ProducerAck
+from jmsframework.wire.commands import Command, KeepAliveInfo, MessageDispatch, ProducerAck
 from jmsframework.wire.greetings import wrong_protocol
 from jmsframework.wire.openwire.frames import SIZE, decode_frame, encode_frame, encode_in_pieces
 from jmsframework.wire.openwire.handshake import MAX_GREETING_SIZE, NOT_OPENWIRE, negotiate, write_greeting
+from jmsframework.wire.openwire.large_dispatch import HEAD_SIZE, LargeDispatch
+from jmsframework.wire.openwire.messages import DISPATCH_CODE
 
 _KEEP_ALIVE = encode_frame(KeepAliveInfo())
 _NULL_COMMAND = SIZE.pack(1) + b"\0"
@@ -20,7 +22,9 @@ class OpenWireCodec(Codec):
         super().__init__(options)
         #: The largest frame that may be sent: the lower of both ends' limits, once the peer's is known.
         self.max_frame_size = options.max_frame_size
-        self._receive_limit = MAX_GREETING_SIZE
+        # A frame above this size is refused, or read as it arrives if it is a dispatch.
+        self._largest_plain_frame = MAX_GREETING_SIZE
+        self._large_dispatch: LargeDispatch | None = None
         # The start of a frame, and how many more bytes it takes to finish it or to know its size.
         self._partial = BytesIO()  # gives up its bytes without a copy, unlike a bytearray
         self._lacking = 0
@@ -28,11 +32,12 @@ class OpenWireCodec(Codec):
 
     @property
     def is_between_frames(self) -> bool:
-        return not self._lacking
+        return not self._lacking and self._large_dispatch is None
 
     def send(self, command: Command) -> None:
         size, pieces = encode_in_pieces(command)
-        if size > self.max_frame_size:
+        # Like ActiveMQ, a broker dispatches whatever it has accepted. The consumer decides what is too large.
+        if size > self.max_frame_size and type(command) is not MessageDispatch:
             raise MessageTooLargeError(
                 f"The message takes {size} bytes, and the connection allows {self.max_frame_size}. "
                 "Send less, or raise wireFormat.maxFrameSize on both the client and the broker."
@@ -53,11 +58,21 @@ class OpenWireCodec(Codec):
         self.outgoing.append(_KEEP_ALIVE)
 
     def _split(self, data: bytes) -> None:
-        start, available = 0, len(data)
+        start, available = self._continue_large_dispatch(data, 0), len(data)
         while (end := start + 4) <= available:
             (size,) = SIZE.unpack_from(data, start)
-            if size > self._receive_limit:
-                raise self._oversized(size, data)
+            if size > self._largest_plain_frame:
+                if not self.negotiated:
+                    # Read as a size, the first four bytes of every other protocol are far above the limit.
+                    raise wrong_protocol(data, "OpenWire") or ProtocolError(NOT_OPENWIRE)
+                if end == available:  # the type code is still to come
+                    end += 1
+                    break
+                if data[end] == DISPATCH_CODE:
+                    self._large_dispatch = LargeDispatch(size, self.options.max_frame_size)
+                    start = self._continue_large_dispatch(data, end)
+                    continue
+                self._check_size(size)
             end += size
             if end > available:
                 break
@@ -77,11 +92,21 @@ class OpenWireCodec(Codec):
             self._partial.write(data[start:])
             self._lacking = end - available
 
+    def _continue_large_dispatch(self, data: bytes, start: int) -> int:
+        """Give the position of the first byte that is not part of a large dispatch."""
+        if self._large_dispatch is None:
+            return start
+        end = min(start + self._large_dispatch.lacking, len(data))
+        if dispatch := self._large_dispatch.receive(memoryview(data)[start:end]):
+            self._large_dispatch = None
+            self.incoming.append(dispatch)
+        return end
+
     def _agree(self, terms: WireOptions) -> None:
         self.negotiated = True
         self.max_frame_size = terms.max_frame_size
         # Our own limit, not the agreed one: a broker dispatches what came in through a roomier connector.
-        self._receive_limit = self.options.max_frame_size
+        self._largest_plain_frame = min(self.options.max_frame_size, HEAD_SIZE)
         if terms.max_inactivity_ms > 0:
             inactivity = terms.max_inactivity_ms / 1000
             self.keep_alive_interval = inactivity / 3
@@ -89,14 +114,12 @@ class OpenWireCodec(Codec):
             first_silence = terms.initial_delay_ms / 1000 + 2 * self.keep_alive_interval
             self.silence_limit = max(inactivity, round(first_silence, 3))
 
-    def _oversized(self, size: int, data: bytes) -> ProtocolError:
-        if not self.negotiated:
-            # Read as a size, the first four bytes of every other protocol are far above the limit.
-            return wrong_protocol(data, "OpenWire") or ProtocolError(NOT_OPENWIRE)
-        return ProtocolError(
-            f"The peer sent a frame of {size} bytes, and the limit is {self._receive_limit}. "
-            "Raise wireFormat.maxFrameSize, or have it send less."
-        )
+    def _check_size(self, size: int) -> None:
+        if size > self.options.max_frame_size:
+            raise ProtocolError(
+                f"The peer sent a frame of {size} bytes, and the limit is {self.options.max_frame_size}. "
+                "Raise wireFormat.maxFrameSize, or have it send less."
+            )
 
 
 def _count_alike(ack: bytes, data: bytes, start: int) -> int:

@@ -9,6 +9,8 @@ from jmsframework.wire.openwire.messages import COMMANDS, write_command
 
 #: Every frame starts with the number of bytes that follow.
 SIZE = struct.Struct(">I")
+#: What the readers of fields raise for a damaged frame.
+DECODING_ERRORS = (KeyError, IndexError, struct.error, UnicodeDecodeError, ProtocolError)
 
 _READERS: dict[int, Callable[[bytes, int], tuple[Command, int]]] = {each.code: each.read for each in COMMANDS}
 
@@ -34,18 +36,25 @@ def decode_frame(frame: bytes) -> Command:
     """Raises ProtocolError."""
     try:
         command, end = _READERS[frame[4]](frame, 5)
-        if end == len(frame):
-            return command
-        reason = f"its fields take {end} bytes, not {len(frame)}"
-    except KeyError:
-        reason = f"no command has the type {frame[4]}"
-    except (IndexError, struct.error):
-        reason = "it ends before its last field"
-    except UnicodeDecodeError:
-        reason = "a string is not UTF-8"
-    except ProtocolError as error:
-        reason = str(error)
-    raise ProtocolError(f"An OpenWire frame is not valid: {reason}.")
+        if end != len(frame):
+            raise ProtocolError(f"its fields take {end} bytes, not {len(frame)}")
+    except DECODING_ERRORS as error:
+        raise invalid_frame(error) from None
+    return command
+
+
+def invalid_frame(error: Exception) -> ProtocolError:
+    """Put one of `DECODING_ERRORS` into words."""
+    match error:
+        case KeyError():
+            reason = f"no command has the type {error}"
+        case IndexError() | struct.error():
+            reason = "it ends before its last field"
+        case UnicodeDecodeError():
+            reason = "a string is not UTF-8"
+        case _:
+            reason = str(error)
+    return ProtocolError(f"An OpenWire frame is not valid: {reason}.")
 
 
 def encode_message(message: WireMessage) -> bytes:

@@ -59,7 +59,7 @@ Pieces = tuple[bytes, bytes, bytes]
 
 MAX_NESTING = 8
 
-_DISPATCH_CODE = 21
+DISPATCH_CODE = 21
 _HEADER = Struct(">i?")
 _CODE_AND_HEADER = Struct(">Bi?")
 _RESPONSE = Struct(">i?i")
@@ -77,7 +77,7 @@ _BLANKS_AND_STAMPS = Struct(">3xqq?")
 _BLANK_TRAILER = bytes(_PLAIN_TRAILER.size)
 _ACK_TYPE = enumerated(AckType)
 _BLOB = structure(BodyKind.BLOB, BlobLink, url=TEXT, mime_type=TEXT, deleted_by_broker=BOOL)
-_KINDS = {kind.value: kind for kind in BodyKind}
+_KINDS = {kind.value: kind for kind in BodyKind if kind is not BodyKind.MISSING}
 _BLOB_KIND = BodyKind.BLOB
 _ADDRESSES = recurring(PRODUCER_ID, DESTINATION, OPTIONAL_TRANSACTION_ID, OPTIONAL_DESTINATION, MESSAGE_ID_ORIGIN)
 _RECIPIENT = recurring(CONSUMER_ID, OPTIONAL_DESTINATION)
@@ -88,6 +88,7 @@ _nesting = ContextVar("nesting", default=0)
 def _read_message(data: bytes, at: int) -> tuple[WireMessage, int]:
     m = object.__new__(WireMessage)
     m.kind = kind = _KINDS[data[at - 1]]  # the type code
+    m.unreadable = None
     m.command_id, m.response_required = _HEADER.unpack_from(data, at)
     addresses, at = _ADDRESSES.read(data, at + 5)
     m.producer_id, m.destination, m.transaction_id, m.original_destination, origin = addresses
@@ -110,7 +111,7 @@ def _read_message(data: bytes, at: int) -> tuple[WireMessage, int]:
         length,
     ) = _PLAIN_HEADERS.unpack_from(data, at)
     if has_transaction_or_group or has_correlation_id or has_reply_to or has_type or not has_content:
-        at = _read_headers(m, data, at + SEQUENCE_IDS.size)
+        m.content, at = read_bytes(data, _read_headers(m, data, at + SEQUENCE_IDS.size))
     else:
         m.group_id = m.correlation_id = m.reply_to = m.type = None
         start = at + _PLAIN_HEADERS.size
@@ -142,7 +143,6 @@ def _read_headers(m: WireMessage, data: bytes, at: int) -> int:
     m.reply_to, at = OPTIONAL_DESTINATION.read(data, at + 10)
     (m.timestamp,) = _I64.unpack_from(data, at)
     m.type, at = read_text(data, at + 8)
-    m.content, at = read_bytes(data, at)
     return at
 
 
@@ -195,7 +195,7 @@ def _plain_head(length_of_addresses: int) -> Callable[..., bytes]:
 
 def _write_head(m: WireMessage, addresses: bytes) -> bytes:
     fields = (
-        _CODE_AND_HEADER.pack(m.kind, m.command_id, m.response_required),
+        _CODE_AND_HEADER.pack(m.kind or BodyKind.NONE, m.command_id, m.response_required),  # MISSING has no code
         addresses,
         SEQUENCE_IDS.pack(m.message_id.producer_sequence_id, m.message_id.broker_sequence_id),
         NULL,  # originalTransactionId
@@ -245,10 +245,35 @@ def _read_dispatch(data: bytes, at: int) -> tuple[MessageDispatch, int]:
     return dispatch, at + 4
 
 
+def read_dispatch_head(data: bytes) -> tuple[MessageDispatch, int | None, int]:
+    """From the type code to the body: the dispatch so far, the body's size if it has one, and where that starts."""
+    (consumer_id, queue), at = _RECIPIENT.read(data, _CODE_AND_HEADER.size)
+    if not data[at] or data[at + 1] not in _KINDS:
+        raise ProtocolError("a large dispatch holds no message")
+    kind = _KINDS[data[at + 1]]
+    addresses, at = _ADDRESSES.read(data, at + 1 + _CODE_AND_HEADER.size)
+    producer_id, destination, transaction_id, original_destination, (text_view, sender) = addresses
+    sequence, broker_sequence = SEQUENCE_IDS.unpack_from(data, at)
+    message_id = MessageId(sender, sequence, broker_sequence, text_view)
+    message = WireMessage(kind, producer_id, destination, message_id, transaction_id, original_destination)
+    dispatch = MessageDispatch(consumer_id=consumer_id, destination=queue, message=message)
+    at = _read_headers(message, data, at + SEQUENCE_IDS.size)
+    if not data[at]:
+        return dispatch, None, at + 1
+    return dispatch, LONG_LENGTH.unpack_from(data, at)[1], at + LONG_LENGTH.size
+
+
+def read_dispatch_tail(dispatch: MessageDispatch, data: bytes) -> None:
+    """Complete what `read_dispatch_head` gave, from the bytes that follow the body."""
+    assert dispatch.message is not None
+    dispatch.message.marshalled_properties, at = read_bytes(data, 0)
+    (dispatch.redelivery_counter,) = _I32.unpack(data[_read_trailer(dispatch.message, data, at) :])
+
+
 def _write_dispatch(dispatch: MessageDispatch) -> Pieces:
     before, body, after = (b"", b"", b"") if dispatch.message is None else _write_message(dispatch.message)
     head = (
-        _CODE_AND_HEADER.pack(_DISPATCH_CODE, dispatch.command_id, dispatch.response_required),
+        _CODE_AND_HEADER.pack(DISPATCH_CODE, dispatch.command_id, dispatch.response_required),
         _RECIPIENT.write((dispatch.consumer_id, dispatch.destination)),
         NULL if dispatch.message is None else PRESENT,
         before,
@@ -310,11 +335,11 @@ def _write_response(response: Response) -> bytes:
     return _RESPONSE.pack(response.command_id, response.response_required, response.correlation_id)
 
 
-_MESSAGES = [Structure(kind, WireMessage, _read_message) for kind in BodyKind]
+_MESSAGES = [Structure(kind, WireMessage, _read_message) for kind in _KINDS.values()]
 COMMANDS = [
     *CONTROL_COMMANDS,
     Structure(19, ProducerAck, _read_producer_ack, _write_producer_ack),
-    Structure(_DISPATCH_CODE, MessageDispatch, _read_dispatch),
+    Structure(DISPATCH_CODE, MessageDispatch, _read_dispatch),
     Structure(22, MessageAck, _read_ack, _write_ack),
     Structure(30, Response, _read_response, _write_response),
     *_MESSAGES,

@@ -10,6 +10,7 @@ from jmsframework.model.errors import MessageTooLargeError, ProtocolError, Unsup
 from jmsframework.wire.codec import WireOptions
 from jmsframework.wire.commands import (
     AckType,
+    BrokerInfo,
     Command,
     ConnectionFault,
     ConnectionInfo,
@@ -80,7 +81,7 @@ class StompClientCodec(StompPeer):
     """Speaks 1.2, or 1.1. Nothing may be sent until the ConnectionInfo has its Response."""
 
     def __init__(self, options: WireOptions) -> None:
-        super().__init__(options, limits_headers=False)
+        super().__init__(options, is_server=False)
         self._names = DestinationNames()
         self._numbers = count(1)
         self._questions: dict[str, _Question] = {}
@@ -279,7 +280,9 @@ class StompClientCodec(StompPeer):
             self.keep_alive_interval = inactivity_ms / 3000 if reads_ms else 0
             self.silence_limit = max(inactivity_ms, 3 * writes_ms) / 1000 if writes_ms else 0
         self._send_limit = min(self._send_limit, parse_number(frame.headers.get("max-frame-size")) or 2**63)
-        self._is_activemq = frame.headers.get("server", "").startswith("ActiveMQ/")
+        server = frame.headers.get("server", "")
+        self._is_activemq = server.startswith("ActiveMQ/")
+        self.incoming.append(BrokerInfo(stomp_server=server))
         if login := self._questions.pop(_LOGIN, None):
             self._succeed(login.command)
 

@@ -52,19 +52,21 @@ def fits_header(name: str, value: str) -> bool:
 def write_send(message: WireMessage, names: DestinationNames) -> Frame:
     """Raises UnsupportedError."""
     frame = Frame("SEND", write_headers(message, names))
+    is_dead_letter = message.original_destination is not None and message.destination == DEAD_LETTER_QUEUE
     if message.kind is BodyKind.BYTES:
         frame.body = plain_body(message)
         frame.headers["content-length"] = str(len(frame.body))
     elif message.kind is BodyKind.TEXT and message.content:
         frame.body = in_java_form(plain_body(message))
-    elif message.kind in (BodyKind.NONE, BodyKind.TEXT):
+    elif message.kind is BodyKind.MISSING and is_dead_letter:
+        pass  # its headers and its cause are all that can be kept
+    elif message.kind in (BodyKind.MISSING, BodyKind.NONE, BodyKind.TEXT):
         raise unsupported("a message with no body, only one with an empty str or bytes")
     else:
         raise unsupported(f"{message.kind.name.title()}Message bodies, only text and bytes")
 
     properties = decode_properties(message.marshalled_properties)
     properties.pop(ORIGIN_HEADER, None)
-    is_dead_letter = message.original_destination is not None and message.destination == DEAD_LETTER_QUEUE
     frame.headers.update(map(_salvage if is_dead_letter else _write_property, properties, properties.values()))
     # Each repeat of a scheduled message is a new one, so they must not share an id.
     if not properties.keys() & {"AMQ_SCHEDULED_REPEAT", "AMQ_SCHEDULED_CRON"}:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from jmsframework.model.errors import ProtocolError
+from jmsframework.wire.large_messages import DISPATCH_ALLOWANCE, StreamedBytes, why_unreadable
 from jmsframework.wire.modified_utf8 import decode_modified_utf8
 from jmsframework.wire.primitives import MAX_VALUES
 
@@ -19,6 +20,11 @@ FRAME_TOO_LARGE = "The maximum frame size was exceeded"
 # ActiveMQ also passes over stray NULs and spaces between frames.
 _HEART_BEATS = re.compile(rb"[\r\n\0 ]*+")
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
+_END_OF_BODY = re.compile(rb"\0")
+# All that is kept of a MESSAGE whose headers alone are too large: what it takes to name it and to refuse it.
+_ESSENTIAL_HEADER = re.compile(
+    rb"\n(?:ack|content-length|destination|message-id|persistent|redelivered|subscription):[^\n]*"
+)
 _NUMBER = re.compile(r"\s*+[+-]?[0-9]{1,19}\s*+", re.ASCII)
 
 
@@ -43,6 +49,8 @@ class Frame:
     command: str
     headers: dict[str, str]
     body: bytes = b""
+    #: Why the parser skipped the body of this MESSAGE.
+    unreadable: str | None = None
 
     def __repr__(self) -> str:
         return f"<{self.command} frame>"  # its headers may hold a password
@@ -70,20 +78,26 @@ def encode_frame(frame: Frame, version: Version) -> bytes:
 
 
 class FrameParser:
-    """Looks at each byte a bounded number of times, however the stream is split."""
+    """Looks at each byte a bounded number of times, however the stream is split.
 
-    def __init__(self, max_frame_size: int, *, limits_headers: bool = False) -> None:
+    A frame above the limit is an error, except for a MESSAGE to a client, which comes without its body.
+    """
+
+    def __init__(self, max_frame_size: int, *, is_server: bool = False) -> None:
         #: These two may change between frames.
         self.version = Version.V1_0
         self.max_frame_size = max_frame_size
-        self._max_headers = MAX_HEADERS if limits_headers else MAX_VALUES
-        self._max_header_bytes = MAX_HEADER_BYTES if limits_headers else float("inf")
+        self._is_server = is_server
+        self._max_headers = MAX_HEADERS if is_server else MAX_VALUES
+        self._max_header_bytes = MAX_HEADER_BYTES if is_server else float("inf")
         self._buffer = bytearray()
-        #: How much of the buffer is known not to hold the end of the head, or of the body.
+        #: How much of the buffer is known not to hold the end of the head.
         self._searched = 0
         self._frame: Frame | None = None
         self._head_size = 0
+        self._skipped_head_size = 0
         self._body_size: int | None = None
+        self._body = StreamedBytes(0)
 
     def parse(self, data: bytes) -> Iterator[Frame]:
         """Raises ProtocolError."""
@@ -101,7 +115,11 @@ class FrameParser:
             del buffer[: heart_beats.end()]
         blank_line = _END_OF_HEAD.search(buffer, self._searched)
         self._head_size = blank_line.end() if blank_line else len(buffer)
-        self._check_size(0)
+        if self._is_server or not buffer.startswith(b"MESSAGE"):
+            self._check_size(0)
+        elif self._skipped_head_size or self._head_size > self.max_frame_size + DISPATCH_ALLOWANCE:
+            self._skip_headers(blank_line.start() if blank_line else buffer.rfind(b"\n"))
+            blank_line = _END_OF_HEAD.search(buffer)
         if blank_line is None:
             self._searched = max(0, len(buffer) - 2)
             return None
@@ -117,8 +135,24 @@ class FrameParser:
         self._body_size = parse_number(length)
         if length is not None and (self._body_size is None or self._body_size < 0):
             raise ProtocolError("A frame's content-length is not a number of bytes.")
-        self._check_size(self._body_size or 0)
+        if not self._may_skip(frame):
+            self._check_size(self._body_size or 0)
+        self._head_size += self._skipped_head_size
+        self._skipped_head_size = 0
+        room = self.max_frame_size + DISPATCH_ALLOWANCE - self._head_size
+        self._body = StreamedBytes(room if (self._body_size or 0) <= room else -1)
         return frame
+
+    def _skip_headers(self, end: int) -> None:
+        """Keep the essential ones of the whole header lines, which stop at `end`, and cut a long unfinished line."""
+        buffer, size = self._buffer, len(self._buffer)
+        if not _END_OF_HEAD.match(buffer, end):
+            del buffer[end + MAX_HEADER_BYTES :]
+        buffer[:end] = kept = b"".join([b"MESSAGE", *_ESSENTIAL_HEADER.findall(buffer, 0, end)])
+        if end < 0 or len(kept) > DISPATCH_ALLOWANCE:
+            raise ProtocolError(f"{FRAME_TOO_LARGE} by the headers that name a message.")
+        self._skipped_head_size += size - len(buffer)
+        self._head_size -= size - len(buffer)
 
     def _read_header(self, line: bytes) -> tuple[str, str]:
         if len(line) > self._max_header_bytes:
@@ -142,18 +176,32 @@ class FrameParser:
         return "\\".join(pieces)
 
     def _read_body(self, frame: Frame) -> bool:
-        buffer, end = self._buffer, self._body_size
-        if end is None:
-            end = buffer.find(0, self._searched)
-            self._searched = end = len(buffer) if end < 0 else end
-            self._check_size(end)
-        if end >= len(buffer):
-            return False
-        if buffer[end]:
+        """Move what has arrived of the body out of the buffer. True once the frame is whole."""
+        buffer, body = self._buffer, self._body
+        if self._body_size is not None:
+            end = min(self._body_size - body.size, len(buffer))
+        else:
+            found = _END_OF_BODY.search(buffer)
+            end = found.start() if found else len(buffer)
+        is_whole = end < len(buffer)
+        if is_whole and buffer[end]:
             raise ProtocolError("A frame does not end with NUL where its content-length says. Count bytes.")
-        frame.body = bytes(buffer[:end])
-        self._consume(end + 1)
-        return True
+        if not self._may_skip(frame):
+            self._check_size(body.size + end)
+        body.write(buffer[:end])
+        self._consume(end + is_whole)
+        if is_whole:
+            self._body = StreamedBytes(0)
+            if (content := body.value()) is not None:
+                frame.body = content
+            elif self._may_skip(frame):
+                frame.unreadable = why_unreadable(self._head_size + body.size, self.max_frame_size)
+            else:
+                raise ProtocolError(f"There is no memory for a frame of {body.size} bytes.")
+        return is_whole
+
+    def _may_skip(self, frame: Frame) -> bool:
+        return frame.command == "MESSAGE" and not self._is_server
 
     def _consume(self, size: int) -> None:
         del self._buffer[:size]  # a bytearray drops its front without moving the rest

@@ -100,7 +100,11 @@ def read_message(
 
     if reply_to is not None:
         del rest["reply-to"]
-    kind, body = body_kind(frame.headers), frame.body
+    kind, content, unreadable = body_kind(frame.headers), frame.body or None, frame.unreadable
+    if unreadable:
+        kind = BodyKind.MISSING
+    elif kind is BodyKind.TEXT:
+        content = len(frame.body).to_bytes(4) + frame.body
     return WireMessage(
         kind=kind,
         producer_id=message_id.producer_id,
@@ -116,7 +120,8 @@ def read_message(
         group_id=rest.pop("JMSXGroupID", None),
         group_sequence=take_number("JMSXGroupSeq"),
         user_id=rest.pop("JMSXUserID", None),
-        content=len(body).to_bytes(4) + body if kind is BodyKind.TEXT else body or None,
+        content=content,
+        unreadable=unreadable,
         marshalled_properties=encode_properties(rest),
     )
 

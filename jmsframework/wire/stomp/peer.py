@@ -13,9 +13,9 @@ _OPENING = re.compile(rb"\s*(?:[A-Z]|\Z)")
 
 
 class StompPeer(Codec):
-    def __init__(self, options: WireOptions, *, limits_headers: bool) -> None:
+    def __init__(self, options: WireOptions, *, is_server: bool) -> None:
         super().__init__(options)
-        self._parser = FrameParser(_MAX_GREETING_FRAME, limits_headers=limits_headers)
+        self._parser = FrameParser(_MAX_GREETING_FRAME, is_server=is_server)
         self._first_bytes = b""
 
     @property

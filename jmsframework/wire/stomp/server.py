@@ -64,7 +64,7 @@ class StompServerCodec(StompPeer):
     """
 
     def __init__(self, options: WireOptions) -> None:
-        super().__init__(options, limits_headers=True)
+        super().__init__(options, is_server=True)
         self._id = ConnectionId(f"ID:stomp-{uuid.uuid4().hex[:20]}")
         self._client_id = self._id.value
         self._producer_id = ProducerId(self._id.value, _SESSION, 1)

@@ -11,8 +11,8 @@ CONNECTION = ConnectionId("ID:test")
 CONSUMER = ConsumerId(CONNECTION.value, 1, 1)
 
 
-def subscribed_client(version="1.2", *, server="other", is_connected=True):
-    client = StompClientCodec(WireOptions())
+def subscribed_client(version="1.2", *, server="other", is_connected=True, **options):
+    client = StompClientCodec(WireOptions(**options))
     client.send(ConnectionInfo(connection_id=CONNECTION, response_required=True))
     if is_connected:
         client.receive(f"CONNECTED\nversion:{version}\nserver:{server}\n\n\0".encode())

@@ -69,7 +69,7 @@ def test_a_frame_as_typed_by_hand_is_read():
 )
 def test_a_bad_frame_is_refused_as_soon_as_it_shows(data, complaint):
     with pytest.raises(ProtocolError, match=complaint):
-        parse(data, limit=20_000, limits_headers=True)
+        parse(data, limit=20_000, is_server=True)
 
 
 def test_a_huge_frame_in_small_pieces_is_not_searched_again_for_each():

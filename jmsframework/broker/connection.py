@@ -227,6 +227,8 @@ class Connection:
                 f"The connection has its limit of {limit} consumers. "
                 "Close some, or raise the broker's limit `consumers_per_connection`."
             )
+        if info.retroactive:
+            logger.warning("A consumer of %s is retroactive, but this broker keeps no past messages.", info.destination)
         if is_advisory_consumer(info):
             self._watchers.add(info.consumer_id)
             self._broker.temporaries.watch(self._link, info)

@@ -15,11 +15,13 @@ from jmsframework.broker.scheduler import SCHEDULE_ID, Scheduler, schedule_of
 from jmsframework.broker.store.records import Recovered
 from jmsframework.broker.store.store import RETRY_SECONDS, Done
 from jmsframework.broker.work import Work
-from jmsframework.model.destination import DEAD_LETTER_QUEUE, Destination
-from jmsframework.model.errors import JmsError, MessageFormatError
+from jmsframework.model.destination import DEAD_LETTER_QUEUE, Destination, Topic
+from jmsframework.model.errors import JmsError, MessageFormatError, UnsupportedError
 from jmsframework.model.java_types import Long
 from jmsframework.wire.commands import WireMessage
 from jmsframework.wire.primitives import decode_properties, encode_properties
+
+_SCHEDULER_MANAGEMENT = Topic("ActiveMQ.Scheduler.Management")
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +44,10 @@ class Router:
         """Raise if a message cannot be taken."""
         if message.data_structure is not None:
             raise MessageFormatError("A message from a client must not carry a command. Send it without one.")
+        if message.destination == _SCHEDULER_MANAGEMENT:
+            raise UnsupportedError(
+                "The embedded broker cannot list or remove scheduled messages. Use ActiveMQ for that."
+            )
         schedule_of(message)
         for part in names.split(message.destination):
             self.destinations.resolve(part)

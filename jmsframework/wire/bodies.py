@@ -12,7 +12,7 @@ from jmsframework.wire.primitives import decode_map, decode_stream, encode_map, 
 
 MAX_INFLATED_SIZE = 100 * 1024 * 1024
 
-_NULL_TEXT = b"\xff\xff\xff\xff"
+NULL_TEXT = b"\xff\xff\xff\xff"
 _SERIALIZATION_HEADER = b"\xac\xed\x00\x05"
 _SERIALIZED_STRING, _SERIALIZED_LONG_STRING = b"\x74", b"\x7c"
 
@@ -68,7 +68,7 @@ def _encode_text(text: str) -> bytes:
 
 def _decode_text(content: bytes) -> str | None:
     if int.from_bytes(content[:4]) != len(content) - 4:
-        if content == _NULL_TEXT:
+        if content == NULL_TEXT:
             return None
         raise MessageFormatError("The message's text is damaged: its length is not the one stated.")
     try:

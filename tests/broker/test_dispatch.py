@@ -244,6 +244,16 @@ def test_largest_message_that_a_client_may_send_comes_back_to_it(dial, broker_ur
     assert client.subscribe(name).texts(1) == [text]
 
 
+@pytest.mark.brokers("embedded-tcp")
+def test_what_the_embedded_broker_lacks_is_not_ignored_in_silence(client, caplog):
+    with pytest.raises(JmsError, match="cannot list or remove scheduled"):
+        client.send("topic://ActiveMQ.Scheduler.Management", "", properties={"AMQ_SCHEDULER_ACTION": "REMOVEALL"})
+
+    client.subscribe("topic://news", retroactive=True)
+
+    assert "topic://news is retroactive" in caplog.text
+
+
 def test_selectors_and_priorities_give_what_a_plain_list_would(embedded_broker, name):
     chance, expected = random.Random(1), []
     with JmsTemplate.from_url(f"vm://{name}") as jms:

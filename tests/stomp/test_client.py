@@ -18,6 +18,7 @@ from jmsframework import (
     JmsTemplate,
     MapMessage,
     Message,
+    MessageFormatError,
     MessageTooLargeError,
     ObjectMessage,
     Queue,
@@ -32,6 +33,7 @@ from jmsframework import (
     WrongProtocolError,
     jms_listener,
 )
+from tests.stomp.raw import RawClient
 from tests.support.activemq import ADMIN, AWKWARD, GUEST, MIB
 from tests.support.brokers import unless_timed_out
 from tests.support.dead_letters import dead_letters
@@ -41,7 +43,7 @@ from tests.support.waiting import wait_until
 pytestmark = pytest.mark.brokers("stomp")
 
 HARD_TEXT = "你好 😀 \0 \r\n\nSEND\n"
-HARD_VALUE = " a:b\\c\nd\r😀 "
+HARD_VALUE = " a:b\\c\nd\r😀\0 "
 
 
 @pytest.mark.parametrize("options", ["", "?jms.useCompression=true"])
@@ -96,6 +98,58 @@ def test_text_and_bytes_cross_to_java_and_back(template, java, openwire_url, nam
     assert template.receive(name, timeout=10).body == HARD_TEXT
 
 
+def test_emoji_and_nul_in_a_property_cross_to_openwire_and_back(template, openwire, name):
+    for sender, receiver in [(template, openwire), (openwire, template)]:
+        sender.send(name, "x", properties={"😀": HARD_VALUE}, correlation_id=HARD_VALUE)
+
+        message = receiver.receive(name, timeout=10)
+
+        assert (message.properties["😀"], message.correlation_id) == (HARD_VALUE, HARD_VALUE)
+
+
+def test_another_clients_text_keeps_its_content_type_and_can_be_forwarded_to_java(
+    broker_url, template, openwire, java, openwire_url, name
+):
+    with RawClient(broker_url) as other:
+        for body in ("😀".encode(), b""):
+            other.do("SEND", f"destination:/queue/{name}", "content-type:text/plain;charset=utf-8", body=body)
+    emoji, empty = template.browse(name)
+
+    openwire.send(f"{name}.next", emoji)
+
+    assert (empty.body, empty.properties) == ("", {"content-type": "text/plain;charset=utf-8"})
+    with java.connect(openwire_url) as jms:
+        assert jms.receive(f"{name}.next").body == "😀"
+
+
+@pytest.mark.parametrize(
+    "sent", [MapMessage({"a": 1}), StreamMessage([1]), ObjectMessage("a"), TextMessage(None)], ids=range(4)
+)
+def test_a_body_that_the_broker_leaves_out_is_not_taken_for_an_empty_text(template, openwire, name, sent):
+    openwire.send(name, sent, properties={"n": "1"})
+
+    [message] = template.browse(name)
+
+    assert message.properties == {"n": "1"}
+    with pytest.raises(MessageFormatError, match="tcp://"):
+        _ = message.body
+
+
+@pytest.mark.parametrize(("persistent", "kept"), [(True, {"a": 1}), (False, "")])
+def test_a_map_never_reaches_a_listener_for_text_and_is_dead_lettered(settings, openwire, name, persistent, kept):
+    handled = []
+
+    @jms_listener(name)
+    def handle(body: str):
+        handled.append(body)
+
+    with JmsApplication(handle, settings=settings):
+        openwire.send(name, MapMessage({"a": 1}), persistent=persistent)
+        [letter] = dead_letters(openwire, name)
+
+    assert (handled, letter.body) == ([], kept)
+
+
 def test_java_answers_a_request_also_after_a_reconnect(broker_url, proxy, java, openwire_url, name):
     link = proxy(broker_url)
     with java.connect(openwire_url) as jms, JmsTemplate.from_url(link.url) as template:
@@ -124,13 +178,14 @@ def test_java_answers_a_request_also_after_a_reconnect(broker_url, proxy, java, 
                 {"type": "order"},
                 {"a\nreceipt": "1"},
                 {"list": [1]},
-                {"nul": "\0"},
+                {"nul": "\0\0"},
+                {"half": "\ud83d"},
                 {"long": "a" * 11_000},
                 {f"p{number}": "" for number in range(1000)},
             ]
         ),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_what_stomp_cannot_carry_raises_and_names_the_cure(template, name, message):
     with pytest.raises(UnsupportedError, match="tcp://"):

@@ -227,6 +227,14 @@ def test_a_map_arrives_with_an_empty_body(client, queue, name, openwire):
 
 
 @on_our_broker
+def test_standard_utf8_with_a_nul_reaches_java_whole(client, queue, name, java, openwire_url):
+    client.do("SEND", queue, "amq-msg-type:text", "content-length:6", body="😀\0!".encode())
+
+    with java.connect(openwire_url) as jms:
+        assert jms.receive(name).body == "😀\0!"
+
+
+@on_our_broker
 def test_text_leaves_our_broker_as_standard_utf8_and_no_property_breaks_its_frame(client, queue, name, openwire):
     hostile = {"content-length": "1", "subscription": "x", "a\nb": "\0"}
     openwire.send(name, "😀\0MESSAGE", properties=hostile)
@@ -236,6 +244,15 @@ def test_text_leaves_our_broker_as_standard_utf8_and_no_property_breaks_its_fram
 
     assert message.body.decode() == "😀\0MESSAGE"
     assert (message.headers["subscription"], message.headers["a\nb"]) == ("s", "\0")
+
+
+@on_our_broker
+@pytest.mark.parametrize("header", ["ack:client_individual", "activemq.prefetchSize:ten", "activemq.priority:200"])
+def test_a_subscription_with_a_header_that_cannot_be_read_is_refused(client, queue, header):
+    answer = client.ask("SUBSCRIBE", queue, "id:s", header)
+
+    assert answer.command == "ERROR"
+    assert header.partition(":")[0] in answer.headers["message"]
 
 
 @on_our_broker

@@ -43,6 +43,7 @@ from jmsframework.wire.stomp.frames import (
     parse_number,
 )
 from jmsframework.wire.stomp.peer import StompPeer, read_heart_beat
+from jmsframework.wire.stomp.text import takes_java_form
 
 _LOGIN = "login"
 _STEPS = {TransactionStep.BEGIN: "BEGIN", TransactionStep.COMMIT: "COMMIT", TransactionStep.ROLLBACK: "ABORT"}
@@ -89,6 +90,7 @@ class StompClientCodec(StompPeer):
         self._acked_in: dict[str, list[tuple[_Subscription, int]]] = {}
         self._send_limit = options.max_frame_size
         self._is_activemq = False
+        self._takes_java_form = False
 
     def send(self, command: Command) -> None:
         match command:
@@ -134,7 +136,7 @@ class StompClientCodec(StompPeer):
         self._questions[_LOGIN] = _Question(info, 0, self._succeed)
 
     def _send_message(self, message: WireMessage) -> None:
-        frame = write_send(message, self._names)
+        frame = write_send(message, self._names, java_form=self._takes_java_form)
         if message.transaction_id is not None:
             frame.headers["transaction"] = _transaction_name(message.transaction_id)
         # Always with a receipt. On a full queue ActiveMQ holds such a message aside, so no later receipt
@@ -240,7 +242,10 @@ class StompClientCodec(StompPeer):
             raise unsupported(f"more than {MAX_HEADERS} headers and properties")
         for name, value in frame.headers.items():
             if not fits_header(name, value):
-                raise unsupported(f"{name!r:.80}, which has a NUL or more than {MAX_HEADER_BYTES} bytes")
+                raise unsupported(
+                    f"{name!r:.80}, which has more than {MAX_HEADER_BYTES} bytes, two NULs in a row "
+                    "or half of a surrogate pair"
+                )
         data = encode_frame(frame, self.version)
         if len(data) > self._send_limit:
             raise MessageTooLargeError(
@@ -281,7 +286,8 @@ class StompClientCodec(StompPeer):
             self.silence_limit = max(inactivity_ms, 3 * writes_ms) / 1000 if writes_ms else 0
         self._send_limit = min(self._send_limit, parse_number(frame.headers.get("max-frame-size")) or 2**63)
         server = frame.headers.get("server", "")
-        self._is_activemq = server.startswith("ActiveMQ/")
+        self._is_activemq = self._parser.text_may_hold_nul = server.startswith("ActiveMQ/")
+        self._takes_java_form = takes_java_form(server)
         self.incoming.append(BrokerInfo(stomp_server=server))
         if login := self._questions.pop(_LOGIN, None):
             self._succeed(login.command)

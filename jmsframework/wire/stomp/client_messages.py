@@ -18,11 +18,13 @@ from jmsframework.wire.stomp.frames import MAX_HEADER_BYTES, Frame, encode_heade
 from jmsframework.wire.stomp.messages import (
     FRAME_HEADERS,
     JMS_NAMES,
-    in_java_form,
+    has_text,
+    mark_as_text,
     plain_body,
     read_message,
     write_headers,
 )
+from jmsframework.wire.stomp.text import in_java_form, in_standard_form
 
 #: A broker gives a STOMP message an id of its own, and ActiveMQ hides its group. This header has both.
 ORIGIN_HEADER = "jmsframeworkOrigin"
@@ -35,6 +37,10 @@ _RESERVED = FRAME_HEADERS.union(
 )
 # ActiveMQ unescapes the value of a header, but not its name.
 _NEEDS_ESCAPE = re.compile(r"[:\\\r\n\0]")
+# ActiveMQ's NIO connector drops a NUL that follows another, and half a surrogate pair becomes U+FFFD.
+_LOST_IN_HEADER = re.compile("\0\0|[\ud800-\udfff]")
+# In ActiveMQ, the producer of a STOMP connection is number 1 in session -1.
+_SENT_OVER_STOMP = re.compile(r":-1:1:\d+\Z")
 _SHORTENED_NAME, _SHORTENED_VALUE = 200, 2000
 
 
@@ -43,21 +49,28 @@ def unsupported(what: str) -> UnsupportedError:
 
 
 def fits_header(name: str, value: str) -> bool:
-    if "\0" in value:
+    if _LOST_IN_HEADER.search(name) or _LOST_IN_HEADER.search(value):
         return False
     # No character takes more than four bytes, so most headers need no trial.
     return 4 * (len(name) + len(value)) < MAX_HEADER_BYTES or len(encode_header(name, value)) <= MAX_HEADER_BYTES
 
 
-def write_send(message: WireMessage, names: DestinationNames) -> Frame:
+def write_send(message: WireMessage, names: DestinationNames, *, java_form: bool) -> Frame:
     """Raises UnsupportedError."""
     frame = Frame("SEND", write_headers(message, names))
     is_dead_letter = message.original_destination is not None and message.destination == DEAD_LETTER_QUEUE
     if message.kind is BodyKind.BYTES:
         frame.body = plain_body(message)
         frame.headers["content-length"] = str(len(frame.body))
-    elif message.kind is BodyKind.TEXT and message.content:
-        frame.body = in_java_form(plain_body(message))
+    elif has_text(message):
+        try:
+            frame.body = (in_java_form if java_form else in_standard_form)(plain_body(message))
+            mark_as_text(frame)
+        except UnicodeError:
+            if not is_dead_letter:
+                raise unsupported("text that is not valid Unicode, such as half of a surrogate pair") from None
+            frame.body = plain_body(message)  # as bytes, which the broker leaves as they are
+            frame.headers["content-length"] = str(len(frame.body))
     elif message.kind is BodyKind.MISSING and is_dead_letter:
         pass  # its headers and its cause are all that can be kept
     elif message.kind in (BodyKind.MISSING, BodyKind.NONE, BodyKind.TEXT):
@@ -72,7 +85,7 @@ def write_send(message: WireMessage, names: DestinationNames) -> Frame:
     if not properties.keys() & {"AMQ_SCHEDULED_REPEAT", "AMQ_SCHEDULED_CRON"}:
         stamp = _stamp(message, message.destination)
         origin = [str(message.message_id), message.group_id, message.group_sequence, stamp]
-        with suppress(orjson.JSONEncodeError):  # a lone surrogate
+        with suppress(orjson.JSONEncodeError):  # half a surrogate pair, for which the frame is refused later
             frame.headers[ORIGIN_HEADER] = orjson.dumps(origin).decode()
     return frame
 
@@ -97,9 +110,20 @@ def read_delivery(frame: Frame, number: int, subscribed_to: Destination, names: 
         read_destination("reply-to"),
     )
     message.original_destination = original_destination
+    if _may_have_lost_its_body(frame):
+        message.kind, message.content = BodyKind.MISSING, None
     if origin is not None:
         _restore_origin(message, origin, number)
     return message
+
+
+def _may_have_lost_its_body(frame: Frame) -> bool:
+    """A broker delivers a Map, Stream or Object message as an empty text, so such a text needs proof."""
+    headers = frame.headers
+    if frame.body or "content-length" in headers or "amq-msg-type" in headers:
+        return False
+    # A STOMP client can send nothing but text and bytes, unless it asks for a transformation.
+    return "transformation" in headers or not _SENT_OVER_STOMP.search(headers.get("message-id", ""))
 
 
 def _restore_origin(message: WireMessage, origin: str, number: int) -> None:
@@ -133,7 +157,7 @@ def _write_property(name: str, value: Any) -> tuple[str, str]:
 
 def _salvage(name: str, value: Any) -> tuple[str, str]:
     """A dead letter that was refused would come back for ever, so its properties are made to fit."""
-    if name in _RESERVED or _NEEDS_ESCAPE.search(name) or len(name) > _SHORTENED_NAME:
+    if name in _RESERVED or _NEEDS_ESCAPE.search(name) or _LOST_IN_HEADER.search(name) or len(name) > _SHORTENED_NAME:
         name = f"original-{quote(name, errors='replace')}"[:_SHORTENED_NAME]
-    text = java_text(value).replace("\0", "\ufffd")
+    text = _LOST_IN_HEADER.sub("\ufffd", java_text(value))
     return name, text if fits_header(name, text) else text[:_SHORTENED_VALUE]

@@ -21,6 +21,9 @@ FRAME_TOO_LARGE = "The maximum frame size was exceeded"
 _HEART_BEATS = re.compile(rb"[\r\n\0 ]*+")
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
 _END_OF_BODY = re.compile(rb"\0")
+# ActiveMQ states no length for a text, even one that holds a NUL. But it ends each frame with NUL and a line feed,
+# and only heart-beats or another frame can follow those.
+_END_OF_ACTIVEMQ_TEXT = re.compile(rb"\0\n++(?:MESSAGE\n|RECEIPT\n|ERROR\n|(?:[MRE][A-Z]{0,6})?\Z)")
 # All that is kept of a MESSAGE whose headers alone are too large: what it takes to name it and to refuse it.
 _ESSENTIAL_HEADER = re.compile(
     rb"\n(?:ack|content-length|destination|message-id|persistent|redelivered|subscription):[^\n]*"
@@ -42,6 +45,7 @@ _ESCAPES = {
 }
 # The standard escapes nothing in CONNECT, but ActiveMQ unescapes it. A colon is safe under both.
 _CONNECT_ESCAPES = {"\\": r"\\", "\n": r"\n"}
+_BROKER_COMMANDS = frozenset({"CONNECTED", "ERROR", "MESSAGE", "RECEIPT"})
 
 
 @dataclass(slots=True)
@@ -67,14 +71,17 @@ def parse_number(text: str | None, bits: int = 64) -> int | None:
 def encode_header(name: str, value: str, escapes: dict[str, str] = _ESCAPES[Version.V1_2]) -> bytes:
     for character, escape in escapes.items():
         name, value = name.replace(character, escape), value.replace(character, escape)
-    # Many readers end a frame at its first NUL, so one in a header goes in Java's two-byte form.
-    return f"{name}:{value}".encode("utf-8", "surrogatepass").replace(b"\0", b"\xc0\x80")
+    return f"{name}:{value}".encode("utf-8", "surrogatepass")
 
 
 def encode_frame(frame: Frame, version: Version) -> bytes:
     escapes = _CONNECT_ESCAPES if frame.command == "CONNECT" else _ESCAPES[version]
     headers = [encode_header(name, value, escapes) for name, value in frame.headers.items()]
-    return b"\n".join([frame.command.encode(), *headers, b"", frame.body + b"\0\n"])
+    head = b"\n".join([frame.command.encode(), *headers])
+    if frame.command in _BROKER_COMMANDS:
+        # Many clients end a frame at its first NUL, so one in a header goes to them in Java's two-byte form.
+        head = head.replace(b"\0", b"\xc0\x80")
+    return b"".join([head, b"\n\n", frame.body, b"\0\n"])
 
 
 class FrameParser:
@@ -84,7 +91,8 @@ class FrameParser:
     """
 
     def __init__(self, max_frame_size: int, *, is_server: bool = False) -> None:
-        #: These two may change between frames.
+        #: These three may change between frames.
+        self.text_may_hold_nul = False
         self.version = Version.V1_0
         self.max_frame_size = max_frame_size
         self._is_server = is_server
@@ -180,10 +188,12 @@ class FrameParser:
         buffer, body = self._buffer, self._body
         if self._body_size is not None:
             end = min(self._body_size - body.size, len(buffer))
+            is_whole = end < len(buffer)
         else:
-            found = _END_OF_BODY.search(buffer)
-            end = found.start() if found else len(buffer)
-        is_whole = end < len(buffer)
+            ending = _END_OF_ACTIVEMQ_TEXT if self.text_may_hold_nul and frame.command == "MESSAGE" else _END_OF_BODY
+            found = ending.search(buffer)
+            is_whole = found is not None
+            end = found.start() if found else len(buffer) - buffer.endswith(b"\0")
         if is_whole and buffer[end]:
             raise ProtocolError("A frame does not end with NUL where its content-length says. Count bytes.")
         if not self._may_skip(frame):

@@ -1,19 +1,18 @@
 """What SEND and MESSAGE have in common: a message's headers and body, under ActiveMQ's names."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from jmsframework.model.destination import Destination
 from jmsframework.model.java_types import Long
 from jmsframework.model.message import DEFAULT_PRIORITY
-from jmsframework.wire.bodies import inflate_body
+from jmsframework.wire.bodies import NULL_TEXT, inflate_body
 from jmsframework.wire.commands import BodyKind, WireMessage
 from jmsframework.wire.ids import MessageId
-from jmsframework.wire.modified_utf8 import encode_modified_utf8
 from jmsframework.wire.primitives import encode_properties
 from jmsframework.wire.stomp.destinations import DestinationNames, has_prefix
 from jmsframework.wire.stomp.frames import Frame, parse_number
+from jmsframework.wire.stomp.text import in_java_form
 
 #: These steer one frame, so they are never properties and no property may stand in for them.
 FRAME_HEADERS = frozenset(
@@ -73,11 +72,19 @@ def plain_body(message: WireMessage) -> bytes:
     return content[4:] if message.kind is BodyKind.TEXT else content
 
 
-def in_java_form(text: bytes) -> bytes:
-    """The only UTF-8 that Java's getText() reads. It has no NUL, so its frame needs no length."""
-    with suppress(UnicodeDecodeError):  # then it is in that form already, or is no text at all
-        return encode_modified_utf8(text.decode())
-    return text.replace(b"\0", b"\xc0\x80")
+def has_text(message: WireMessage) -> bool:
+    """False for a TextMessage whose text is null."""
+    return message.kind is BodyKind.TEXT and message.content not in (None, b"", NULL_TEXT)
+
+
+def mark_as_text(frame: Frame) -> None:
+    """Add the headers without which a text would be cut at a NUL, or an empty one taken for a map or an object."""
+    has_nul = b"\0" in frame.body
+    if has_nul or not frame.body:
+        frame.headers["amq-msg-type"] = "text"
+    # Only where it is needed: ActiveMQ keeps it as a property, which a service may copy to a text of another length.
+    if has_nul:
+        frame.headers["content-length"] = str(len(frame.body))
 
 
 def body_kind(headers: Mapping[str, str]) -> BodyKind:
@@ -104,7 +111,8 @@ def read_message(
     if unreadable:
         kind = BodyKind.MISSING
     elif kind is BodyKind.TEXT:
-        content = len(frame.body).to_bytes(4) + frame.body
+        text = in_java_form(frame.body)
+        content = len(text).to_bytes(4) + text
     return WireMessage(
         kind=kind,
         producer_id=message_id.producer_id,

@@ -7,7 +7,6 @@ from jmsframework.model.errors import MessageFormatError, UnsupportedError
 from jmsframework.wire.commands import BodyKind, WireMessage
 from jmsframework.wire.ids import MessageId
 from jmsframework.wire.java_text import java_text
-from jmsframework.wire.modified_utf8 import decode_modified_utf8
 from jmsframework.wire.primitives import decode_properties
 from jmsframework.wire.stomp.destinations import DestinationNames
 from jmsframework.wire.stomp.frames import Frame, parse_number
@@ -15,13 +14,14 @@ from jmsframework.wire.stomp.messages import (
     FRAME_HEADERS,
     JMS_NAMES,
     NUMBER_HEADERS,
-    body_kind,
-    in_java_form,
+    has_text,
+    mark_as_text,
     plain_body,
     read_message,
     read_reply_to,
     write_headers,
 )
+from jmsframework.wire.stomp.text import in_standard_form
 
 
 def required_header(frame: Frame, name: str) -> str:
@@ -53,8 +53,6 @@ def read_send(frame: Frame, message_id: MessageId, names: DestinationNames) -> W
         raise MessageFormatError("The header 'amq-msg-type' must be text or bytes.")
 
     send = Frame(frame.command, headers, frame.body)
-    if body_kind(headers) is BodyKind.TEXT:
-        send.body = in_java_form(send.body)
     destination = names.read(required_header(send, "destination"))
     return read_message(send, message_id, destination, read_reply_to(send, names))
 
@@ -75,12 +73,10 @@ def write_message(message: WireMessage, redelivered: bool, names: DestinationNam
         if (stem := name.partition(":")[0]) and stem not in FRAME_HEADERS:
             headers[name] = java_text(value)
 
-    if message.kind is BodyKind.TEXT:
-        if not frame.body.isascii():
-            with suppress(UnicodeError):  # what has no standard form is passed on as it is
-                frame.body = decode_modified_utf8(frame.body).encode()
-        if b"\0" in frame.body:
-            headers["amq-msg-type"] = "text"
-    if message.kind is BodyKind.BYTES or "amq-msg-type" in headers:
+    if message.kind is BodyKind.BYTES:
         headers["content-length"] = str(len(frame.body))
+    elif has_text(message):
+        with suppress(UnicodeError):  # what has no standard form is passed on as it is
+            frame.body = in_standard_form(frame.body)
+        mark_as_text(frame)
     return frame

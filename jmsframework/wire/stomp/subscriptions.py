@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from jmsframework.model.destination import Destination
-from jmsframework.model.errors import InvalidDestinationError
+from jmsframework.model.errors import InvalidDestinationError, MessageFormatError
 from jmsframework.wire.commands import AckType, ConsumerInfo, MessageAck, MessageDispatch
 from jmsframework.wire.ids import ConsumerId, MessageId, TransactionId
 from jmsframework.wire.stomp.frames import Frame, parse_number
@@ -67,17 +67,26 @@ def read_subscribe(frame: Frame, consumer_id: ConsumerId, destination: Destinati
     def flag(name: str) -> bool:
         return headers.get(name, "").lower() == "true"
 
+    def number(name: str, bits: int, default: int) -> int:
+        value = parse_number(headers.get(name, str(default)), bits)
+        if value is None:
+            raise MessageFormatError(f"The header {name!r} must be a whole number below {2 ** (bits - 1)}.")
+        return value
+
+    # ActiveMQ takes a misspelt mode for `auto`, which loses each message that the client fails on.
+    ack_mode = headers.get("ack", "auto")
+    if ack_mode not in ("auto", "client", "client-individual"):
+        raise MessageFormatError("The header 'ack' must be auto, client or client-individual.")
     if destination.is_topic:
         prefetch = _DURABLE_PREFETCH if durable else _TOPIC_PREFETCH
     elif durable:
         raise InvalidDestinationError("Only a topic has durable subscriptions. A queue keeps its messages anyway.")
     else:
         prefetch = _BROWSER_PREFETCH if flag("browser") else _QUEUE_PREFETCH
-    chosen_prefetch = parse_number(headers.get("activemq.prefetchSize"), 32)
     info = ConsumerInfo(
         consumer_id=consumer_id,
         destination=destination,
-        prefetch_size=prefetch if chosen_prefetch is None else max(1, chosen_prefetch),
+        prefetch_size=max(1, number("activemq.prefetchSize", 32, prefetch)),
         browser=flag("browser"),
         # Every property that a STOMP client sends is a string, so `total > 5` must convert it.
         selector=f"convert_string_expressions:{headers['selector']}" if headers.get("selector") else None,
@@ -85,6 +94,6 @@ def read_subscribe(frame: Frame, consumer_id: ConsumerId, destination: Destinati
         no_local=flag("activemq.noLocal"),
         exclusive=flag("activemq.exclusive"),
         retroactive=flag("activemq.retroactive"),
-        priority=parse_number(headers.get("activemq.priority"), 8) or 0,
+        priority=number("activemq.priority", 8, 0),
     )
-    return Subscription(headers.get("id"), headers.get("ack", "auto"), info)
+    return Subscription(headers.get("id"), ack_mode, info)

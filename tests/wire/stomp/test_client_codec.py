@@ -6,9 +6,11 @@ import pytest
 
 from jmsframework.model.destination import Queue
 from jmsframework.model.errors import ProtocolError, UnsupportedError
+from jmsframework.wire.bodies import encode_body
 from jmsframework.wire.commands import (
     AckType,
     BodyKind,
+    BrokerInfo,
     ConnectionFault,
     MessageAck,
     ProducerAck,
@@ -17,12 +19,13 @@ from jmsframework.wire.commands import (
     WireMessage,
 )
 from jmsframework.wire.ids import LocalTransactionId, MessageId, ProducerId
+from tests.wire.samples import message
 from tests.wire.stomp.ends import CONNECTION, CONSUMER, subscribed_client, written
 
 
 def delivered(client, count):
     for number in range(count):
-        client.receive(f"MESSAGE\nsubscription:1\nmessage-id:m{number}\nack:a{number}\n\n\0".encode())
+        client.receive(f"MESSAGE\nsubscription:1\nmessage-id:m{number}\nack:a{number}\n\n\0\n".encode())
     return [dispatch.message.message_id for dispatch in client.incoming]
 
 
@@ -114,3 +117,48 @@ def test_each_send_of_a_transaction_is_vouched_for_by_its_own_receipt_alone():
 def test_a_peer_that_cannot_serve_us_is_named(answer, error, complaint):
     with pytest.raises(error, match=complaint):
         subscribed_client(is_connected=False).receive(answer)
+
+
+def test_the_servers_name_is_handed_up_before_the_login_is_answered():
+    client = subscribed_client(is_connected=False)
+
+    client.receive(b"CONNECTED\nversion:1.2\nserver:ActiveMQ/6.1.4\n\n\0")
+
+    assert client.incoming[0] == BrokerInfo(stomp_server="ActiveMQ/6.1.4")
+
+
+def sent_as(server, text):
+    client = subscribed_client(server=server)
+    client.send(message(kind=BodyKind.TEXT, content=encode_body(BodyKind.TEXT, text)))
+    [frame] = written(client)
+    return frame.body, frame.headers.get("amq-msg-type"), frame.headers.get("content-length")
+
+
+@pytest.mark.parametrize("version", ["5.11.0.redhat-630187", "5.17.7", "5.18.5", "6.0.0", "6.1.3"])
+def test_an_older_activemq_gets_text_in_javas_form(version):
+    assert sent_as(f"ActiveMQ/{version}", "😀\0") == (b"\xed\xa0\xbd\xed\xb8\x80\xc0\x80", None, None)
+
+
+@pytest.mark.parametrize(
+    "server", ["ActiveMQ/5.18.6", "ActiveMQ/5.19.10", "ActiveMQ/6.1.4", "ActiveMQ/6.3.0-SNAPSHOT", ""]
+)
+def test_any_other_broker_gets_standard_utf8_with_a_length_if_it_holds_a_nul(server):
+    assert sent_as(server, "😀") == ("😀".encode(), None, None)
+    assert sent_as(server, "😀\0") == ("😀\0".encode(), "text", "5")
+    with pytest.raises(UnsupportedError, match="surrogate"):
+        sent_as(server, "\ud83d")
+
+
+@pytest.mark.parametrize(
+    ("texts", "step"),
+    [(["😀\0b", "\0", "\0\0MESSAGE\0"], 1), (["a\0\nMore", "a\0\n", "b"], 1000)],
+)
+def test_a_text_from_a_newer_activemq_is_not_cut_at_a_nul(texts, step):
+    client = subscribed_client(server="ActiveMQ/6.1.4")
+    data = "\n".join(f"MESSAGE\nsubscription:1\n\n{text}\0\n" for text in texts).encode()
+
+    for start in range(0, len(data), step):
+        client.receive(data[start : start + step])
+
+    # In Java's form, since the content may be forwarded over OpenWire as it is.
+    assert [each.message.content for each in client.incoming] == [encode_body(BodyKind.TEXT, text) for text in texts]

@@ -1,16 +1,18 @@
-"""Carries out the commands of one client."""
+"""Carries out the commands of one client. I/O thread only."""
 
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jmsframework.broker import names
 from jmsframework.broker.consumer import Consumer
-from jmsframework.broker.intake import Intake
+from jmsframework.broker.flow_control import ProducerFlowControl
+from jmsframework.broker.logins import Logins
+from jmsframework.broker.router import Router
 from jmsframework.broker.statistics_queries import answer_query, is_query
-from jmsframework.broker.temporaries import is_advisory_consumer
+from jmsframework.broker.temporary_destinations import TemporaryDestinations, is_advisory_consumer
 from jmsframework.broker.topic import DurableName
 from jmsframework.concurrency.io_thread import Timer
 from jmsframework.model.errors import (
@@ -28,29 +30,30 @@ from jmsframework.wire.commands import AckType, Command
 from jmsframework.wire.faults import to_throwable
 from jmsframework.wire.ids import BrokerId, ConnectionId, ConsumerId, ProducerId, SessionId
 
-if TYPE_CHECKING:
-    from jmsframework.broker.core import Broker
-
 _LONGEST_FAULT_TEXT = 4000
 
 logger = logging.getLogger(__name__)
 
 
 class Connection:
-    """Each command's method answers it, at once or once the store has it, or raises."""
+    """Each command has a method that answers it, at once or after the store has written it, or raises a JmsError."""
 
-    def __init__(self, broker: "Broker", link: Link, *, trusted: bool) -> None:
+    def __init__(
+        self, link: Link, router: Router, temporaries: TemporaryDestinations, logins: Logins, *, trusted: bool
+    ) -> None:
         #: Whether the client is in this process, and so needs no password.
         self.trusted = trusted
         self.consumers: dict[ConsumerId, Consumer] = {}
-        self._broker = broker
-        self._context = broker.context
-        self._destinations = broker.router.destinations
         self._link = link
-        self._intake = Intake(broker.context, broker.router, link, self._answer)
+        self._router = router
+        self._context = router.context
+        self._destinations = router.destinations
+        self._temporaries = temporaries
+        self._logins = logins
+        self._flow_control = ProducerFlowControl(router, link, self._answer)
         self._id: ConnectionId | None = None
         self._client_id = ""
-        self._watchers: set[ConsumerId] = set()
+        self._advisory_consumers: set[ConsumerId] = set()
         self._closed = False
         self._login_timer: Timer | None = None
         self._await_login()
@@ -91,7 +94,7 @@ class Connection:
         self._closed = True
         self._stop_login_timer()
         self._log_out(wire.ALL_DELIVERED)
-        self._broker.logins.leave(self)
+        self._logins.leave(self)
 
     def _answer(self, command: Command, error: JmsError | None = None) -> None:
         if error is not None:
@@ -105,12 +108,12 @@ class Connection:
             self._link.send(wire.Response(correlation_id=command.command_id))
 
     def _answer_once_written(self, command: Command, error: JmsError | None = None) -> None:
-        """For what has taken effect whether or not the disk takes it. At worst, a message then comes again."""
+        """Answer after the next write, even a failed one: the command is done, and at worst a message repeats."""
         if command.response_required:
             self._context.store.flush(lambda _: self._answer(command, error))
 
     def _answer_once_defined(self, command: Command) -> None:
-        if self._context.store.defining:
+        if self._context.store.has_unwritten_definitions:
             self._context.store.flush(partial(self._answer, command))
         else:
             self._answer(command)
@@ -130,7 +133,7 @@ class Connection:
 
     def _log_in(self, login: wire.ConnectionInfo) -> None:
         if self._id is None:
-            self._broker.logins.log_in(self, login)
+            self._logins.log_in(self, login)
             self._id, self._client_id = login.connection_id, login.client_id or ""
             self._stop_login_timer()
             name = self._context.name
@@ -143,37 +146,33 @@ class Connection:
     def _log_out(self, last_delivered: int) -> JmsError | None:
         if self._id is None:
             return None
-        loss = self._intake.close()
-        self._remove_consumers([*self.consumers, *self._watchers], last_delivered)
-        self._broker.temporaries.delete_all(self._id)
-        self._broker.logins.log_out(self)
+        loss = self._flow_control.close()
+        self._remove_consumers([*self.consumers, *self._advisory_consumers], last_delivered)
+        self._temporaries.delete_all(self._id)
+        self._logins.log_out(self)
         self._id = None
         return loss
 
     def _shut_down(self, _: wire.ShutdownInfo) -> None:
-        # Answers that wait for the disk go out first.
+        # Close only after the answers that wait for the disk have gone out.
         self._log_out(wire.ALL_DELIVERED)
         self._closed = True
         self._context.store.flush(lambda _: self.close())
-
-    def _keep_alive(self, command: wire.KeepAliveInfo) -> None:
-        if command.response_required:
-            self._link.send(wire.KeepAliveInfo())
 
     def _refuse_bridge(self, _: wire.BrokerInfo) -> None:
         raise UnsupportedError("The embedded broker cannot join a network of brokers. Use ActiveMQ for that.")
 
     def _remove(self, command: wire.RemoveInfo) -> None:
         last_delivered = command.last_delivered_sequence_id
-        producers = self._intake.windowed_producers
+        producers = self._flow_control.windowed_producers
         match command.object_id:
             case ConsumerId() as consumer_id:
                 self._remove_consumers([consumer_id], last_delivered)
             case ProducerId() as producer_id:
                 producers.discard(producer_id)
             case SessionId(value=session):
-                consumers = [each for each in (*self.consumers, *self._watchers) if each.session_id == session]
-                self._remove_consumers(consumers, last_delivered)
+                ids = [*self.consumers, *self._advisory_consumers]
+                self._remove_consumers([each for each in ids if each.session_id == session], last_delivered)
                 producers -= {each for each in producers if each.session_id == session}
             case ConnectionId():
                 loss = self._log_out(last_delivered)
@@ -186,7 +185,7 @@ class Connection:
 
     def _change_destination(self, command: wire.DestinationInfo) -> None:
         assert self._id is not None
-        adding, temporaries = command.operation_type is wire.DestinationOperation.ADD, self._broker.temporaries
+        adding, temporaries = command.operation_type is wire.DestinationOperation.ADD, self._temporaries
         for part in names.split(command.destination):
             if part.is_temporary:
                 (temporaries.create if adding else temporaries.delete)(part, self._id)
@@ -205,24 +204,24 @@ class Connection:
 
     def _add_producer(self, info: wire.ProducerInfo) -> None:
         if info.window_size > 0:
-            self._intake.windowed_producers.add(info.producer_id)
+            self._flow_control.windowed_producers.add(info.producer_id)
         self._answer(info)
 
     def _send(self, message: wire.WireMessage) -> None:
         if message.reply_to is not None and is_query(message):
-            answer_query(self._broker, message)
-            self._intake.confirm(message)
+            answer_query(message, self._router, self._logins)
+            self._flow_control.confirm(message)
         else:
-            self._intake.send(message)
+            self._flow_control.send(message)
 
     def _control_transaction(self, command: wire.TransactionInfo) -> None:
-        self._intake.control(command)
+        self._flow_control.begin_or_end(command)
 
     # Consuming
 
     def _add_consumer(self, info: wire.ConsumerInfo) -> None:
         limit = self._context.limits.consumers_per_connection
-        if len(self.consumers) + len(self._watchers) >= limit:
+        if len(self.consumers) + len(self._advisory_consumers) >= limit:
             raise ResourceAllocationError(
                 f"The connection has its limit of {limit} consumers. "
                 "Close some, or raise the broker's limit `consumers_per_connection`."
@@ -230,24 +229,24 @@ class Connection:
         if info.retroactive:
             logger.warning("A consumer of %s is retroactive, but this broker keeps no past messages.", info.destination)
         if is_advisory_consumer(info):
-            self._watchers.add(info.consumer_id)
-            self._broker.temporaries.watch(self._link, info)
+            self._advisory_consumers.add(info.consumer_id)
+            self._temporaries.watch(self._link, info)
         elif info.consumer_id not in self.consumers:
             consumer = Consumer(self._context, self._link, info, self._client_id)
             self._destinations.subscribe(consumer)
             self.consumers[info.consumer_id] = consumer
             if not consumer.readers:
                 self._context.io.after_batch(consumer.end_search)
-        if self._context.store.defining:
-            # A refusal would stop a queue's consumers, which are what makes room on a full disk.
+        if self._context.store.has_unwritten_definitions:
+            # Accept the consumer even if its new queue cannot be written: on a full disk, only consumers make room.
             self._answer_once_written(info)
         else:
             self._answer(info)
 
     def _remove_consumers(self, consumer_ids: list[ConsumerId], last_delivered: int) -> None:
         for consumer_id in consumer_ids:
-            self._watchers.discard(consumer_id)
-            self._broker.temporaries.unwatch(self._link, consumer_id)
+            self._advisory_consumers.discard(consumer_id)
+            self._temporaries.unwatch(self._link, consumer_id)
             if consumer := self.consumers.pop(consumer_id, None):
                 self._destinations.unsubscribe(consumer, last_delivered)
 
@@ -273,18 +272,17 @@ class Connection:
             consumer.acknowledge(ack)
             self._answer_once_written(ack)
         else:
-            self._intake.transaction(ack.transaction_id).acknowledge(consumer, ack)
+            self._flow_control.transaction(ack.transaction_id).acknowledge(consumer, ack)
             self._answer(ack)
 
 
-_BEFORE_LOGIN = (wire.ConnectionInfo, wire.ConnectionControl, wire.KeepAliveInfo, wire.ShutdownInfo, wire.RemoveInfo)
+_BEFORE_LOGIN = (wire.ConnectionInfo, wire.ConnectionControl, wire.ShutdownInfo, wire.RemoveInfo)
 _HANDLERS: dict[type[Command], Callable[[Connection, Any], None]] = {
     wire.BrokerInfo: Connection._refuse_bridge,
     wire.ConnectionInfo: Connection._log_in,
     wire.ConsumerControl: Connection._control_consumer,
     wire.ConsumerInfo: Connection._add_consumer,
     wire.DestinationInfo: Connection._change_destination,
-    wire.KeepAliveInfo: Connection._keep_alive,
     wire.MessageAck: Connection._acknowledge,
     wire.MessagePull: Connection._pull,
     wire.ProducerInfo: Connection._add_producer,

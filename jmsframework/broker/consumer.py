@@ -1,4 +1,4 @@
-"""One consumer as the broker sees it: its window, its pulls and its unacknowledged messages."""
+"""One consumer as the broker sees it: its window, its pulls and its unacknowledged messages. I/O thread only."""
 
 import logging
 from collections import OrderedDict
@@ -12,18 +12,10 @@ from jmsframework.concurrency.io_thread import Timer
 from jmsframework.model.destination import Destination
 from jmsframework.model.errors import BrokerError, JmsError
 from jmsframework.transport.link import Link
-from jmsframework.wire.commands import (
-    ALL_DELIVERED,
-    PULL_FOREVER,
-    AckType,
-    ConsumerInfo,
-    MessageAck,
-    MessageDispatch,
-    WireMessage,
-)
+from jmsframework.wire import commands as wire
 from jmsframework.wire.ids import MessageId
 
-# How long a pull may overrun to finish looking through a deep queue. The next one goes on from there.
+# How long a pull may outlast its time-out to finish searching a deep queue. The next pull resumes the search.
 _LONGEST_SEARCH_SECONDS = 4.0
 
 logger = logging.getLogger(__name__)
@@ -42,12 +34,12 @@ class Delivery:
 
 
 class Consumer:
-    def __init__(self, context: Context, link: Link, info: ConsumerInfo, client_id: str) -> None:
+    def __init__(self, context: Context, link: Link, info: wire.ConsumerInfo, client_id: str) -> None:
         self.info = info
         self.client_id = client_id
         self.prefetch = info.prefetch_size
         self.readers: list[Reader] = []
-        #: A queue's consumer selects as it reads. A topic's subscription has selected already.
+        #: Only for a queue's consumer. On a topic, the subscription applies the selector as messages arrive.
         self.selector: Selector | None = None
         self.selector_text = ""
         #: In dispatch order, by broker sequence id. Message ids can repeat, on a topic or the dead letter queue.
@@ -57,31 +49,32 @@ class Consumer:
         self._context = context
         self._link = link
         #: How many of the unacknowledged messages no longer count against the prefetch.
-        self._credit = 0
+        self._window_extension = 0
         self._pulling = False
         self._pull_timer: Timer | None = None
-        #: Whether a null dispatch is owed as soon as the queues have nothing more.
-        self._impatient = info.browser
+        #: Whether to send a dispatch with no message, which ends a browse or pull, once the search finds no more.
+        self._owes_null = info.browser
         self._awaiting_store = 0
 
     def is_ready(self) -> bool:
-        return (len(self.unacknowledged) - self._credit < self.prefetch or self._pulling) and self._link.writable
+        has_room = len(self.unacknowledged) - self._window_extension < self.prefetch
+        return (has_room or self._pulling) and self._link.writable
 
     def wake(self) -> None:
         for reader in self.readers:
             reader.queue.wake()
 
-    def deliver(self, queue: MessageQueue, entry: Entry, message: WireMessage) -> bool:
+    def deliver(self, queue: MessageQueue, entry: Entry, message: wire.WireMessage) -> bool:
         """False if this consumer's protocol cannot carry the message, which then waits for another."""
         kept = entry if queue.redelivers and not self.info.browser else None
-        dispatch = MessageDispatch(
+        dispatch = wire.MessageDispatch(
             consumer_id=self.info.consumer_id,
             destination=message.destination,
             message=message,
             redelivery_counter=entry.redeliveries,
         )
         if kept and entry.key & ID_MASK <= self._context.highest_suspect_id:
-            # Counted ahead, since a message that kills this process leaves no chance to count it afterwards.
+            # Store the count before the dispatch: if this message kills the process, there is no later chance.
             self._context.store.set_redeliveries(entry.key & ID_MASK, entry.redeliveries + 1)
             self._send_after_store(dispatch)
         elif self._awaiting_store:
@@ -102,18 +95,18 @@ class Consumer:
             return
         self._end_pull()
         self._pulling = True
-        if timeout_ms < PULL_FOREVER:
+        if timeout_ms < wire.PULL_FOREVER:
             self._stop_waiting()
-        elif timeout_ms > PULL_FOREVER:
+        elif timeout_ms > wire.PULL_FOREVER:
             self._pull_timer = self._context.io.call_later(timeout_ms / 1000, self._stop_waiting)
         self.wake()
 
     def end_search(self) -> None:
         """End a browse, or a pull that may wait no longer, if no queue has anything more."""
-        if self._impatient and not any(reader.searching for reader in self.readers):
+        if self._owes_null and not any(reader.searching for reader in self.readers):
             self._send_null()
 
-    def acknowledge(self, ack: MessageAck) -> None:
+    def acknowledge(self, ack: wire.MessageAck) -> None:
         """Consume, poison or expire messages, outside any transaction."""
         thrown = ack.poison_cause
         cause = None if thrown is None else ": ".join(filter(None, (thrown.class_name, thrown.message)))
@@ -121,18 +114,18 @@ class Consumer:
             self.settle(delivery)
             if delivery.entry is None:
                 continue
-            if ack.ack_type is AckType.POISON:
+            if ack.ack_type is wire.AckType.POISON:
                 delivery.queue.dead_letter(delivery.queue, delivery.entry, cause)
-            elif ack.ack_type is AckType.EXPIRED:
+            elif ack.ack_type is wire.AckType.EXPIRED:
                 delivery.queue.expire(delivery.entry)
             else:
                 delivery.queue.discard(delivery.entry)
         self.wake()
 
-    def covered_by(self, ack: MessageAck) -> list[Delivery]:
+    def covered_by(self, ack: wire.MessageAck) -> list[Delivery]:
         """The deliveries that an ack is about, in dispatch order."""
         last = self._find(ack.last_message_id)
-        if ack.ack_type is AckType.INDIVIDUAL:
+        if ack.ack_type is wire.AckType.INDIVIDUAL:
             return [last] if last and not last.in_transaction else []
         first = self._find(ack.first_message_id)
         covered = []
@@ -144,7 +137,7 @@ class Consumer:
                     covered.append(delivery)
                 if delivery is last:
                     break
-        counted = ack.ack_type is AckType.STANDARD and ack.transaction_id is None
+        counted = ack.ack_type is wire.AckType.STANDARD and ack.transaction_id is None
         if not covered or (counted and len(covered) != ack.message_count):
             raise BrokerError(
                 f"Unmatched acknowledge: it is for {ack.message_count} messages up to {ack.last_message_id}, "
@@ -153,30 +146,30 @@ class Consumer:
         return [delivery for delivery in covered if not delivery.in_transaction]
 
     def extend_window(self, count: int) -> None:
-        self._credit = min(self._credit + max(count, 0), len(self.unacknowledged))
+        self._window_extension = min(self._window_extension + max(count, 0), len(self.unacknowledged))
         self.wake()
 
     def settle(self, delivery: Delivery) -> None:
-        """Count a delivery as consumed. What becomes of its entry is the caller's part."""
+        """Count a delivery as consumed. The caller must discard or dead-letter its entry."""
         self.unacknowledged.pop(delivery.message_id.broker_sequence_id, None)
-        if self._credit:
-            self._credit -= 1
+        if self._window_extension:
+            self._window_extension -= 1
         if not self.info.browser:
             delivery.queue.count_consumed(delivery.destination)
 
     def roll_back(self, delivery: Delivery) -> None:
-        """Undo an ack. The client replays its own copy, so the message stays with it if it is still there."""
+        """Undo an ack. An open consumer keeps the message, because the client redelivers its own copy."""
         delivery.in_transaction = False
         if self.closed:
             self._give_back(delivery, seen=True)
 
     def close(self, last_delivered: int) -> None:
-        """Give back what is unacknowledged. Up to `last_delivered`, it counts as redelivered."""
+        """Give back the unacknowledged messages. Those up to `last_delivered` count as redelivered."""
         self.closed = True
         self._end_pull()
         for reader in self.readers.copy():
             reader.queue.detach(reader)
-        seen = last_delivered == ALL_DELIVERED or last_delivered in self.unacknowledged
+        seen = last_delivered == wire.ALL_DELIVERED or last_delivered in self.unacknowledged
         for sequence, delivery in self.unacknowledged.items():
             if not delivery.in_transaction:
                 self._give_back(delivery, seen=seen)
@@ -199,7 +192,7 @@ class Consumer:
                 self._context.store.set_redeliveries(id_, entry.redeliveries)
             delivery.queue.give_back(entry)
 
-    def _send(self, dispatch: MessageDispatch) -> bool:
+    def _send(self, dispatch: wire.MessageDispatch) -> bool:
         try:
             self._link.send(dispatch)
         except JmsError as error:
@@ -207,11 +200,11 @@ class Consumer:
             return False
         return True
 
-    def _send_after_store(self, dispatch: MessageDispatch) -> None:
+    def _send_after_store(self, dispatch: wire.MessageDispatch) -> None:
         def send(_: JmsError | None) -> None:
             self._awaiting_store -= 1
             if not self.closed and not self._send(dispatch) and dispatch.message is not None:
-                # It stays with this consumer, but must not use up its window.
+                # The unsent message stays with this consumer until it closes, and must not use up its prefetch.
                 self.extend_window(1)
 
         self._awaiting_store += 1
@@ -219,16 +212,16 @@ class Consumer:
 
     def _send_null(self) -> None:
         self._end_pull()
-        self._impatient = False
-        null = MessageDispatch(consumer_id=self.info.consumer_id, destination=self.info.destination, message=None)
+        self._owes_null = False
+        null = wire.MessageDispatch(consumer_id=self.info.consumer_id, destination=self.info.destination, message=None)
         if self._awaiting_store:
             self._send_after_store(null)
         else:
             self._send(null)
 
     def _stop_waiting(self) -> None:
-        self._impatient = True
-        if not self.info.browser:  # for which a null would mean that there is no more
+        self._owes_null = True
+        if not self.info.browser:  # a browser would take an early null for the end of the queue
             self._pull_timer = self._context.io.call_later(_LONGEST_SEARCH_SECONDS, self._send_null)
         for reader in self.readers:
             reader.searching = True
@@ -237,7 +230,7 @@ class Consumer:
 
     def _end_pull(self) -> None:
         self._pulling = False
-        self._impatient = self._impatient and self.info.browser
+        self._owes_null = self._owes_null and self.info.browser
         if self._pull_timer is not None:
             self._pull_timer.cancel()
             self._pull_timer = None

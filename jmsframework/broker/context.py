@@ -1,14 +1,15 @@
-"""What all parts of one broker share."""
+"""What all parts of one broker share. I/O thread only."""
 
 import itertools
 import uuid
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from jmsframework.broker.entry import Entry
 from jmsframework.broker.limits import MIB, BrokerLimits
-from jmsframework.broker.store.store import Store
+from jmsframework.broker.store.store import DiskStore, Store
 from jmsframework.concurrency.io_thread import IoThread
 from jmsframework.wire.ids import MessageId, ProducerId
 
@@ -44,10 +45,12 @@ class Counters:
 
 
 class Context:
-    def __init__(self, name: str, io: IoThread, store: Store, limits: BrokerLimits) -> None:
+    def __init__(self, name: str, io: IoThread, directory: Path | None, limits: BrokerLimits) -> None:
         self.name = name
         self.io = io
-        self.store = store
+        self.directory = directory
+        self.connector_urls: list[str] = []
+        self.store = DiskStore(io, directory) if directory else Store()
         self.limits = limits
         self.cache = Cache()
         self.running = False
@@ -56,11 +59,11 @@ class Context:
         self.producer_id = ProducerId(self.broker_id, 0, 0)
         #: The source of entry ids and of broker sequence ids.
         self.ids = itertools.count(1)
-        #: Messages with ids up to this one were in the store when a process died, and may have killed it.
+        #: Entries with ids up to this one were in the store when the last process died. One may have killed it.
         self.highest_suspect_id = 0
         #: The size of the messages that are not on disk.
         self.memory_bytes = 0
-        #: Called once when some of that memory is given back.
+        #: Each is called once, the next time that `memory_bytes` falls.
         self.waiting_for_memory: set[Callable[[], None]] = set()
 
     def new_message_id(self) -> MessageId:

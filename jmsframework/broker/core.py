@@ -1,18 +1,16 @@
-"""One run of a broker, from its start to its stop."""
+"""One run of a broker, from its start to its stop. I/O thread only."""
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from jmsframework.broker.connection import Connection
-from jmsframework.broker.consumer import Consumer
 from jmsframework.broker.context import Context
 from jmsframework.broker.limits import BrokerLimits
 from jmsframework.broker.logins import Logins
 from jmsframework.broker.router import Router
-from jmsframework.broker.store.store import DiskStore, Store
-from jmsframework.broker.temporaries import Temporaries
+from jmsframework.broker.temporary_destinations import TemporaryDestinations
 from jmsframework.concurrency.io_thread import io_thread
 from jmsframework.model.errors import ConfigurationError, JmsError
 from jmsframework.transport.link import Link, LinkHandler
@@ -30,13 +28,10 @@ class Broker:
         """With no `data_dir`, all is kept in memory."""
         if not re.fullmatch(r"\w[\w.-]{0,199}", name):
             raise ConfigurationError(f"{name!r} cannot name a broker. Use letters, digits, '_', '-' and '.'.")
-        io, limits = io_thread(), limits or BrokerLimits()
-        self.directory = None if data_dir is None else data_dir / name
-        self.connector_urls: list[str] = []
-        self.context = Context(name, io, DiskStore(io, self.directory) if self.directory else Store(), limits)
+        self.context = Context(name, io_thread(), data_dir and data_dir / name, limits or BrokerLimits())
         self.router = Router(self.context)
-        self.temporaries = Temporaries(self.context, self.router.destinations)
-        self.logins = Logins(users, limits)
+        self.temporaries = TemporaryDestinations(self.context, self.router.destinations)
+        self.logins = Logins(users, self.context.limits)
 
     async def start(self) -> None:
         context = self.context
@@ -52,18 +47,14 @@ class Broker:
 
     async def stop(self) -> None:
         self.context.running = False
-        await self.context.store.flushed()  # so that what was taken is also answered
+        await self.context.store.flushed()  # so that each accepted send gets its answer before its link closes
         for connection in list(self.logins.connections):
             connection.close()
         await self.context.store.close()
 
     def accept(self, link: Link, *, trusted: bool = True) -> LinkHandler:
-        connection = Connection(self, link, trusted=trusted)
+        connection = Connection(link, self.router, self.temporaries, self.logins, trusted=trusted)
         self.logins.arrive(connection)
         if not self.context.running:
             self.context.io.after_batch(connection.close)
         return connection
-
-    def consumers(self) -> Iterator[Consumer]:
-        for connection in self.logins.connections:
-            yield from connection.consumers.values()

@@ -1,4 +1,4 @@
-"""The broker's queues, topics and durable subscriptions, and which consumer reads which."""
+"""The broker's queues, topics and durable subscriptions, and which consumer reads which. I/O thread only."""
 
 import itertools
 import json
@@ -21,37 +21,36 @@ class Destinations:
         self.durables: dict[DurableName, Subscription] = {}
         self._context = context
         self._dead_letter = dead_letter
-        self._backlog_ids = itertools.count(1)
-        # These three must hear of destinations that appear later.
+        self._log_ids = itertools.count(1)
+        # Each of these three is matched against every destination that is created later.
         self._subscriptions: dict[Subscription, None] = {}
         self._virtual_queues: dict[MessageQueue, Topic] = {}
         self._wildcard_consumers: dict[Consumer, list[Destination]] = {}
 
     def restore(self, recovered: Recovered) -> None:
-        self._backlog_ids = itertools.count(max([0, *recovered.definitions, *recovered.backlogs]) + 1)
+        self._log_ids = itertools.count(max([0, *recovered.definitions, *recovered.logs]) + 1)
         for id_, definition in recovered.definitions.items():
-            backlog = self._restore(id_, definition)
-            if id_ in recovered.backlogs:
-                backlog.restore(recovered.backlogs[id_])
+            log = self._restore(id_, definition)
+            if id_ in recovered.logs:
+                log.restore(recovered.logs[id_])
+
+    def find(self, destination: Destination) -> MessageQueue | TopicState | None:
+        return (self.topics if destination.is_topic else self.queues).get(destination)
 
     def resolve(self, destination: Destination) -> MessageQueue | TopicState:
         """Find a single destination. Any but a temporary one is created on first use."""
-        found = (self.topics if destination.is_topic else self.queues).get(destination)
-        if found is not None:
+        if found := self.find(destination):
             return found
         if destination.is_temporary:
             raise InvalidDestinationError(f"{destination} does not exist. It was deleted, or its connection has ended.")
         return self.create(destination)
-
-    def exists(self, destination: Destination) -> bool:
-        return destination in (self.topics if destination.is_topic else self.queues)
 
     def create(self, destination: Destination) -> MessageQueue | TopicState:
         if destination != DEAD_LETTER_QUEUE:
             self._check_limit()
         if destination.is_topic:
             return self._add_topic(destination)
-        queue = self._add_queue(next(self._backlog_ids), destination)
+        queue = self._add_queue(next(self._log_ids), destination)
         self._define(queue, queue=destination.name)
         return queue
 
@@ -88,7 +87,7 @@ class Destinations:
             subscription.ignored_connection = info.consumer_id.connection_id if info.no_local else None
             subscription.attach(consumer)
             return
-        if info.no_local:  # with no text, since what it passes over holds for no other consumer
+        if info.no_local:  # no `selector_text`, so that no other consumer resumes from this one's cursor
             consumer.selector = _without_own(selector, info.consumer_id.connection_id)
         else:
             consumer.selector, consumer.selector_text = selector, selector_text
@@ -119,7 +118,7 @@ class Destinations:
     def _subscription_for(self, consumer: Consumer, selector: str) -> Subscription:
         info = consumer.info
         if not info.subscription_name:
-            return self._add_subscription(next(self._backlog_ids), info.destination, selector, None)
+            return self._add_subscription(next(self._log_ids), info.destination, selector, None)
         if info.destination.is_temporary:
             raise InvalidDestinationError("A temporary topic cannot have a durable subscription. Use a plain topic.")
         name = DurableName(consumer.client_id, info.subscription_name)
@@ -129,7 +128,7 @@ class Destinations:
                 return existing
             self.delete_durable(name)
         self._check_limit()
-        subscription = self._add_subscription(next(self._backlog_ids), info.destination, selector, name)
+        subscription = self._add_subscription(next(self._log_ids), info.destination, selector, name)
         self._define(
             subscription, topic=info.destination.name, client=name.client_id, name=name.name, selector=selector
         )
@@ -175,9 +174,9 @@ class Destinations:
             return [topic for name, topic in self.topics.items() if names.matches(pattern, name)]
         return [self.topics[pattern]] if pattern in self.topics else []
 
-    def _define(self, backlog: MessageQueue, **definition: str) -> None:
-        if backlog.stored:
-            self._context.store.define(backlog.id, json.dumps(definition))
+    def _define(self, log: MessageQueue, **definition: str) -> None:
+        if log.stored:
+            self._context.store.define(log.id, json.dumps(definition))
 
     def _restore(self, id_: int, text: str) -> MessageQueue:
         try:

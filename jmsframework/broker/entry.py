@@ -1,4 +1,4 @@
-"""One message in one backlog, and the key that gives its place there."""
+"""One message in one log, and the key that gives its place there. Plain data and functions, for any thread."""
 
 import time
 from dataclasses import dataclass
@@ -7,8 +7,8 @@ from jmsframework.model.destination import Destination
 from jmsframework.wire.commands import WireMessage
 from jmsframework.wire.ids import MessageId
 
-# A key is a rank above an id, in one int, so that a waiting message costs 40 bytes of memory.
-# Backlogs run in key order. Ids are unique within the broker, so keys are too.
+# A key is one int, with the rank in its high bits and the id below, so a waiting message costs 40 bytes of memory.
+# Logs run in key order. Ids are unique within the broker, so keys are too.
 ID_BITS = 48
 ID_MASK = (1 << ID_BITS) - 1
 QUEUE_KEY_BITS = ID_BITS + 4
@@ -19,7 +19,7 @@ class Entry:
     key: int
     message: WireMessage
     size: int
-    #: Whether it is on disk, and so may be dropped from memory while it waits.
+    #: Whether the message is on disk, and so may be dropped from memory while it waits.
     stored: bool
     redeliveries: int = 0
 

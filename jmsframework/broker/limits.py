@@ -1,4 +1,4 @@
-"""What one broker takes before it holds back or refuses."""
+"""How much one broker accepts before senders must wait or are refused. Plain data, for any thread."""
 
 from dataclasses import dataclass, fields
 

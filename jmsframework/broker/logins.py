@@ -1,43 +1,55 @@
-"""Who may connect, and who is connected."""
+"""Who may connect, and who is connected. I/O thread only."""
 
 import hashlib
 import hmac
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping
+from typing import Protocol
 
+from jmsframework.broker.consumer import Consumer
 from jmsframework.broker.limits import BrokerLimits
 from jmsframework.model.errors import (
     InvalidClientIdError,
     JmsConnectionError,
+    JmsError,
     JmsSecurityError,
     ResourceAllocationError,
 )
 from jmsframework.wire.commands import ConnectionInfo
-from jmsframework.wire.ids import ConnectionId
+from jmsframework.wire.ids import ConnectionId, ConsumerId
 
-if TYPE_CHECKING:
-    from jmsframework.broker.connection import Connection
+
+class Client(Protocol):
+    """What `Logins` needs of a `Connection`."""
+
+    trusted: bool
+    consumers: dict[ConsumerId, Consumer]
+
+    def close(self) -> None: ...
+    def abort(self, error: JmsError) -> None: ...
 
 
 class Logins:
     def __init__(self, users: Mapping[str, str] | None, limits: BrokerLimits) -> None:
         #: Every connection, with its login once it has one.
-        self.connections: dict[Connection, ConnectionInfo | None] = {}
+        self.connections: dict[Client, ConnectionInfo | None] = {}
         self._digests = [_digest(user, password) for user, password in (users or {}).items()]
         self._limit = limits.connections
-        self._strangers: dict[Connection, None] = {}
-        self._remote: set[Connection] = set()
-        self._by_id: dict[ConnectionId, Connection] = {}
+        self._awaiting_login: dict[Client, None] = {}
+        self._remote: set[Client] = set()
+        self._by_id: dict[ConnectionId, Client] = {}
         self._client_ids: set[str | None] = set()
 
-    def arrive(self, connection: "Connection") -> None:
+    def consumers(self) -> Iterator[Consumer]:
+        return (consumer for connection in self.connections for consumer in connection.consumers.values())
+
+    def arrive(self, connection: Client) -> None:
         self.connections[connection] = None
         if not connection.trusted:
-            self._strangers[connection] = None
-            if len(self._strangers) > self._limit:
-                next(iter(self._strangers)).abort(JmsConnectionError("too many connections wait to log in"))
+            self._awaiting_login[connection] = None
+            if len(self._awaiting_login) > self._limit:
+                next(iter(self._awaiting_login)).abort(JmsConnectionError("too many connections wait to log in"))
 
-    def log_in(self, connection: "Connection", login: ConnectionInfo) -> None:
+    def log_in(self, connection: Client, login: ConnectionInfo) -> None:
         if self._digests and not connection.trusted:
             offered = _digest(login.user_name or "", login.password or "")
             # Every digest is compared, so the time taken tells nothing about the name or the password.
@@ -59,20 +71,20 @@ class Logins:
                     "Close some, or raise the limit `connections`."
                 )
             self._remote.add(connection)
-        self._strangers.pop(connection, None)
+        self._awaiting_login.pop(connection, None)
         self.connections[connection] = login
         self._by_id[login.connection_id] = connection
         self._client_ids.add(login.client_id)
 
-    def log_out(self, connection: "Connection") -> None:
+    def log_out(self, connection: Client) -> None:
         if login := self.connections.get(connection):
             self.connections[connection] = None
             self._remote.discard(connection)
             self._client_ids.remove(login.client_id)
             del self._by_id[login.connection_id]
 
-    def leave(self, connection: "Connection") -> None:
-        self._strangers.pop(connection, None)
+    def leave(self, connection: Client) -> None:
+        self._awaiting_login.pop(connection, None)
         self.connections.pop(connection, None)
 
 

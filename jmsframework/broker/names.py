@@ -1,4 +1,4 @@
-"""ActiveMQ's conventions in destination names: composites, wildcards and virtual topics."""
+"""ActiveMQ's conventions in destination names: composites, wildcards and virtual topics. For any thread."""
 
 from functools import lru_cache
 

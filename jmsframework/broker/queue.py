@@ -1,30 +1,27 @@
-"""A backlog with consumers: decides who gets which message."""
+"""A message log with consumers: decides which consumer gets which message. I/O thread only."""
 
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import groupby, islice
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from sortedcontainers import SortedList
 
-from jmsframework.broker.backlog import PAGE_LENGTH, Backlog
 from jmsframework.broker.context import Context, Counters
-from jmsframework.broker.cursor import Cursor, SnapshotCursor
 from jmsframework.broker.entry import QUEUE_KEY_BITS, Entry, expiry_key, now_ms
 from jmsframework.broker.limits import MIB
-from jmsframework.broker.store.records import StoredBacklog
+from jmsframework.broker.message_log import PAGE_LENGTH, Cursor, MessageLog, SnapshotCursor
+from jmsframework.broker.selectors import Selector
+from jmsframework.broker.store.records import StoredLog
 from jmsframework.concurrency.io_thread import Timer
 from jmsframework.model.destination import Destination
-from jmsframework.wire.commands import WireMessage
+from jmsframework.wire.commands import ConsumerInfo, WireMessage
 
-if TYPE_CHECKING:
-    from jmsframework.broker.consumer import Consumer
-
-#: Takes a taken entry off its queue, and to the dead letter queue if it belongs there.
+#: Moves a taken entry to the dead letter queue with a cause, or discards it where ActiveMQ does.
 DeadLetter = Callable[["MessageQueue", Entry, str | None], None]
 
-# One turn ends after this much has been looked at, to let the sockets be served and report back-pressure.
+# A dispatch turn ends after looking at this many bytes, so that sockets are served and can report that they are full.
 _TURN_BYTES = 2 * MIB
 _STALE_KEY_BYTES = 64
 _REMEMBERED_SELECTORS = 16
@@ -32,20 +29,33 @@ _REMEMBERED_GROUPS = 100_000
 _SWEEP_SECONDS = 1.0
 
 
+class QueueConsumer(Protocol):
+    """What a queue needs of a `Consumer`."""
+
+    info: ConsumerInfo
+    readers: list["Reader"]
+    selector: Selector | None
+    selector_text: str
+
+    def is_ready(self) -> bool: ...
+    def deliver(self, queue: "MessageQueue", entry: Entry, message: WireMessage) -> bool: ...
+    def end_search(self) -> None: ...
+
+
 @dataclass(slots=True, eq=False)
 class Reader:
     """One consumer at one queue. A consumer with a wildcard has several."""
 
-    consumer: "Consumer"
+    consumer: QueueConsumer
     queue: "MessageQueue"
     cursor: Cursor
-    #: False once it has seen all that the queue has for it.
+    #: False once this reader has looked at every waiting message.
     searching: bool = True
-    #: Whether the cursor passed over a message for another reason than the selector.
+    #: Whether the cursor skipped a message that matched the selector, as it does for another consumer's group.
     passed_over_match: bool = False
 
 
-class MessageQueue(Backlog):
+class MessageQueue(MessageLog):
     #: Whether a message outlives its consumer, and so can be redelivered or dead-lettered.
     redelivers = True
 
@@ -59,18 +69,18 @@ class MessageQueue(Backlog):
         self.readers: list[Reader] = []
         #: The readers that may be served, highest consumer priority first. Those of one tier take turns.
         self._tiers: list[deque[Reader]] = []
-        #: How far the last consumer with each selector came. A polling client makes a consumer for each message.
+        #: The last cursor of each selector. A polling client opens a consumer per message, and must not start over.
         self._bookmarks: dict[str, Cursor] = {}
         self._group_owners: dict[str, Reader] = {}
         self._expiring: SortedList[int] = SortedList()
         self._sweep_timer: Timer | None = None
-        self._awake = False
-        self._budget = 0
+        self._dispatch_due = False
+        self._turn_bytes_left = 0
 
     def __str__(self) -> str:
         return str(self.destination)
 
-    def attach(self, consumer: "Consumer") -> None:
+    def attach(self, consumer: QueueConsumer) -> None:
         if consumer.info.browser:
             cursor: Cursor = SnapshotCursor(self)
         else:
@@ -94,11 +104,11 @@ class MessageQueue(Backlog):
         self._arrange_readers()
 
     def wake(self) -> None:
-        if not self._awake and self.readers:
-            self._awake = True
+        if not self._dispatch_due and self.readers:
+            self._dispatch_due = True
             self._context.io.after_batch(self._dispatch)
 
-    def restore(self, stored: StoredBacklog) -> None:
+    def restore(self, stored: StoredLog) -> None:
         super().restore(stored)
         self._expiring.update(stored.expiring)
         self._sweep_later(_SWEEP_SECONDS)
@@ -117,7 +127,7 @@ class MessageQueue(Backlog):
         self.counters.dequeued += 1
 
     def expire(self, entry: Entry) -> None:
-        """End a taken entry whose time is up."""
+        """Dead-letter a taken entry that has expired."""
         self.counters.expired += 1
         self.dead_letter(self, entry, f"java.lang.Throwable: Message Expired. Expiration:{entry.message.expiration}")
 
@@ -151,7 +161,7 @@ class MessageQueue(Backlog):
     def _dispatch(self) -> None:
         if not self._context.running:
             return
-        self._awake, self._budget = False, _TURN_BYTES
+        self._dispatch_due, self._turn_bytes_left = False, _TURN_BYTES
         for reader in self.readers:
             reader.searching = False
         for tier in self._tiers:
@@ -160,8 +170,8 @@ class MessageQueue(Backlog):
                 reader = tier[0]
                 tier.rotate(-1)
                 idle = 0 if self._serve(reader) else idle + 1
-        if self._budget <= 0 and not self._awake:
-            self._awake = True
+        if self._turn_bytes_left <= 0 and not self._dispatch_due:
+            self._dispatch_due = True
             self._context.io.call_later(0, self._dispatch)
         for reader in self.readers:
             if not reader.searching:
@@ -173,7 +183,7 @@ class MessageQueue(Backlog):
         reader.searching = True
         if not consumer.is_ready():
             return False
-        while self._budget > 0:
+        while self._turn_bytes_left > 0:
             key = cursor.peek()
             if key is None:
                 reader.searching = False
@@ -185,7 +195,7 @@ class MessageQueue(Backlog):
                     break
                 entry = self.taken.get(key) if consumer.info.browser else None
             cursor.advance()
-            self._budget -= _STALE_KEY_BYTES if entry is None else entry.size
+            self._turn_bytes_left -= _STALE_KEY_BYTES if entry is None else entry.size
             if entry is not None and self._offer(reader, entry):
                 return True
         return False
@@ -260,5 +270,5 @@ class MessageQueue(Backlog):
 
 
 def _as_selected(entry: Entry) -> WireMessage:
-    """The count is kept beside the message, but `JMSRedelivered` and `JMSXDeliveryCount` must see it."""
+    """The message with its entry's redelivery count, for selectors on `JMSRedelivered` and `JMSXDeliveryCount`."""
     return replace(entry.message, redelivery_counter=entry.redeliveries) if entry.redeliveries else entry.message

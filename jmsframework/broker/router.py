@@ -1,4 +1,4 @@
-"""Takes messages to the backlogs where they belong."""
+"""Adds each message to the logs where it belongs, and moves dead letters. I/O thread only."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -6,15 +6,15 @@ from contextlib import suppress
 from dataclasses import replace
 
 from jmsframework.broker import names
-from jmsframework.broker.audit import Audit
 from jmsframework.broker.context import Context
 from jmsframework.broker.destinations import Destinations
+from jmsframework.broker.duplicate_filter import DuplicateFilter
 from jmsframework.broker.entry import Entry, admitted_copy, now_ms, rank_by_priority
 from jmsframework.broker.queue import MessageQueue
 from jmsframework.broker.scheduler import SCHEDULE_ID, Scheduler, schedule_of
 from jmsframework.broker.store.records import Recovered
-from jmsframework.broker.store.store import RETRY_SECONDS, Done
-from jmsframework.broker.work import Work
+from jmsframework.broker.store.store import RETRY_SECONDS, OnOutcome
+from jmsframework.broker.store_transaction import StoreTransaction
 from jmsframework.model.destination import DEAD_LETTER_QUEUE, Destination, Topic
 from jmsframework.model.errors import JmsError, MessageFormatError, UnsupportedError
 from jmsframework.model.java_types import Long
@@ -30,20 +30,20 @@ class Router:
     def __init__(self, context: Context) -> None:
         self.destinations = Destinations(context, self.dead_letter)
         self.scheduler = Scheduler(context, self._route_scheduled)
-        self._context = context
-        self._audit = Audit()
+        self.context = context
+        self._duplicates = DuplicateFilter()
 
     def restore(self, recovered: Recovered) -> None:
         self.destinations.restore(recovered)
-        if SCHEDULE_ID in recovered.backlogs:
-            self.scheduler.restore(recovered.backlogs[SCHEDULE_ID])
+        if SCHEDULE_ID in recovered.logs:
+            self.scheduler.restore(recovered.logs[SCHEDULE_ID])
         for send in recovered.recent_sends:
-            self._audit.record(send)
+            self._duplicates.record(send)
 
     def check(self, message: WireMessage) -> None:
-        """Raise if a message cannot be taken."""
+        """Raise if a message cannot be accepted. Creates its destinations."""
         if message.data_structure is not None:
-            raise MessageFormatError("A message from a client must not carry a command. Send it without one.")
+            raise MessageFormatError("A message from a client must not carry a command. SendKey it without one.")
         if message.destination == _SCHEDULER_MANAGEMENT:
             raise UnsupportedError(
                 "The embedded broker cannot list or remove scheduled messages. Use ActiveMQ for that."
@@ -53,31 +53,31 @@ class Router:
             self.destinations.resolve(part)
 
     def has_room(self, message: WireMessage) -> bool:
-        context = self._context
+        context = self.context
         if context.memory_bytes < context.limits.memory_bytes / 2:
             return True
-        backlogs = [self.scheduler] if schedule_of(message) else (queue for queue, _ in self._targets(message))
-        return all((message.persistent and backlog.stored) or backlog.has_room() for backlog in backlogs)
+        logs = [self.scheduler] if schedule_of(message) else (queue for queue, _ in self._targets(message))
+        return all((message.persistent and log.stored) or log.has_room() for log in logs)
 
     def commit(
-        self, sent: Iterable[WireMessage], done: Done, consumed: Iterable[tuple[MessageQueue, Entry]] = ()
+        self, sent: Iterable[WireMessage], done: OnOutcome, consumed: Iterable[tuple[MessageQueue, Entry]] = ()
     ) -> None:
         """Add messages that passed `check` and remove taken ones, all or none."""
-        work, now = Work(self._context, self._audit), now_ms()
+        transaction, now = StoreTransaction(self.context, self._duplicates), now_ms()
         try:
             for message in sent:
                 if schedule := schedule_of(message):
-                    held = admitted_copy(message, message.destination, 0, now)
-                    work.add(self.scheduler, held, now + schedule.delay_ms)
+                    scheduled = admitted_copy(message, message.destination, 0, now)
+                    transaction.add(self.scheduler, scheduled, now + schedule.delay_ms)
                 else:
-                    self._route(work, message, now)
+                    self._route(transaction, message, now)
         except JmsError as error:
-            work.abandon()
+            transaction.abandon()
             done(error)
             return
         for queue, entry in consumed:
-            work.remove(queue, entry)
-        work.commit(done)
+            transaction.remove(queue, entry)
+        transaction.commit(done)
 
     def dead_letter(self, queue: MessageQueue, entry: Entry, cause: str | None) -> None:
         """Move a taken entry to the dead letter queue, or discard it where ActiveMQ does."""
@@ -89,35 +89,35 @@ class Router:
 
         def retry_if_failed(error: JmsError | None) -> None:
             if error is not None:
-                self._context.io.call_later(RETRY_SECONDS, self.dead_letter, queue, entry, cause)
+                self.context.io.call_later(RETRY_SECONDS, self.dead_letter, queue, entry, cause)
 
-        # No audit: two queues may each give up on their copy of one message.
-        work = Work(self._context)
-        work.remove(queue, entry)
-        self._route(work, _as_dead_letter(message, cause), now_ms())
-        work.commit(retry_if_failed)
+        # No duplicate filter: two queues may each dead-letter their copy of one message.
+        transaction = StoreTransaction(self.context)
+        transaction.remove(queue, entry)
+        self._route(transaction, _as_dead_letter(message, cause), now_ms())
+        transaction.commit(retry_if_failed)
 
-    def _route(self, work: Work, message: WireMessage, now: int) -> None:
+    def _route(self, transaction: StoreTransaction, message: WireMessage, now: int) -> None:
         rank, copy = rank_by_priority(message.priority), None
         for queue, destination in self._targets(message, count=True):
             # A topic's subscriptions share one copy.
             if copy is None or copy.destination is not destination:
-                copy = admitted_copy(message, destination, next(self._context.ids), now)
-            work.add(queue, copy, rank, expiration=copy.expiration)
+                copy = admitted_copy(message, destination, next(self.context.ids), now)
+            transaction.add(queue, copy, rank, expiration=copy.expiration)
 
-    def _route_scheduled(self, work: Work, message: WireMessage) -> None:
+    def _route_scheduled(self, transaction: StoreTransaction, message: WireMessage) -> None:
         try:
-            self._route(work, message, message.timestamp)
+            self._route(transaction, message, message.timestamp)
         except JmsError as error:
             logger.error("A scheduled message cannot go to %s, and is dead-lettered: %s", message.destination, error)
-            self._route(work, _as_dead_letter(message, str(error)), message.timestamp)
+            self._route(transaction, _as_dead_letter(message, str(error)), message.timestamp)
 
     def _targets(self, message: WireMessage, *, count: bool = False) -> Iterator[tuple[MessageQueue, Destination]]:
         """Each queue that gets a copy, with the destination that the copy names."""
         parts = names.split(message.destination)
         for part in parts:
-            if part.is_temporary and not self.destinations.exists(part):
-                continue  # it ended while the message was in a transaction, or held back
+            if part.is_temporary and self.destinations.find(part) is None:
+                continue  # it was deleted while the message waited for a commit or for memory
             target = self.destinations.resolve(part)
             named = message.destination if part.name == message.destination.name else part
             if isinstance(target, MessageQueue):

@@ -1,15 +1,15 @@
-"""Holds back messages that have ActiveMQ's `AMQ_SCHEDULED_*` properties until they are due."""
+"""Keeps messages that have ActiveMQ's `AMQ_SCHEDULED_*` properties until they are due. I/O thread only."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from jmsframework.broker.backlog import PAGE_LENGTH, Backlog
 from jmsframework.broker.context import Context
 from jmsframework.broker.entry import ID_BITS, Entry, now_ms
+from jmsframework.broker.message_log import PAGE_LENGTH, MessageLog
 from jmsframework.broker.store.store import RETRY_SECONDS
-from jmsframework.broker.work import Work
+from jmsframework.broker.store_transaction import StoreTransaction
 from jmsframework.concurrency.future import Future
 from jmsframework.concurrency.io_thread import Timer
 from jmsframework.model.errors import InvalidPropertyError, JmsError, UnsupportedError
@@ -45,7 +45,7 @@ def schedule_of(message: WireMessage) -> Schedule | None:
         raise UnsupportedError(f"The embedded broker does not support {_CRON}. Use {_DELAY}, {_PERIOD} and {_REPEAT}.")
     if properties.get(_DELAY) is None and properties.get(_PERIOD) is None:
         return None
-    encode_properties(properties)  # they are rewritten at the release, when it is too late to refuse
+    encode_properties(properties)  # raises now what would fail at the release, when the sender is gone
     delay, period, repeats = (_number(properties, name) for name in (_DELAY, _PERIOD, _REPEAT))
     if repeats < 0 and period <= 0:
         raise InvalidPropertyError(f"A message that repeats for ever needs an {_PERIOD} above zero.")
@@ -62,16 +62,16 @@ def _number(properties: dict[str, Any], name: str) -> int:
     return number
 
 
-class Scheduler(Backlog):
-    """A backlog whose rank is the due time, in epoch milliseconds."""
+class Scheduler(MessageLog):
+    """A log whose rank is the due time, in epoch milliseconds."""
 
-    def __init__(self, context: Context, route: Callable[[Work, WireMessage], None]) -> None:
+    def __init__(self, context: Context, route: Callable[[StoreTransaction, WireMessage], None]) -> None:
         super().__init__(context, SCHEDULE_ID, durable=True)
         self._route = route
         self._timer: Timer | None = None
         self._awake = False
-        #: Until when a fast-forward delivers, and who waits for it.
-        self._horizon = 0
+        #: During a fast-forward, messages that are due up to this time are released now.
+        self._fast_forward_until = 0
         self._rounds_left = 0
         self._fast_forwards: list[Future[None]] = []
 
@@ -79,7 +79,7 @@ class Scheduler(Backlog):
         return "the schedule"
 
     def fast_forward(self, milliseconds: int, finished: Future[None]) -> None:
-        self._horizon = max(self._horizon, min(now_ms() + milliseconds, _LARGEST))
+        self._fast_forward_until = max(self._fast_forward_until, min(now_ms() + milliseconds, _LARGEST))
         self._rounds_left = len(self.waiting) + _MOST_FAST_FORWARD_ROUNDS
         self._fast_forwards.append(finished)
         self.wake()
@@ -98,13 +98,13 @@ class Scheduler(Backlog):
         self._awake = False
         if not self._context.running:
             self._end_fast_forward()
-        elif not self.taken:  # else the end of that round wakes us
+        elif not self.taken:  # otherwise a round is being written, and `_end_round` calls `wake`
             self._start_round()
 
     def _start_round(self) -> None:
-        now, work, released = now_ms(), Work(self._context), list[Entry]()
+        now, transaction, released = now_ms(), StoreTransaction(self._context), list[Entry]()
         self._rounds_left -= 1
-        until = max(now, self._horizon) if self._rounds_left > 0 else now
+        until = max(now, self._fast_forward_until) if self._rounds_left > 0 else now
         while self.waiting and self.waiting[0] >> ID_BITS <= until and len(released) < PAGE_LENGTH:
             entry = self.find(self.waiting[0])
             if entry is None:
@@ -112,23 +112,23 @@ class Scheduler(Backlog):
                 break
             self.take(entry)
             released.append(entry)
-            work.remove(self, entry)
-            self._release(work, entry, now)
+            transaction.remove(self, entry)
+            self._release(transaction, entry, now)
         if released:
-            work.commit(partial(self._end_round, released))
+            transaction.commit(partial(self._end_round, released))
         elif not self._loading:
             self._end_fast_forward()
             if self.waiting:
                 self._sleep(min(((self.waiting[0] >> ID_BITS) - now) / 1000, _LONGEST_SLEEP_SECONDS))
 
-    def _release(self, work: Work, entry: Entry, now: int) -> None:
+    def _release(self, transaction: StoreTransaction, entry: Entry, now: int) -> None:
         message = entry.message
         properties = decode_properties(message.marshalled_properties)
         schedule = schedule_of(message)
         if schedule and schedule.repeats:
             left = properties | {_REPEAT: Long(max(schedule.repeats - 1, _FOREVER))}
             due = max(entry.key >> ID_BITS, now) + schedule.period_ms
-            work.add(self, replace(message, marshalled_properties=encode_properties(left)), due)
+            transaction.add(self, replace(message, marshalled_properties=encode_properties(left)), due)
         kept = {name: value for name, value in properties.items() if name not in (_DELAY, _PERIOD, _REPEAT)}
         # As on ActiveMQ, the time to live starts when the message is released.
         lifetime = message.expiration - message.timestamp if message.timestamp > 0 else None
@@ -139,7 +139,7 @@ class Scheduler(Backlog):
             timestamp=now,
             expiration=min(now + lifetime, _LARGEST) if message.expiration and lifetime else message.expiration,
         )
-        self._route(work, released)
+        self._route(transaction, released)
 
     def _end_round(self, released: list[Entry], error: JmsError | None) -> None:
         if error is None:
@@ -150,7 +150,7 @@ class Scheduler(Backlog):
             self._context.io.call_later(RETRY_SECONDS, self.give_back, entry)
 
     def _end_fast_forward(self, error: JmsError | None = None) -> None:
-        self._horizon = 0
+        self._fast_forward_until = 0
         while self._fast_forwards:
             finished = self._fast_forwards.pop()
             if error is None:

@@ -1,4 +1,4 @@
-"""The embedded broker as users start it."""
+"""The embedded broker as users start it. Public methods run on the caller's thread, coroutines on the I/O thread."""
 
 import ipaddress
 import logging
@@ -114,7 +114,7 @@ class BrokerService:
 
         async def snapshot() -> BrokerStatistics:
             await broker.context.store.flushed()
-            return take_snapshot(broker)
+            return take_snapshot(broker.router, broker.logins)
 
         return broker.context.io.run(snapshot).result()
 
@@ -144,7 +144,7 @@ class BrokerService:
         return self._io
 
     def _bind(self, io: IoThread, endpoint: Endpoint) -> SocketServer:
-        # Judged by the address that was bound, since a host name may stand for any. Nothing is accepted yet.
+        # Check the address that was bound, since a host name may resolve to any address. Nobody can connect yet.
         server = SocketServer(io, endpoint)
         if not self._users and not ipaddress.ip_address(server.address).is_loopback:
             server.close()
@@ -168,7 +168,7 @@ class BrokerService:
     async def _serve(self, broker: Broker, connector: _Connector) -> None:
         connector.server = connector.server or self._bind(broker.context.io, connector.endpoint)
         await connector.server.serve(partial(broker.accept, trusted=False), self._tls)
-        broker.connector_urls.append(str(connector.endpoint))
+        broker.context.connector_urls.append(str(connector.endpoint))
         logger.info("The broker %r listens on %s", self.name, connector.endpoint)
 
     def _stop_soon(self) -> Future[None]:

@@ -1,15 +1,13 @@
-"""A snapshot of what a broker holds."""
+"""A snapshot of what a broker holds. It is taken on the I/O thread, and any thread may read it."""
 
 from collections import Counter
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import asdict, dataclass
 
+from jmsframework.broker.logins import Logins
 from jmsframework.broker.queue import MessageQueue
+from jmsframework.broker.router import Router
 from jmsframework.broker.topic import Subscription
 from jmsframework.model.destination import Destination
-
-if TYPE_CHECKING:
-    from jmsframework.broker.core import Broker
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -40,10 +38,10 @@ class BrokerStatistics:
     connections: int
 
 
-def take_snapshot(broker: "Broker") -> BrokerStatistics:
-    destinations, scheduler = broker.router.destinations, broker.router.scheduler
+def take_snapshot(router: Router, logins: Logins) -> BrokerStatistics:
+    destinations, scheduler = router.destinations, router.scheduler
     waiting, in_flight = Counter[Destination](), Counter[Destination]()
-    for consumer in broker.consumers():
+    for consumer in logins.consumers():
         for reader in consumer.readers:
             if isinstance(reader.queue, Subscription):
                 in_flight.update(delivery.destination for delivery in consumer.unacknowledged.values())
@@ -68,7 +66,7 @@ def take_snapshot(broker: "Broker") -> BrokerStatistics:
         topics=topics,
         subscriptions={(key.client_id, key.name): _of_queue(queue) for key, queue in destinations.durables.items()},
         scheduled=len(scheduler.waiting) + len(scheduler.taken),
-        connections=sum(login is not None for login in broker.logins.connections.values()),
+        connections=sum(login is not None for login in logins.connections.values()),
     )
 
 
@@ -78,9 +76,6 @@ def _of_queue(queue: MessageQueue) -> DestinationStatistics:
         waiting=len(queue.waiting),
         in_flight=len(queue.taken),
         consumers=len(queue.readers),
-        enqueued=queue.counters.enqueued,
-        dispatched=queue.counters.dispatched,
-        dequeued=queue.counters.dequeued,
-        expired=queue.counters.expired,
         memory_bytes=queue.memory_bytes,
+        **asdict(queue.counters),
     )

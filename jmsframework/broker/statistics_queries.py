@@ -1,11 +1,14 @@
-"""Answers messages sent to `ActiveMQ.Statistics.*`, in the form of ActiveMQ's statistics plugin."""
+"""Answers messages sent to `ActiveMQ.Statistics.*`, as ActiveMQ's statistics plugin does. I/O thread only."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jmsframework.broker import names
 from jmsframework.broker.consumer import Consumer
+from jmsframework.broker.context import Context
 from jmsframework.broker.entry import now_ms
+from jmsframework.broker.logins import Logins
+from jmsframework.broker.router import Router
 from jmsframework.broker.statistics import DestinationStatistics, take_snapshot
 from jmsframework.broker.topic import Subscription
 from jmsframework.model.java_types import Long
@@ -13,9 +16,6 @@ from jmsframework.model.message import DEFAULT_PRIORITY
 from jmsframework.wire.bodies import encode_body
 from jmsframework.wire.commands import BodyKind, WireMessage
 from jmsframework.wire.primitives import decode_properties
-
-if TYPE_CHECKING:
-    from jmsframework.broker.core import Broker
 
 _DESTINATION = "ActiveMQ.Statistics.Destination"
 _BROKER = "ActiveMQ.Statistics.Broker"
@@ -29,13 +29,15 @@ def is_query(message: WireMessage) -> bool:
     return message.destination.name.startswith((_DESTINATION, _BROKER, _SUBSCRIPTION))
 
 
-def answer_query(broker: "Broker", query: WireMessage) -> None:
+def answer_query(query: WireMessage, router: Router, logins: Logins) -> None:
     assert query.reply_to is not None
-    context, name = broker.context, query.destination.name
-    if name.startswith(_DESTINATION):
-        answers = _destinations(broker, query)
+    context, name = router.context, query.destination.name
+    if name.startswith(_SUBSCRIPTION):
+        answers = _subscriptions(router, logins)
     else:
-        answers = _totals(broker) if name.startswith(_BROKER) else _subscriptions(broker)
+        snapshot = take_snapshot(router, logins)
+        parts = [*snapshot.queues.values(), *snapshot.topics.values()]
+        answers = _totals(context, parts) if name.startswith(_BROKER) else _destinations(context, parts, query)
     identity = {"brokerName": context.name, "brokerId": context.broker_id}
     replies = [
         WireMessage(
@@ -51,33 +53,31 @@ def answer_query(broker: "Broker", query: WireMessage) -> None:
         )
         for figures in answers
     ]
-    broker.router.commit(replies, lambda _: None)
+    router.commit(replies, lambda _: None)
 
 
-def _destinations(broker: "Broker", query: WireMessage) -> Iterator[Figures]:
+def _destinations(context: Context, parts: list[DestinationStatistics], query: WireMessage) -> Iterator[Figures]:
     name = query.destination.name.removeprefix(_DESTINATION).removeprefix(".")
     wanted = name.replace(_END_WITH_NULL, "")
     patterns = names.split(type(query.destination)(wanted)) if wanted else ()
-    snapshot = take_snapshot(broker)
-    for each in (*snapshot.queues.values(), *snapshot.topics.values()):
+    for each in parts:
         if any(names.matches(pattern, each.destination) for pattern in patterns):
-            yield {"destinationName": str(each.destination)} | _sum(broker, [each])
+            yield {"destinationName": str(each.destination)} | _sum(context, [each])
     if wanted != name or _END_WITH_NULL in decode_properties(query.marshalled_properties):
         yield {}
 
 
-def _totals(broker: "Broker") -> Iterator[Figures]:
-    snapshot = take_snapshot(broker)
+def _totals(context: Context, parts: list[DestinationStatistics]) -> Iterator[Figures]:
     addresses = dict.fromkeys(("openwire", "stomp", "ssl", "stomp+ssl"), "")
-    for scheme, _, address in (url.partition("://") for url in broker.connector_urls):
+    for scheme, _, address in (url.partition("://") for url in context.connector_urls):
         if (key := "openwire" if scheme == "tcp" else scheme) in addresses:
             addresses[key] = f"{scheme}://{address}"
-    places = {"vm": f"vm://{broker.context.name}", "dataDirectory": str(broker.directory or "")}
-    yield _sum(broker, [*snapshot.queues.values(), *snapshot.topics.values()]) | addresses | places
+    places = {"vm": f"vm://{context.name}", "dataDirectory": str(context.directory or "")}
+    yield _sum(context, parts) | addresses | places
 
 
-def _sum(broker: "Broker", parts: list[DestinationStatistics]) -> Figures:
-    memory, limit = sum(each.memory_bytes for each in parts), int(broker.context.limits.memory_bytes)
+def _sum(context: Context, parts: list[DestinationStatistics]) -> Figures:
+    memory, limit = sum(each.memory_bytes for each in parts), int(context.limits.memory_bytes)
     counts = {
         "size": sum(each.waiting + each.in_flight for each in parts if not each.destination.is_topic),
         "enqueueCount": sum(each.enqueued for each in parts),
@@ -92,12 +92,15 @@ def _sum(broker: "Broker", parts: list[DestinationStatistics]) -> Figures:
     return _longs(counts) | {"memoryPercentUsage": 100 * memory // limit}
 
 
-def _subscriptions(broker: "Broker") -> Iterator[Figures]:
-    for consumer in broker.consumers():
-        if not (consumer.info.subscription_name and consumer.info.destination.is_topic):
+def _subscriptions(router: Router, logins: Logins) -> Iterator[Figures]:
+    durable_consumers = {}
+    for consumer in logins.consumers():
+        if consumer.info.subscription_name and consumer.info.destination.is_topic:
+            durable_consumers[consumer.client_id, consumer.info.subscription_name] = _of_consumer(consumer)
+        else:
             yield _of_consumer(consumer)
-    for key, subscription in broker.router.destinations.durables.items():
-        active = _of_consumer(subscription.readers[0].consumer) if subscription.readers else {}
+    for key, subscription in router.destinations.durables.items():
+        active = durable_consumers.get((key.client_id, key.name), {})
         yield active | _of_durable(subscription) | {"clientId": key.client_id, "subscriptionName": key.name}
 
 

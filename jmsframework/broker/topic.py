@@ -1,4 +1,4 @@
-"""Topics, and the subscriptions that they copy their messages to."""
+"""Topics, and the subscriptions that they copy their messages to. I/O thread only."""
 
 import logging
 from collections import Counter
@@ -31,7 +31,7 @@ class TopicState:
 
 
 class Subscription(MessageQueue):
-    """The private queue of one topic consumer. A durable one stays, and keeps collecting, when that leaves."""
+    """The private queue of one topic consumer. A durable one keeps collecting after its consumer closes."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class Subscription(MessageQueue):
         self.selector_text = selector_text
         self.patterns = names.split(destination)
         self.topics: dict[Destination, TopicState] = {}
-        #: The connection whose own messages it does not want.
+        #: For `no_local`: the connection whose messages are left out.
         self.ignored_connection: str | None = None
         self._selector = compile_selector(selector_text) if selector_text else None
         self._warned = False
@@ -66,7 +66,7 @@ class Subscription(MessageQueue):
         return self._selector is None or self._selector(message)
 
     def waiting_by_topic(self) -> Counter[Destination]:
-        """Of the messages that are not stored, which for a non-durable subscription is all."""
+        """Counts only messages in memory, which is all that a non-durable subscription has."""
         return Counter(entry.message.destination for entry in self._unstored.values())
 
     def has_room(self) -> bool:
@@ -92,7 +92,7 @@ class Subscription(MessageQueue):
         if self.redelivers:
             super()._count_memory(size)
         else:
-            self.memory_bytes += size  # it has a limit of its own, and takes no room from the queues
+            self.memory_bytes += size  # limited by `topic_backlog_bytes`, so it takes no room from the queues
 
     def _discard_oldest(self) -> None:
         if not self._warned:

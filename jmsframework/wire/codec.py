@@ -21,17 +21,17 @@ class Codec(ABC):
     """One end of one connection: commands to bytes and back, with no I/O and no clock.
 
     After any call, and after construction, the owner writes what is in `outgoing` and hands on what is
-    in `incoming`, and empties both. Either call may add to either list, since a translation answers
-    some commands itself.
+    in `incoming`, and empties both. Either call may add to either list, since the STOMP codecs answer
+    some commands themselves. Every call is made on the I/O thread.
     """
 
     def __init__(self, options: WireOptions) -> None:
         self.options = options
         self.outgoing: list[bytes] = []
         self.incoming: list[Command] = []
-        #: Whether the peer's greeting has arrived, which fixes the two times below.
+        #: Whether the peer's greeting has arrived. Until then, the two times below are 0.
         self.negotiated = False
-        #: Seconds within which this end must write something; 0 for no such duty.
+        #: Seconds within which this end must write something; 0 if it need not.
         self.keep_alive_interval = 0.0
         #: Seconds of silence after which the peer counts as gone; 0 for no limit.
         self.silence_limit = 0.0

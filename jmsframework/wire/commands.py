@@ -216,7 +216,7 @@ class ConnectionControl(Command):
 class ProducerAck(Command):
     producer_id: ProducerId
     size: int
-    #: Not on the wire: how many more for this producer came right behind it, which the codec has only counted.
+    #: Not on the wire: how many more acks for this producer followed at once. The codec only counts those.
     followers: int = 0
 
 
@@ -229,7 +229,7 @@ class MessagePull(Command):
     timeout_ms: int
 
 
-# Not keyword-only: calling a class with keywords costs more than encoding the message does.
+# Not keyword-only: passing two dozen keywords would cost more than encoding the message.
 @dataclass(slots=True)
 class WireMessage(Command):
     """A message of any kind, with its body and properties in OpenWire's encoding."""
@@ -271,7 +271,7 @@ class WireMessage(Command):
 
 @command
 class MessageDispatch(Command):
-    """A message for a consumer. With none, it ends a browse or a pull."""
+    """A message for a consumer. A dispatch with no message ends a browse or a pull."""
 
     consumer_id: ConsumerId
     destination: Destination | None

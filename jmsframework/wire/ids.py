@@ -34,7 +34,7 @@ class ProducerId:
     connection_id: str
     session_id: int
     value: int
-    #: Made once, since it starts the id of each of the producer's messages.
+    #: Built once, since the id of each of the producer's messages starts with this text.
     text: str = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -44,7 +44,7 @@ class ProducerId:
         return self.text
 
 
-# Not frozen, which would triple the cost of making one, once per message. Nothing changes it.
+# Treat it as frozen. A frozen dataclass takes three times as long to make, and every message makes one.
 @dataclass(unsafe_hash=True, slots=True)
 class MessageId:
     producer_id: ProducerId

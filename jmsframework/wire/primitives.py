@@ -10,7 +10,7 @@ from jmsframework.model.java_types import Byte, Char, Float, Long, Short
 from jmsframework.wire.modified_utf8 import decode_modified_utf8, encode_modified_utf8
 
 MAX_DEPTH = 32
-# A null takes one byte, so without this a small compressed body could cost gigabytes and minutes.
+# A null takes one byte, so without this limit a small compressed body could cost gigabytes and minutes.
 MAX_VALUES = 1_000_000
 
 _NULL, _BOOLEAN, _BYTE, _CHAR, _SHORT, _INT, _LONG, _DOUBLE, _FLOAT = range(9)
@@ -76,7 +76,7 @@ def decode_stream(data: bytes) -> list[Any]:
 
 
 class _UnfitError(Exception):
-    """Holds the end of a sentence, which whoever knows the value's name begins."""
+    """Says why a value cannot be written. The caller, which knows the value's name, puts that in front."""
 
 
 def _write_entries(entries: Iterable[tuple[str, Any]], noun: str, error_class: type[Exception]) -> bytes:

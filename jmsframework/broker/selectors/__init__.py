@@ -1,4 +1,4 @@
-"""JMS message selectors, with the answers that ActiveMQ gives."""
+"""JMS message selectors, with the answers that ActiveMQ gives. The package is safe on any thread."""
 
 from collections.abc import Callable
 from functools import lru_cache

@@ -41,7 +41,7 @@ class Expression:
     position: int | None
     evaluate: Evaluate
     depth: int = 0
-    #: For a chain of ANDs or ORs: the answer that settles it, and its terms.
+    #: For a chain of ANDs or ORs: the term's value that decides the whole (False for AND), and its terms.
     chain: tuple[bool, list[Evaluate]] | None = None
 
     def __post_init__(self) -> None:

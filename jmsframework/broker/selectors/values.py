@@ -87,7 +87,7 @@ def like_pattern(pattern: str, escape: str | None) -> re.Pattern[str]:
             runs[-1] += "." if symbol == "_" else re.escape(symbol[-1])
     if len(runs) == 1:
         return re.compile(runs[0], re.DOTALL)
-    # The earliest place for each inner run is as good as any, so an atomic group never tries another.
+    # Matching each run between two `%` at its first place is always enough, so atomic groups prevent backtracking.
     first, *inner, last = runs
     return re.compile(first + "".join(f"(?>.*?{run})" for run in inner) + f".*{last}", re.DOTALL)
 

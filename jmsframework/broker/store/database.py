@@ -1,4 +1,4 @@
-"""The SQLite file and the lock on its directory. Every call blocks, and all are made on one thread."""
+"""The SQLite file and the lock on its directory. Every call blocks, and runs on the store's thread."""
 
 import os
 import sqlite3
@@ -13,7 +13,7 @@ import orjson
 
 from jmsframework.broker.entry import ID_BITS, ID_MASK, expiry_key
 from jmsframework.broker.limits import MIB
-from jmsframework.broker.store.records import Changes, Loaded, Recovered, StoredBacklog
+from jmsframework.broker.store.records import Changes, Loaded, Recovered, StoredLog
 from jmsframework.model.errors import StoreError
 
 APPLICATION_ID = int.from_bytes(b"JMSF")
@@ -106,7 +106,7 @@ class Database:
                     if size >= _PAGE_BYTES:
                         break
         except sqlite3.Error as error:
-            if _code_of(error) == sqlite3.SQLITE_CORRUPT:  # find the message to blame, so that the others flow
+            if _code_of(error) == sqlite3.SQLITE_CORRUPT:  # read singly, so that only the damaged message is skipped
                 return self.read(keys[:1]) if len(keys) > 1 else [Loaded(keys[0], 0, None)]
             raise StoreError(f"The broker cannot read {self._path}: {error}. Check the disk.") from None
         return page
@@ -169,7 +169,7 @@ class Database:
         return StoreError(f"{self._path} {problem}. It was left untouched. {cure}.")
 
     def _apply(self, changes: Changes) -> None:
-        # Few statements, each for many rows: after every one, this thread must queue for the interpreter lock.
+        # Few statements, each for many rows: after each statement, this thread must wait for the GIL.
         run = self._sql.execute
         for start in range(0, len(changes.added), _ROWS_PER_INSERT):
             rows = changes.added[start : start + _ROWS_PER_INSERT]
@@ -202,7 +202,7 @@ class Database:
 def _recover(sql: sqlite3.Connection, crashed: bool) -> Recovered:
     recovered = Recovered(definitions=dict(sql.execute("SELECT id, definition FROM backlogs")), crashed=crashed)
     for id_, backlog, rank, expiration in sql.execute("SELECT id, backlog, rank, expiration FROM entries"):
-        stored = recovered.backlogs.get(backlog) or recovered.backlogs.setdefault(backlog, StoredBacklog())
+        stored = recovered.logs.get(backlog) or recovered.logs.setdefault(backlog, StoredLog())
         key = rank << ID_BITS | id_
         stored.keys.append(key)
         if expiration:

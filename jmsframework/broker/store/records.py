@@ -1,4 +1,4 @@
-"""What crosses between the broker and its database."""
+"""The data that passes between the I/O thread and the store's thread. The file format calls a log a backlog."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -8,7 +8,7 @@ class Row(NamedTuple):
     """A new message."""
 
     id: int
-    backlog: int
+    log: int
     rank: int
     expiration: int
     producer: int
@@ -25,7 +25,7 @@ class Changes:
     removed: list[int] = field(default_factory=list)
     #: By message id.
     redeliveries: dict[int, int] = field(default_factory=dict)
-    #: By backlog id. None deletes the backlog with its messages.
+    #: By log id. None deletes the log with its messages.
     definitions: dict[int, str | None] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
@@ -47,7 +47,7 @@ class Loaded(NamedTuple):
 
 
 @dataclass(slots=True)
-class StoredBacklog:
+class StoredLog:
     keys: list[int] = field(default_factory=list)
     #: The `expiry_key` of each message that can expire.
     expiring: list[int] = field(default_factory=list)
@@ -58,8 +58,8 @@ class Recovered:
     """All that a broker needs to start. It holds no message bodies."""
 
     definitions: dict[int, str] = field(default_factory=dict)
-    backlogs: dict[int, StoredBacklog] = field(default_factory=dict)
-    #: (backlog, producer, sequence) of the newest messages, oldest first.
+    logs: dict[int, StoredLog] = field(default_factory=dict)
+    #: (log, producer, sequence) of the newest messages, oldest first.
     recent_sends: list[tuple[int, int, int]] = field(default_factory=list)
     highest_id: int = 0
     #: Whether the last process to use the store ended without closing it.

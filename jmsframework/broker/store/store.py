@@ -1,4 +1,4 @@
-"""The broker's side of the store. What piles up during one write to the disk shares the next."""
+"""The store as the I/O thread uses it. Changes that arrive during one write to the disk share the next write."""
 
 import logging
 import threading
@@ -16,12 +16,12 @@ from jmsframework.model.errors import JmsError, StoreError
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
-#: Told of an outcome: None for success.
-Done = Callable[[JmsError | None], object]
+#: Called with the error, or with None for success.
+OnOutcome = Callable[[JmsError | None], object]
 PageReceiver = Callable[[list[Loaded] | JmsError], object]
 
 RETRY_SECONDS = 1.0
-# Long enough for an ack to ride with the send that follows it, instead of making that send wait for the disk twice.
+# An ack waits this long to share a write with the next send. Otherwise that send would wait for two writes.
 _LINGER_SECONDS = 0.002
 
 logger = logging.getLogger(__name__)
@@ -31,8 +31,8 @@ class Store:
     """The store of a broker that keeps all in memory: it writes nothing, and so never makes anyone wait."""
 
     on_disk = False
-    #: Whether a backlog was defined or deleted, and that is not on disk yet.
-    defining = False
+    #: Whether a log was created or deleted since the last write.
+    has_unwritten_definitions = False
 
     async def open(self) -> Recovered:
         return Recovered()
@@ -40,27 +40,24 @@ class Store:
     async def close(self) -> None:
         """Write what is left."""
 
-    def commit(self, changes: Changes, done: Done) -> None:
+    def commit(self, changes: Changes, done: OnOutcome) -> None:
         """Make changes that someone waits for. Outcomes come in the order of the calls, even with no changes."""
         done(None)
 
-    def flush(self, done: Done) -> None:
+    def flush(self, done: OnOutcome) -> None:
         """Call back once all that was asked for so far has been written."""
         done(None)
 
     def load(self, keys: list[int], receive: PageReceiver) -> None:
         receive([])
 
-    # The broker has acted on the three changes below already, so they are tried until they succeed.
+    # The three changes below have taken effect in memory already, so a failed write of them is retried.
 
-    def remove(self, id_: int) -> None:
-        pass
+    def remove(self, id_: int) -> None: ...
 
-    def set_redeliveries(self, id_: int, count: int) -> None:
-        pass
+    def set_redeliveries(self, id_: int, count: int) -> None: ...
 
-    def define(self, backlog: int, definition: str | None) -> None:
-        pass
+    def define(self, log_id: int, definition: str | None) -> None: ...
 
     async def flushed(self) -> None:
         written: Future[JmsError | None] = Future()
@@ -70,11 +67,11 @@ class Store:
 
 @dataclass(slots=True)
 class _Batch:
-    #: Changes that the broker has acted on already.
-    owed: Changes = field(default_factory=Changes)
+    #: Changes that have taken effect in memory already.
+    applied: Changes = field(default_factory=Changes)
     #: Changes that take effect only if they are written.
     proposed: Changes = field(default_factory=Changes)
-    waiters: list[Done] = field(default_factory=list)
+    waiters: list[OnOutcome] = field(default_factory=list)
     reads: list[tuple[list[int], PageReceiver]] = field(default_factory=list)
 
 
@@ -95,7 +92,7 @@ class DiskStore(Store):
         self._closed = False
 
     async def open(self) -> Recovered:
-        threading.Thread(target=self._work, name="jms-store", daemon=True).start()
+        threading.Thread(target=self._run_jobs, name="jms-store", daemon=True).start()
         try:
             return await self._call(self._database.open)
         except BaseException:
@@ -108,7 +105,7 @@ class DiskStore(Store):
         await self._call(self._database.close)
         self._jobs.put(None)
 
-    def commit(self, changes: Changes, done: Done) -> None:
+    def commit(self, changes: Changes, done: OnOutcome) -> None:
         if changes or self._next.waiters or (self._writing and self._writing.waiters):
             self._next.proposed.extend(changes)
             self._next.waiters.append(done)
@@ -116,8 +113,8 @@ class DiskStore(Store):
         else:
             done(None)
 
-    def flush(self, done: Done) -> None:
-        if self._writing or self._next.waiters or self._next.owed:
+    def flush(self, done: OnOutcome) -> None:
+        if self._writing or self._next.waiters or self._next.applied:
             self._next.waiters.append(done)
             self._start_soon()
         else:
@@ -128,16 +125,16 @@ class DiskStore(Store):
         self._start_soon()
 
     def remove(self, id_: int) -> None:
-        self._next.owed.removed.append(id_)
+        self._next.applied.removed.append(id_)
         self._start_later()
 
     def set_redeliveries(self, id_: int, count: int) -> None:
-        self._next.owed.redeliveries[id_] = count
+        self._next.applied.redeliveries[id_] = count
         self._start_later()
 
-    def define(self, backlog: int, definition: str | None) -> None:
-        self._next.owed.definitions[backlog] = definition
-        self.defining = True
+    def define(self, log_id: int, definition: str | None) -> None:
+        self._next.applied.definitions[log_id] = definition
+        self.has_unwritten_definitions = True
         self._start_later()
 
     def _start_soon(self) -> None:
@@ -155,34 +152,34 @@ class DiskStore(Store):
                 self._timer.cancel()
             self._timer, self._due = None, False
             self._writing, self._next = self._next, _Batch()
-            self._jobs.put(partial(self._run, self._writing))
+            self._jobs.put(partial(self._write_and_read, self._writing))
 
     def _finish(self, batch: _Batch, error: JmsError | None, pages: list[list[Loaded] | JmsError]) -> None:
         waiters = batch.waiters
         if error is not None:
             if not self._failing:
                 logger.error("%s", error)
-            # Later work may rest on this: a resend is confirmed because its first copy was on the way to the disk.
+            # Fail the next batch too: it may confirm a resend as a duplicate of a message that this batch lost.
             waiters += self._next.waiters
             self._next.waiters, self._next.proposed = [], Changes()
-            batch.owed.extend(self._next.owed)
-            self._next.owed = batch.owed
+            batch.applied.extend(self._next.applied)
+            self._next.applied = batch.applied
         self._failing = error is not None
-        self.defining = bool(self._next.owed.definitions)
-        # While these run, the batch still counts as being written, so that no new commit overtakes them.
+        self.has_unwritten_definitions = bool(self._next.applied.definitions)
+        # `_writing` stays set while the waiters run, so that a new commit is not answered ahead of them.
         for done in waiters:
-            _attempt(done, error)
+            _result_or_error(done, error)
         for (_, receive), page in zip(batch.reads, pages, strict=True):
-            _attempt(receive, page)
+            _result_or_error(receive, page)
         self._writing = None
         if self._due:
             self._start()
-        elif self._next.owed:
+        elif self._next.applied:
             self._start_later()
 
     async def _call(self, function: Callable[[], T]) -> T:
         outcome: Future[T | JmsError] = Future()
-        self._jobs.put(lambda: outcome.succeed(_attempt(function)))
+        self._jobs.put(lambda: outcome.succeed(_result_or_error(function)))
         result = await suspend(outcome)
         if isinstance(result, JmsError):
             raise result
@@ -190,25 +187,25 @@ class DiskStore(Store):
 
     # The rest runs on the store's thread.
 
-    def _work(self) -> None:
+    def _run_jobs(self) -> None:
         # A forked child never unwinds this frame, so it never closes the parent's database.
         while job := self._jobs.get():
             job()
-            del job  # it may hold large messages
+            del job  # or its messages would stay in memory until the next job
 
-    def _run(self, batch: _Batch) -> None:
+    def _write_and_read(self, batch: _Batch) -> None:
         error = None
-        batch.proposed.extend(batch.owed)
+        batch.proposed.extend(batch.applied)
         if batch.proposed:
-            error = _attempt(self._database.write, batch.proposed)
+            error = _result_or_error(self._database.write, batch.proposed)
             # Acks must get through on a full disk, since they are what makes room.
-            if error is not None and batch.owed and not _attempt(self._database.write, batch.owed):
-                batch.owed = Changes()
-        pages = [_attempt(self._database.read, keys) for keys, _ in batch.reads]
+            if error is not None and batch.applied and not _result_or_error(self._database.write, batch.applied):
+                batch.applied = Changes()
+        pages = [_result_or_error(self._database.read, keys) for keys, _ in batch.reads]
         self._io.post(self._finish, batch, error, pages)
 
 
-def _attempt(function: Callable[[*Args], T], *args: *Args) -> T | JmsError:
+def _result_or_error(function: Callable[[*Args], T], *args: *Args) -> T | JmsError:
     try:
         return function(*args)
     except JmsError as error:

@@ -45,7 +45,7 @@ class OpenWireCodec(Codec):
         self.outgoing += pieces
 
     def receive(self, data: bytes) -> None:
-        # Nothing is looked at again until the frame is whole, which keeps the time linear.
+        # An unfinished frame is parsed only once it is whole, so the time is linear in its size.
         while self._lacking and data:
             piece, data = data[: self._lacking], data[self._lacking :]
             self._lacking -= self._partial.write(piece)
@@ -81,7 +81,7 @@ class OpenWireCodec(Codec):
                 self._agree(negotiate(self.options, frame))
             elif frame != _NULL_COMMAND:
                 command = decode_frame(frame)
-                if type(command) is ProducerAck:  # each send earns one, so they come by the hundred
+                if type(command) is ProducerAck:  # one per send, so decoding each would be slow
                     command.followers = _count_alike(frame, data, start)
                     start += command.followers * len(frame)
                 if type(command) is not KeepAliveInfo:
@@ -105,12 +105,12 @@ class OpenWireCodec(Codec):
     def _agree(self, terms: WireOptions) -> None:
         self.negotiated = True
         self.max_frame_size = terms.max_frame_size
-        # Our own limit, not the agreed one: a broker dispatches what came in through a roomier connector.
+        # Our own limit, not the agreed one: a message may have entered through a connector with a higher limit.
         self._largest_plain_frame = min(self.options.max_frame_size, HEAD_SIZE)
         if terms.max_inactivity_ms > 0:
             inactivity = terms.max_inactivity_ms / 1000
             self.keep_alive_interval = inactivity / 3
-            # Java's first keep-alive comes one interval after the initial delay. Allow it a second one.
+            # Java's first keep-alive comes one interval after the initial delay. Allow for one more interval.
             first_silence = terms.initial_delay_ms / 1000 + 2 * self.keep_alive_interval
             self.silence_limit = max(inactivity, round(first_silence, 3))
 

@@ -50,7 +50,7 @@ class Structure:
     code: int
     cls: type
     read: Reader
-    #: The default is for those that hold a body, which are written in pieces.
+    #: Messages and dispatches have none: `write_command` writes them in pieces.
     write: Writer = _refuse_to_write
 
 
@@ -187,15 +187,15 @@ def slot(what: str, structures: Iterable[Structure], *, optional: bool = False) 
 
 
 def cached(field: Field, *, bytes_after_name: int = 0) -> Field:
-    """Remember the values of a slot whose structures start with a name, as they recur in every message."""
+    """Cache the decoded values of a field that starts with a name, such as a destination or a producer id."""
     values: dict[bytes, Any] = {}
     overhead = 5 + bytes_after_name
 
     def read(data: bytes, at: int) -> tuple[Any, int]:
         if not data[at]:
             return field.read(data, at)
-        # The end is guessed from the low byte of the name's length. A wrong guess only misses, since no
-        # encoding is the start of another; so a name above 255 bytes is never kept.
+        # Guess the value's end from the low byte of the name's length. A wrong guess is only a cache miss, since
+        # no encoding is a prefix of another. A name above 255 bytes is therefore never cached.
         guess = at + overhead + data[at + 4]
         value = values.get(data[at:guess])
         if value is not None:
@@ -225,7 +225,7 @@ def written_once(field: Field) -> Field:
 
 
 def recurring(*fields: Field) -> Field:
-    """Neighbours that are mostly the same as in the last command, so that one comparison does for all of them."""
+    """Adjacent fields that seldom change between commands. One comparison with the last values replaces the work."""
     last_read: tuple[bytes, tuple[Any, ...]] | None = None
     last_written: tuple[bytes, tuple[Any, ...]] = b"", ()
 

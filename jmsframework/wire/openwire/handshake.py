@@ -1,4 +1,4 @@
-"""WireFormatInfo, with which both ends open. Each works out the same terms from the two, unconfirmed."""
+"""WireFormatInfo, the greeting that each end sends first. Both derive the same terms from the two greetings."""
 
 import struct
 
@@ -24,7 +24,7 @@ _INITIAL_DELAY = "MaxInactivityDurationInitalDelay"  # Misspelt by the protocol.
 
 
 def write_greeting(options: WireOptions) -> bytes:
-    # An absent switch is off, which settles tight encoding, the cache and stack traces for both ends.
+    # An option that either end leaves out is off for both. So there is no tight encoding, cache or stack trace.
     try:
         proposal = {
             "ProviderName": "jmsframework",

@@ -1,4 +1,4 @@
-"""How ids and destinations lie on the wire, and the slots that hold them."""
+"""The wire layout of ids and destinations, and the fields that hold them."""
 
 from struct import Struct
 

@@ -68,7 +68,7 @@ _I64 = Struct(">q")
 _DELIVERY = Struct(">?qb")
 _HISTORY = Struct(">?i")
 _BROKER_STAMPS = Struct(">qq?")
-# The shortest that these two parts can be, but for the length of a body. An H spans two flags.
+# The headers and the trailer of a message whose optional fields are all null. Each H reads two null flags at once.
 _PLAIN_HEADERS = Struct(">qqHi??qb?q??I")
 _PLAIN_TRAILER = Struct(">H?i?8x?2x?qq?")
 # The blanks are targetConsumerId, brokerPath and arrival; then two flags and cluster.
@@ -94,7 +94,7 @@ def _read_message(data: bytes, at: int) -> tuple[WireMessage, int]:
     m.producer_id, m.destination, m.transaction_id, m.original_destination, origin = addresses
     m.message_id = message_id = object.__new__(MessageId)
     message_id.text_view, message_id.producer_id = origin
-    # Read as if it were plain, as most are. Where a field that should be null is not, that part is read again.
+    # Assume that the optional fields are null, as in most messages. If one is not, read that part field by field.
     (
         message_id.producer_sequence_id,
         message_id.broker_sequence_id,
@@ -226,7 +226,7 @@ def _write_trailer(m: WireMessage) -> bytes:
 
 
 def _read_data_structure(data: bytes, at: int) -> tuple[Any, int]:
-    """An advisory holds a command, which may be a message: the one place where OpenWire can nest for ever."""
+    """An advisory holds a command, which may be another message, so the depth needs a limit."""
     if _nesting.get() >= MAX_NESTING:
         raise ProtocolError(f"messages nest more than {MAX_NESTING} deep")
     token = _nesting.set(_nesting.get() + 1)

@@ -126,10 +126,10 @@ class StompClientCodec(StompPeer):
             self.keep_alive()
 
     def _connect(self, info: ConnectionInfo) -> None:
-        # ActiveMQ allows no lateness, so we promise a third of the heart-beats that we send.
+        # ActiveMQ drops a client whose heart-beat is late, so we send three times as often as we promise.
         inactivity = self.options.max_inactivity_ms
         headers = {"accept-version": "1.1,1.2", "host": "localhost", "heart-beat": f"{inactivity},{inactivity // 3}"}
-        # An id that we made up is left out, or a half-dead link that holds it would lock out the next one.
+        # A generated client id is not sent. After a half-dead link, the broker would refuse it as still in use.
         client_id = None if info.client_id == info.connection_id.value else info.client_id
         login = {"client-id": client_id, "login": info.user_name, "passcode": info.password}
         self._tell(Frame("CONNECT", headers | {name: text for name, text in login.items() if text is not None}))
@@ -139,8 +139,8 @@ class StompClientCodec(StompPeer):
         frame = write_send(message, self._names, java_form=self._takes_java_form)
         if message.transaction_id is not None:
             frame.headers["transaction"] = _transaction_name(message.transaction_id)
-        # Always with a receipt. On a full queue ActiveMQ holds such a message aside, so no later receipt
-        # vouches for it; and for one that has no receipt it stops reading, our acks included.
+        # Every send asks for a receipt. If the queue is full, ActiveMQ parks such a message and reads on, so a later
+        # receipt proves nothing about it. Without a receipt it would stop reading the link, our acks included.
         self._ask(frame, message)
 
     def _subscribe(self, info: ConsumerInfo) -> None:
@@ -165,7 +165,7 @@ class StompClientCodec(StompPeer):
     def _change_destination(self, info: DestinationInfo) -> None:
         destination, adds = info.destination, info.operation_type is DestinationOperation.ADD
         if destination.is_temporary:
-            # The broker makes it when a frame first names it, and drops it with the connection.
+            # The broker creates a temporary destination when a frame first names it, and drops it with the connection.
             if adds:
                 self._names.own(destination, destination.name)
             else:
@@ -237,7 +237,7 @@ class StompClientCodec(StompPeer):
         self._questions[receipt] = _Question(command, self._tell(frame), on_receipt or self._succeed)
 
     def _tell(self, frame: Frame) -> int:
-        """Write a frame and give its size. Past a limit the broker would hang up, and get it again and again."""
+        """Write a frame and give its size. Raises past a limit: the broker would hang up at each resend of it."""
         if len(frame.headers) > MAX_HEADERS:
             raise unsupported(f"more than {MAX_HEADERS} headers and properties")
         for name, value in frame.headers.items():
@@ -295,7 +295,7 @@ class StompClientCodec(StompPeer):
     def _deliver(self, frame: Frame) -> None:
         headers = frame.headers
         subscription = self._subscriptions.get(headers.get("subscription", ""))
-        if subscription is None:  # it was on its way when we unsubscribed
+        if subscription is None:  # the message was on its way when we unsubscribed
             return
         info = subscription.info
         dispatch = MessageDispatch(consumer_id=info.consumer_id, destination=info.destination, message=None)
@@ -314,7 +314,7 @@ class StompClientCodec(StompPeer):
         cause = _read_cause(frame)
         receipt = frame.headers.get("receipt-id", "") if self.negotiated else _LOGIN
         if not receipt and self._questions and (cause.message or "").startswith(_TOO_LARGE):
-            # The broker gave up before it saw the receipt. Whichever frame it was, our largest is too large.
+            # The error names no receipt. Our largest unanswered frame is at least as large as the refused one.
             self._refuse(max(self._questions, key=lambda each: self._questions[each].size), _ABOVE_BROKERS_LIMIT)
             raise ProtocolError("a frame was above the broker's limit")
         self._refuse(receipt, cause)

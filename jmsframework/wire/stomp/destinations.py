@@ -25,7 +25,7 @@ def has_prefix(name: str) -> bool:
 
 
 class DestinationNames:
-    """Those of one connection, which calls its own temporary destinations `/temp-queue/<any name>`.
+    """The names on one connection, which calls its own temporary destinations `/temp-queue/<any name>`.
 
     `create` is given such a name when it is first read, and says which destination it stands for.
     """

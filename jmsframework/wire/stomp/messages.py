@@ -14,7 +14,7 @@ from jmsframework.wire.stomp.destinations import DestinationNames, has_prefix
 from jmsframework.wire.stomp.frames import Frame, parse_number
 from jmsframework.wire.stomp.text import in_java_form
 
-#: These steer one frame, so they are never properties and no property may stand in for them.
+#: Headers about the frame itself. They never become properties, and no property may overwrite them.
 FRAME_HEADERS = frozenset(
     {"ack", "amq-msg-type", "content-length", "destination", "message-id", "redelivered", "subscription"}
 )
@@ -42,7 +42,7 @@ JMS_NAMES = {
 
 
 def write_headers(message: WireMessage, names: DestinationNames) -> dict[str, str]:
-    """Without the properties, and without what belongs to one direction alone."""
+    """The JMS headers that SEND and MESSAGE both have. Properties are left to the caller."""
     headers = {
         "destination": names.write(message.destination),
         "expires": str(message.expiration),
@@ -96,7 +96,7 @@ def body_kind(headers: Mapping[str, str]) -> BodyKind:
 def read_message(
     frame: Frame, message_id: MessageId, destination: Destination, reply_to: Destination | None
 ) -> WireMessage:
-    """Every header that means nothing here, such as `priority:high`, becomes a property."""
+    """A header that is no JMS header, or has no valid value for one (`priority:high`), becomes a property."""
     rest: dict[str, Any] = {name: text for name, text in frame.headers.items() if name not in FRAME_HEADERS}
     for name in rest.keys() & NUMBER_HEADERS.keys():
         if (number := parse_number(rest[name], NUMBER_HEADERS[name])) is not None:

@@ -45,7 +45,7 @@ _LARGEST_COMMAND_ID = 2**31 - 1
 _SHORTEST_HEART_BEAT_MS = 100
 _HEART_BEAT_GRACE_SECONDS = 1.0
 
-#: Is told whether the broker carried a command out.
+#: Called with whether the broker carried a command out.
 _Outcome = Callable[[bool], None]
 
 
@@ -53,7 +53,7 @@ _Outcome = Callable[[bool], None]
 class _Transaction:
     id: LocalTransactionId
     acknowledged: list[Delivery] = field(default_factory=list)
-    #: Why it cannot commit: one of its sends was refused, and the client may not have waited to hear that.
+    #: The error of a refused send. The commit fails too, since the client may not have seen it.
     failure: JmsError | None = None
 
 
@@ -167,7 +167,7 @@ class StompServerCodec(StompPeer):
             password=headers.get("passcode"),
         )
         self._forward(login, outcome=logged_in)
-        # Not left until the answer, because clients send their next frames without waiting for it.
+        # Open these before the login is answered, because clients send their next frames without waiting.
         self._forward(SessionInfo(session_id=SessionId(self._id.value, _SESSION)))
         self._forward(ProducerInfo(producer_id=self._producer_id))
 

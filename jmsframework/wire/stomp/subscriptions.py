@@ -49,7 +49,7 @@ class Subscription:
 
 
 def reopen(deliveries: list[Delivery]) -> None:
-    """Their transaction failed, so they can be acknowledged again, in their old order."""
+    """After a rollback, let these deliveries be acknowledged again, in their old order."""
     for delivery in deliveries:
         delivery.subscription.open[delivery.token] = delivery
     for subscription in {delivery.subscription for delivery in deliveries}:

@@ -1,26 +1,26 @@
-"""What a client has sent and acknowledged, and not yet committed."""
+"""What a client has sent and acknowledged, and not yet committed. I/O thread only."""
 
 from jmsframework.broker.consumer import Consumer, Delivery
 from jmsframework.broker.router import Router
-from jmsframework.broker.store.store import Done
+from jmsframework.broker.store.store import OnOutcome
 from jmsframework.model.errors import IllegalStateError, JmsError, TransactionRolledBackError
 from jmsframework.wire.commands import AckType, MessageAck, WireMessage
 
 
-class Transaction:
-    """It lives in memory alone until it commits, so a crash leaves no trace of it."""
+class ClientTransaction:
+    """Nothing is written before the commit, so a crash leaves no trace of an open transaction."""
 
     def __init__(self) -> None:
         self.sent: list[WireMessage] = []
         self.size = 0
-        #: Why it cannot commit: a command in it failed, and the client may not have waited to hear that.
+        #: The error of a send or ack that failed. The commit fails too, since the client may not have seen it.
         self.failure: JmsError | None = None
         self._acknowledged: list[Delivery] = []
 
     def acknowledge(self, consumer: Consumer, ack: MessageAck) -> None:
         try:
             if ack.ack_type is AckType.POISON:
-                raise IllegalStateError("A poison ack cannot be part of a transaction. Send it after the rollback.")
+                raise IllegalStateError("A poison ack cannot be part of a transaction. SendKey it after the rollback.")
             deliveries = consumer.covered_by(ack)
         except JmsError as error:
             self.failure = error
@@ -31,7 +31,7 @@ class Transaction:
         if ack.ack_type is AckType.INDIVIDUAL:
             consumer.extend_window(len(deliveries))
 
-    def commit(self, router: Router, done: Done) -> None:
+    def commit(self, router: Router, done: OnOutcome) -> None:
         def finish(error: JmsError | None) -> None:
             if error is not None:
                 self.roll_back()

@@ -1,4 +1,4 @@
-"""Remembers which messages a backlog has had, so that a send repeated after a reconnect is not stored twice."""
+"""Recognises a send that is repeated after a reconnect, so that it is not stored twice. I/O thread only."""
 
 from collections import OrderedDict
 from functools import lru_cache
@@ -6,8 +6,8 @@ from hashlib import blake2b
 
 from jmsframework.wire.ids import ProducerId
 
-#: A backlog's id, a `producer_digest` and that producer's sequence id.
-Send = tuple[int, int, int]
+#: A log's id, a `producer_digest` and that producer's sequence id.
+SendKey = tuple[int, int, int]
 
 _DEPTH = 16_384
 _WINDOWS = 8192
@@ -20,15 +20,15 @@ def producer_digest(producer: ProducerId) -> int:
     return int.from_bytes(blake2b(str(producer).encode("utf-8", "surrogatepass"), digest_size=8).digest(), signed=True)
 
 
-class Audit:
-    """Bounded. What it has forgotten counts as new, so the worst outcome is a duplicate."""
+class DuplicateFilter:
+    """Remembers a bounded number of ids. An older one counts as new, so at worst a message is stored twice."""
 
     def __init__(self) -> None:
-        #: For each backlog and producer: the highest sequence id, and bit n set if the id n below it was seen.
+        #: For each log and producer: the highest sequence id, and bit n set if the id n below it was seen.
         self._windows: OrderedDict[tuple[int, int], tuple[int, int]] = OrderedDict()
 
-    def record(self, send: Send) -> bool:
-        """False if it was recorded before."""
+    def record(self, send: SendKey) -> bool:
+        """False if this send was recorded before."""
         source, sequence = send[:2], send[2]
         highest, seen = self._windows.pop(source, (sequence, 0))
         age = highest - sequence
@@ -42,7 +42,7 @@ class Audit:
             self._windows.popitem(last=False)
         return is_new
 
-    def forget(self, send: Send) -> None:
+    def remove(self, send: SendKey) -> None:
         source, sequence = send[:2], send[2]
         highest, seen = self._windows.get(source, (sequence, 0))
         if seen and 0 <= highest - sequence < _DEPTH:

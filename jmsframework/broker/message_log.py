@@ -1,15 +1,16 @@
-"""Messages in order. Of a stored one that waits, only the key has to be in memory."""
+"""The messages of a queue, a subscription or the scheduler, in delivery order. I/O thread only."""
 
 import logging
 from abc import ABC, abstractmethod
 from collections import OrderedDict
+from heapq import heappop, heappush
 from itertools import islice
 
 from sortedcontainers import SortedList
 
 from jmsframework.broker.context import Context
 from jmsframework.broker.entry import ID_MASK, Entry
-from jmsframework.broker.store.records import Loaded, StoredBacklog
+from jmsframework.broker.store.records import Loaded, StoredLog
 from jmsframework.broker.store.store import RETRY_SECONDS
 from jmsframework.model.errors import JmsError, MessageFormatError
 from jmsframework.wire.openwire import decode_message
@@ -19,13 +20,14 @@ PAGE_LENGTH = 256
 logger = logging.getLogger(__name__)
 
 
-class Backlog(ABC):
-    """An entry is added, waits, is taken, and is then either given back or forgotten."""
+class MessageLog(ABC):
+    """An entry is added, waits, is taken by a consumer, and is then either given back or forgotten."""
 
     def __init__(self, context: Context, id_: int, *, durable: bool) -> None:
         self.id = id_
         #: Whether its persistent messages go to the disk.
         self.stored = durable and context.store.on_disk
+        #: Keys. While a stored entry waits, nothing else of it has to be in memory.
         self.waiting: SortedList[int] = SortedList()
         self.taken: dict[int, Entry] = {}
         self.memory_bytes = 0
@@ -39,11 +41,11 @@ class Backlog(ABC):
         """Look for work soon, since something has changed."""
 
     def has_room(self) -> bool:
-        """Whether to take another message that is not stored. One that holds none always does."""
+        """Whether another message may be kept in memory. A log with none in memory always has room."""
         limit = self._context.limits.memory_bytes
         return not self.memory_bytes or (self.memory_bytes < limit / 2 and self._context.memory_bytes < limit)
 
-    def restore(self, stored: StoredBacklog) -> None:
+    def restore(self, stored: StoredLog) -> None:
         self.waiting.update(stored.keys)
         self.wake()
 
@@ -57,7 +59,7 @@ class Backlog(ABC):
         return self._context.cache.get(key) or self._unstored.get(key)
 
     def load(self, key: int) -> None:
-        """Read a waiting entry and those behind it into memory, and then `wake`."""
+        """Read a waiting entry and the page that follows it into memory, and then `wake`."""
         if not self._loading:
             self._loading = True
             page = islice(self.waiting.irange(key), PAGE_LENGTH)
@@ -128,3 +130,57 @@ class Backlog(ABC):
                 else:
                     self._context.cache.put(Entry(key, message, message.size, True, redeliveries))
         self.wake()
+
+
+class Cursor:
+    """A reader's place in a log, so that it looks at each message once however long the log is."""
+
+    def __init__(self, log: MessageLog) -> None:
+        self._backlog = log
+        #: The highest key fetched so far. A waiting key up to it is in `_candidates`, or was skipped.
+        self._frontier = -1
+        #: A heap. Some of its keys may have been taken by other readers since.
+        self._candidates: list[int] = []
+
+    def peek(self) -> int | None:
+        """The lowest key that was not skipped, or None at the end."""
+        if not self._candidates:
+            self._candidates = self._next_page()
+        return self._candidates[0] if self._candidates else None
+
+    def advance(self) -> None:
+        heappop(self._candidates)
+
+    def offer(self, key: int) -> None:
+        """Note a message that was added or given back, since its place may be behind the cursor."""
+        if key <= self._frontier:
+            heappush(self._candidates, key)
+            if len(self._candidates) > 2 * len(self._backlog.waiting) + 4 * PAGE_LENGTH:
+                self.rewind()  # most candidates are gone, and starting over frees them
+
+    def rewind(self) -> None:
+        self._frontier, self._candidates = -1, []
+
+    def copy(self) -> "Cursor":
+        twin = Cursor(self._backlog)
+        twin._frontier, twin._candidates = self._frontier, self._candidates.copy()
+        return twin
+
+    def _next_page(self) -> list[int]:
+        waiting = self._backlog.waiting
+        if not waiting or waiting[-1] <= self._frontier:
+            return []
+        page = list(islice(waiting.irange(self._frontier + 1), PAGE_LENGTH))
+        self._frontier = page[-1]
+        return page
+
+
+class SnapshotCursor(Cursor):
+    """Goes once through what a log holds now, taken messages included."""
+
+    def __init__(self, log: MessageLog) -> None:
+        super().__init__(log)
+        self._keys = iter(sorted([*log.taken, *log.waiting]))
+
+    def _next_page(self) -> list[int]:
+        return list(islice(self._keys, PAGE_LENGTH))

@@ -1,14 +1,14 @@
-"""The sends and transactions of one connection, with producer flow control."""
+"""The sends and transactions of one connection. A send waits while its destination is full. I/O thread only."""
 
 import logging
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from itertools import filterfalse
 
-from jmsframework.broker.context import Context
+from jmsframework.broker.client_transaction import ClientTransaction
 from jmsframework.broker.limits import MIB
 from jmsframework.broker.router import Router
-from jmsframework.broker.transaction import Transaction
 from jmsframework.model.destination import Destination
 from jmsframework.model.errors import (
     IllegalStateError,
@@ -23,31 +23,31 @@ from jmsframework.wire.ids import LocalTransactionId, ProducerId, TransactionId
 
 Answer = Callable[[Command, JmsError | None], None]
 
-# Past this much in sends that wait for memory or for the disk, a connection must wait or is refused.
+# Once this many bytes of a connection's sends wait for memory or the disk, further sends are refused or left unread.
 _UNFINISHED_BYTES = 32 * MIB
 _MOST_TRANSACTIONS = 10_000
 
 logger = logging.getLogger(__name__)
 
 
-class Intake:
-    def __init__(self, context: Context, router: Router, link: Link, answer: Answer) -> None:
+class ProducerFlowControl:
+    def __init__(self, router: Router, link: Link, answer: Answer) -> None:
         #: The producers that want a ProducerAck for each send that asks for no Response.
         self.windowed_producers: set[ProducerId] = set()
-        self._context = context
+        self._context = router.context
         self._router = router
         self._link = link
         self._answer = answer
-        self._transactions: dict[int, Transaction] = {}
+        self._transactions: dict[int, ClientTransaction] = {}
         self._transaction_bytes = 0
-        #: Sends that wait for memory. A full destination holds up no other.
-        self._held: dict[Destination, deque[WireMessage]] = {}
-        self._held_bytes = 0
-        self._held_commits: list[TransactionInfo] = []
+        #: Sends that wait for memory, by destination, so that a full destination blocks no other.
+        self._blocked: dict[Destination, deque[WireMessage]] = {}
+        self._blocked_bytes = 0
+        self._blocked_commits: list[TransactionInfo] = []
         self._unfinished_bytes = 0
         self._paused = False
 
-    def transaction(self, transaction_id: TransactionId | None) -> Transaction:
+    def transaction(self, transaction_id: TransactionId | None) -> ClientTransaction:
         found = self._transactions.get(_local(transaction_id))
         if found is None:
             raise TransactionRolledBackError("The transaction has not been started, or has ended.")
@@ -56,10 +56,10 @@ class Intake:
     def send(self, message: WireMessage) -> None:
         try:
             self._router.check(message)
-            if (self._held and message.destination in self._held) or not self._router.has_room(message):
-                self._hold(message)
+            if (self._blocked and message.destination in self._blocked) or not self._router.has_room(message):
+                self._block(message)
             else:
-                self._take(message)
+                self._accept(message)
         except JmsError as error:
             self._refuse(message, error)
 
@@ -69,48 +69,48 @@ class Intake:
         elif message.producer_id in self.windowed_producers:
             self._link.send(ProducerAck(producer_id=message.producer_id, size=message.size))
 
-    def control(self, command: TransactionInfo) -> None:
+    def begin_or_end(self, command: TransactionInfo) -> None:
         number = _local(command.transaction_id)
         if command.type is TransactionStep.BEGIN:
             if len(self._transactions) >= _MOST_TRANSACTIONS:
                 raise ResourceAllocationError(f"The connection has {_MOST_TRANSACTIONS} open transactions. End some.")
-            self._transactions.setdefault(number, Transaction())
+            self._transactions.setdefault(number, ClientTransaction())
             self._answer(command, None)
         elif command.type is TransactionStep.ROLLBACK:
-            self._end(command).roll_back()
-            if self._held:
-                self._drop_held(lambda message: message.transaction_id == command.transaction_id)
+            self._pop_transaction(command).roll_back()
+            if self._blocked:
+                self._drop_blocked(lambda message: message.transaction_id == command.transaction_id)
             self._answer(command, None)
         elif command.type is not TransactionStep.COMMIT:
             raise IllegalStateError(f"A local transaction has no step {command.type.name}. Commit it or roll it back.")
-        elif self._held and self._holds_part_of(command):
-            self._held_commits.append(command)
+        elif self._blocked and any(sent.transaction_id == command.transaction_id for sent in self._blocked_sends()):
+            self._blocked_commits.append(command)
         else:
-            transaction = self._end(command)
+            transaction = self._pop_transaction(command)
             self._count_unfinished(transaction.size)
             transaction.commit(self._router, partial(self._end_commit, command, transaction.size))
 
     def close(self) -> JmsError | None:
-        """The error, if sends are lost whose sender counts them as sent."""
+        """Roll back. Gives an error if it drops blocked sends that the sender believes to be sent."""
         for transaction in self._transactions.values():
             transaction.roll_back()
         self._transactions.clear()
-        self._held_commits.clear()
+        self._blocked_commits.clear()
         context, lost = self._context, []
-        for message in [message for held in self._held.values() for message in held if not _can_refuse(message)]:
-            # Nobody is left to hold back, so a queue may pass its half of the memory.
+        for message in filterfalse(_can_refuse, self._blocked_sends()):
+            # The sender has left and cannot wait, so its queue may take more than the usual half of the memory.
             if context.running and context.memory_bytes < context.limits.memory_bytes:
-                self._take(message)
+                self._accept(message)
             else:
                 lost.append(message)
-        self._drop_held(lambda _: True)
+        self._drop_blocked(lambda _: True)
         if not lost:
             return None
         error = ResourceAllocationError(f"{len(lost)} messages that waited for room are dropped. {_no_room(lost[0])}")
         logger.warning("%s has left. %s", self._link.peer, error)
         return error
 
-    def _take(self, message: WireMessage) -> None:
+    def _accept(self, message: WireMessage) -> None:
         size = message.size
         if message.transaction_id is None:
             self._count_unfinished(size)
@@ -145,59 +145,59 @@ class Intake:
         self._count_unfinished(-size)
         self._answer(command, error)
 
-    def _end(self, command: TransactionInfo) -> Transaction:
+    def _pop_transaction(self, command: TransactionInfo) -> ClientTransaction:
         transaction = self.transaction(command.transaction_id)
         del self._transactions[_local(command.transaction_id)]
         self._transaction_bytes -= transaction.size
         return transaction
 
-    def _holds_part_of(self, commit: TransactionInfo) -> bool:
-        return any(message.transaction_id == commit.transaction_id for held in self._held.values() for message in held)
+    def _blocked_sends(self) -> list[WireMessage]:
+        return [message for sends in self._blocked.values() for message in sends]
 
-    def _hold(self, message: WireMessage) -> None:
-        if self._held_bytes > _UNFINISHED_BYTES and _can_refuse(message):
+    def _block(self, message: WireMessage) -> None:
+        if self._blocked_bytes > _UNFINISHED_BYTES and _can_refuse(message):
             raise _no_room(message)
-        self._held.setdefault(message.destination, deque()).append(message)
-        self._count_held(message, message.size)
-        self._context.waiting_for_memory.add(self._release_held)
+        self._blocked.setdefault(message.destination, deque()).append(message)
+        self._count_blocked(message, message.size)
+        self._context.waiting_for_memory.add(self._unblock)
 
-    def _count_held(self, message: WireMessage, size: int) -> None:
-        self._held_bytes += size
-        # Not reading is the last resort, since it also stops the acks that would make room.
+    def _count_blocked(self, message: WireMessage, size: int) -> None:
+        self._blocked_bytes += size
+        # Only sends that cannot be refused may pause the link, since a pause also stops the acks that make room.
         if not _can_refuse(message):
             self._count_unfinished(size)
 
-    def _release_held(self) -> None:
-        for held in self._held.values():
-            while held and self._context.running:
-                message = held[0]
+    def _unblock(self) -> None:
+        for sends in self._blocked.values():
+            while sends and self._context.running:
+                message = sends[0]
                 try:
                     if not self._router.has_room(message):
                         break
-                    self._take(message)
+                    self._accept(message)
                 except JmsError as error:
                     self._refuse(message, error)
-                self._count_held(held.popleft(), -message.size)
-        self._held = {destination: held for destination, held in self._held.items() if held}
-        if self._held:
-            self._context.waiting_for_memory.add(self._release_held)
-        commits, self._held_commits = self._held_commits, []
+                self._count_blocked(sends.popleft(), -message.size)
+        self._blocked = {destination: sends for destination, sends in self._blocked.items() if sends}
+        if self._blocked:
+            self._context.waiting_for_memory.add(self._unblock)
+        commits, self._blocked_commits = self._blocked_commits, []
         for commit in commits:
             try:
-                self.control(commit)
+                self.begin_or_end(commit)
             except JmsError as error:
                 self._answer(commit, error)
 
-    def _drop_held(self, is_dropped: Callable[[WireMessage], bool]) -> None:
-        for held in self._held.values():
-            for message in [held.popleft() for _ in range(len(held))]:
+    def _drop_blocked(self, is_dropped: Callable[[WireMessage], bool]) -> None:
+        for sends in self._blocked.values():
+            for message in [sends.popleft() for _ in range(len(sends))]:
                 if not is_dropped(message):
-                    held.append(message)
+                    sends.append(message)
                     continue
-                self._count_held(message, -message.size)
+                self._count_blocked(message, -message.size)
                 if message.response_required:
                     self._answer(message, _no_room(message))
-        self._release_held()
+        self._unblock()
 
     def _count_unfinished(self, size: int) -> None:
         self._unfinished_bytes += size
@@ -210,7 +210,7 @@ class Intake:
 
 
 def _can_refuse(message: WireMessage) -> bool:
-    """Whether its sender would learn of a refusal."""
+    """Whether the sender would learn of a refusal, from a Response or from a failed commit."""
     return message.response_required or message.transaction_id is not None
 
 

@@ -195,6 +195,9 @@ class Template(Section):
 class Converter(Section):
     type_id_property: Name | None = None
     type_id_mappings: dict[str, Name] = {}
+    property_naming: Literal["camelCase"] | None = None
+    encoding_property: Name | None = None
+    epoch_unit: Literal["milliseconds", "seconds"] | None = None
 
 
 class Cache(Section):

@@ -15,7 +15,7 @@ from jmsframework.client.pool import Pool, PoolLimits
 from jmsframework.concurrency.future import Future
 from jmsframework.config import Settings
 from jmsframework.config.sections import ActiveMq, KeyFiles
-from jmsframework.messaging.conversion import JsonMessageConverter, MessageConverter
+from jmsframework.messaging.conversion import JsonMessageConverter, MessageConverter, type_ids_of, with_type_ids
 from jmsframework.messaging.interceptors import Interceptor
 from jmsframework.model.destination import Destination, Queue, parse_destination
 from jmsframework.model.errors import ConfigurationError, InvalidDestinationError
@@ -37,9 +37,9 @@ class MessagingContext:
         self.settings = settings
         self.options = options
         self.interceptors = list(interceptors)
-        self.converter = converter or JsonMessageConverter(
-            jms.converter.type_id_property, jms.converter.type_id_mappings
-        )
+        configured = JsonMessageConverter(**dict(jms.converter))
+        self.converter = with_type_ids(converter or configured, configured.type_ids)
+        self.type_ids = type_ids_of(self.converter)
 
         template = jms.template
         has_qos = template.qos_enabled is not False

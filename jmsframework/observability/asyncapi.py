@@ -16,17 +16,15 @@ from jmsframework.application.scanning import Found
 from jmsframework.listener.binding import MessagePart, message_parts, result_type
 from jmsframework.listener.endpoint import Endpoint
 from jmsframework.listener.headers import is_standard_header
-from jmsframework.messaging.conversion import is_message
+from jmsframework.messaging.conversion import JsonMessageConverter, MessageConverter, is_message
 from jmsframework.observability.schemas import Schemas
 
 Json = dict[str, Any]
 
-_RAW_CONTENT_TYPES = ((str, "text/plain"), (bytes, "application/octet-stream"))
-
 
 def asyncapi_document(app: JmsApplication, *, title: str | None = None, version: str = "1.0.0") -> Json:
     """What the listeners receive and return. It connects to nothing, starts no resource and holds no login."""
-    document = _Document(app.injectables)
+    document = _Document(app.injectables, app.template.context.converter)
     for endpoint, found in app.plan().listeners:
         with naming(f"Listener {endpoint.id!r}"):
             document.add_listener(endpoint, _function_of(found))
@@ -48,10 +46,12 @@ def asyncapi_document(app: JmsApplication, *, title: str | None = None, version:
 
 
 class _Document:
-    def __init__(self, service_types: Collection[type]) -> None:
+    def __init__(self, service_types: Collection[type], converter: MessageConverter) -> None:
         self.channels: Json = {}
         self.operations: Json = {}
-        self.schemas = Schemas()
+        json = converter if isinstance(converter, JsonMessageConverter) else JsonMessageConverter()
+        self.schemas = Schemas(json.property_naming)
+        self._sends_text_as_json = json.type_ids is not None
         self._service_types = service_types
         self._channel_keys: dict[Destination | None, str] = {}
 
@@ -103,7 +103,10 @@ class _Document:
         bare = _without_none(get_args(target)[0] if get_origin(target) is Annotated else target)
         if bare is Any or is_message(bare):
             return {"payload": {}}
-        content_type = next((name for kind, name in _RAW_CONTENT_TYPES if bare is kind), "application/json")
+        if bare is bytes:
+            return {"contentType": "application/octet-stream", "payload": {"type": "string", "format": "binary"}}
+        is_text = bare is str and not (self._sends_text_as_json and mode == "serialization")
+        content_type = "text/plain" if is_text else "application/json"
         return {"contentType": content_type, "payload": self.schemas.of(target, mode)}
 
     def _headers(self, parts: list[MessagePart]) -> Json:

@@ -6,11 +6,15 @@ from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, JsonSchemaValue
 from pydantic_core import core_schema
 
+from jmsframework.messaging.conversion.core_schemas import has_own_bytes_format, has_own_serializer
+from jmsframework.messaging.conversion.naming import PropertyNaming, camel_case
+
 
 class Schemas:
     """Gathers types and describes them together, so that each model is defined once, under a name of its own."""
 
-    def __init__(self) -> None:
+    def __init__(self, naming: PropertyNaming | None) -> None:
+        self._generator = _CamelCaseDraft7 if naming == "camelCase" else _Draft7
         self._wanted: list[tuple[JsonSchemaValue, JsonSchemaMode, TypeAdapter[Any]]] = []
 
     def of(self, target: Any, mode: JsonSchemaMode) -> JsonSchemaValue:
@@ -29,7 +33,7 @@ class Schemas:
         found, shared = TypeAdapter.json_schemas(
             [(number, mode, adapter) for number, (_, mode, adapter) in enumerate(self._wanted)],
             ref_template="#/components/schemas/{model}",
-            schema_generator=_Draft7,
+            schema_generator=self._generator,
         )
         for (number, _), schema in found.items():
             self._wanted[number][0].update(schema)
@@ -38,6 +42,24 @@ class Schemas:
 
 
 class _Draft7(GenerateJsonSchema):
+    _bytes_are_base64 = True
+
+    def generate_inner(self, schema: Any) -> JsonSchemaValue:
+        outer = self._bytes_are_base64
+        if "config" in schema:
+            self._bytes_are_base64 = not has_own_bytes_format(schema["config"])
+        elif has_own_serializer(schema):
+            self._bytes_are_base64 = False
+        try:
+            return super().generate_inner(schema)
+        finally:
+            self._bytes_are_base64 = outer
+
+    def bytes_schema(self, schema: core_schema.BytesSchema) -> JsonSchemaValue:
+        if self._bytes_are_base64:
+            return {"type": "string", "contentEncoding": "base64"}
+        return super().bytes_schema(schema)
+
     def tuple_schema(self, schema: core_schema.TupleSchema) -> JsonSchemaValue:
         result = super().tuple_schema(schema)
         if "prefixItems" in result:
@@ -54,3 +76,24 @@ class _Draft7(GenerateJsonSchema):
 
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> JsonSchemaValue:
         return {}
+
+
+class _CamelCaseDraft7(_Draft7):
+    """Describes copies of the fields, in which those with no alias have Java's spelling as one."""
+
+    def model_fields_schema(self, schema: Any) -> JsonSchemaValue:
+        fields = {name: _with_aliases(name, field) for name, field in schema["fields"].items()}
+        return super().model_fields_schema(_with_fields(schema, fields))
+
+    def dataclass_args_schema(self, schema: Any) -> JsonSchemaValue:
+        fields = [_with_aliases(field["name"], field) for field in schema["fields"]]
+        return super().dataclass_args_schema(_with_fields(schema, fields))
+
+
+def _with_aliases(name: str, field: dict[str, Any]) -> dict[str, Any]:
+    return {"validation_alias": camel_case(name), "serialization_alias": camel_case(name), **field}
+
+
+def _with_fields(schema: dict[str, Any], fields: object) -> Any:
+    computed = [{"alias": camel_case(each["property_name"]), **each} for each in schema.get("computed_fields", ())]
+    return {**schema, "fields": fields, "computed_fields": computed}

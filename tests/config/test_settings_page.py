@@ -44,6 +44,7 @@ def test_exactly_the_keys_listed_as_without_effect_are_reported():
 
 def sample(key, default):
     special = {"delivery-mode": "persistent", "broker-url": "ssl://mq"}
+    special |= {"property-naming": "camelCase", "epoch-unit": "seconds"}
     return special.get(key.rpartition(".")[2], default or "1")
 
 

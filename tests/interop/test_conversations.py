@@ -79,3 +79,27 @@ def test_springs_listener_container_rolls_back_a_failure_and_then_answers(java, 
         assert template.send_and_receive(name, ORDER, Order, timeout=TIMEOUT) == ORDER
         assert listener.calls == [ORDER.model_dump()] * 2
         wait_until(lambda: not list(template.browse(name)))
+
+
+def test_springs_jackson_converter_reads_results_that_are_plain_data(spring, typed_settings, name):
+    results = [AWKWARD, [ORDER], ("a", "b"), {"a"}, {"a": 1}, 2**40, 1.5, True]
+
+    @jms_listener(name, send_to=f"{name}.results")
+    def answer(index: int):
+        return results[index]
+
+    with JmsApplication(answer, settings=typed_settings) as app:
+        app.template.send_all(name, range(len(results)))
+        read = [spring.receive_and_convert(f"{name}.results") for _ in results]
+
+    assert read == [AWKWARD, [ORDER.model_dump()], ["a", "b"], ["a"], {"a": 1}, 2**40, 1.5, True]
+
+
+@pytest.mark.parametrize("charset", ["UTF-8", "GBK", "UTF-16"])
+def test_plain_data_from_springs_jackson_converter_arrives_in_its_charset(spring, typed_settings, name, charset):
+    settings = typed_settings.with_overrides({"spring.jms.converter.encoding-property": "_encoding"})
+    with JmsTemplate.from_settings(settings) as template:
+        for value in ('茅台 "53"', ["茅台"], {"name": "茅台"}):
+            spring.send_plain(name, value, charset=charset)
+
+            assert template.receive_and_convert(name, type(value), timeout=TIMEOUT) == value

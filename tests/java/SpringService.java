@@ -32,6 +32,16 @@ final class SpringService implements Peer.Remote {
         template.setMessageConverter(converter);
     }
 
+    /** Sends plain data with no mapping for it, as bytes in the given charset. */
+    void sendPlain(JsonNode options) throws IOException {
+        var encoding = new MappingJackson2MessageConverter();
+        encoding.setTypeIdPropertyName("_type");
+        encoding.setEncodingPropertyName("_encoding");
+        encoding.setEncoding(options.get("charset").textValue());
+        Object value = Peer.JSON.treeToValue(options.get("value"), Object.class);
+        template.send(destination(options), session -> encoding.toMessage(value, session));
+    }
+
     void convertAndSend(JsonNode options) throws IOException {
         boolean asBytes = options.get("as_bytes").booleanValue();
         converter.setTargetType(asBytes ? MessageType.BYTES : MessageType.TEXT);

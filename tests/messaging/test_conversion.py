@@ -123,12 +123,14 @@ def test_a_conversion_error_names_the_field_but_not_its_value(template, name):
     assert "s3cret" not in str(raised.value)
 
 
-def test_a_type_id_is_sent_with_json_only(settings, name):
+def test_a_type_id_is_sent_with_all_that_is_converted(settings, name):
     converter = {"type-id-property": "_type", "type-id-mappings": {"Order": "order"}}
     with JmsTemplate.from_settings(settings.with_overrides({"spring.jms.converter": converter})) as jms:
-        jms.send_all(name, [Order(orderId=1), {"a": 1}, "text"])
+        jms.send_all(name, [Order(orderId=1), {"a": 1}, "text", b"raw", TextMessage("raw")])
 
-        assert [each.properties.get("_type") for each in jms.browse(name)] == ["order", "dict", None]
+        type_ids = [each.properties.get("_type") for each in jms.browse(name)]
+
+    assert type_ids == ["order", "java.util.LinkedHashMap", "java.lang.String", None, None]
 
 
 def test_a_converter_of_ones_own_replaces_json(broker_url, name):

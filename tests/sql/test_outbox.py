@@ -198,7 +198,7 @@ def test_it_uses_the_converter_and_defaults_of_its_application(engine, broker_ur
             outbox.send(db, None, {"a": 1})
         got = app.template.receive("q", timeout=TIMEOUT)
 
-    assert (got.body, got.properties["_type"], got.priority) == ('{"a":1}', "dict", 8)
+    assert (got.body, got.properties["_type"], got.priority) == ('{"a":1}', "java.util.LinkedHashMap", 8)
 
 
 @on_sqlite

@@ -207,8 +207,12 @@ class Spring(_Closeable):
         """Send JSON as a TextMessage or, as the converter does when left alone, a BytesMessage."""
         self._call("convertAndSend", destination=destination, order=order, as_bytes=as_bytes)
 
+    def send_plain(self, destination, value, *, charset="UTF-8"):
+        """Send a string, number, list or dict as JSON in a BytesMessage, with its charset in `_encoding`."""
+        self._call("sendPlain", destination=destination, value=value, charset=charset)
+
     def receive_and_convert(self, destination, *, timeout=RECEIVE_TIMEOUT):
-        """An order, or None."""
+        """An order or plain data, or None."""
         return self._call("receiveAndConvert", destination=destination, timeout=timeout)
 
     def send_and_receive(self, destination, order, *, timeout=RECEIVE_TIMEOUT):

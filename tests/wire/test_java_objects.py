@@ -130,6 +130,8 @@ def test_nothing_is_logged_even_at_debug_level(caplog):
         (HEADER + b"\x73" + described(b"A", parent=b"") * 5000, "nests more than 64"),
         (HEADER + b"\x73" + described(b"java.lang.Integer"), "lacks the data"),
         (HEADER + b"\x7b", "sender failed"),
+        (JAVA_OBJECTS["list-with-field"], "Page adds fields to java.util.ArrayList"),
+        (JAVA_OBJECTS["equal-keys"], "two keys that are equal"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -32,7 +32,10 @@ class Written:
 
 
 def _pairs(items: list[Any]) -> dict[Any, Any]:
-    return {_key(key): value for key, value in zip(items[::2], items[1::2], strict=True)}
+    pairs = {_key(key): value for key, value in zip(items[::2], items[1::2], strict=True)}
+    if 2 * len(pairs) != len(items):
+        raise ValueError("a map has two keys that are equal in Python, such as 1 and 1L")
+    return pairs
 
 
 def _key(key: Any) -> Any:

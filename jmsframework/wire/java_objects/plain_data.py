@@ -81,14 +81,21 @@ class _Converter:
             field.name: value for values in instance.field_data.values() for field, value in values.items()
         }
         known = next((each for each in reversed(classes) if each.name in JDK_CLASSES), None)
-        # What a subclass of a known class adds is left out.
         owners = classes if known is None else classes[: classes.index(known) + 1]
         extras = [extra for owner in owners for extra in instance.annotations.get(owner, ())]
         written.block = b"".join(extra.data for extra in extras if isinstance(extra, BlockData))
         written.objects = [extra for extra in extras if not isinstance(extra, BlockData)]
         self._spend(len(classes) + (len(written.fields) + len(extras) + len(written.block)) // 8)
         if known is not None:
+            _refuse_added_fields(classes[len(owners) :], known)
             return JDK_CLASSES[known.name](written)
         if extras:
             raise ValueError(f"{instance.classdesc.name} writes its data in a form of its own")
         return {name: written[name] for name in written.fields}
+
+
+def _refuse_added_fields(subclasses: list[Any], known: Any) -> None:
+    """A list, a map or a date has no place for them. The JDK's own, and the compiler's with a $, hold no data."""
+    for subclass in subclasses:
+        if not subclass.name.startswith(("java.", "sun.")) and any("$" not in each.name for each in subclass.fields):
+            raise ValueError(f"{subclass.name} adds fields to {known.name}, which would be lost")

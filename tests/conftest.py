@@ -12,6 +12,7 @@ from tests.support import NotInstalledError
 from tests.support.activemq import ADMIN, AWKWARD, GUEST, MIB, ActiveMQ
 from tests.support.certificates import Certificates
 from tests.support.java import Java
+from tests.support.mariadb import MariaDB
 from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
 
@@ -126,6 +127,12 @@ def secured_activemq(certificates):
 @pytest.fixture(scope="session")
 def postgres():
     with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    with MariaDB() as server:
         yield server
 
 

@@ -4,12 +4,18 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakSet
 
-from sqlalchemy import Connection, Engine, event
+from sqlalchemy import Connection, Engine, Table, event, text
 
 from jmsframework import ConfigurationError
+from jmsframework.sql.dialects import is_mysql
 
 # `Connection.info` outlives a transaction, so the entry names the one that it holds for.
 _ENCLOSING = "jmsframework.enclosing_transaction"
+_STORAGE_ENGINE = text(
+    "SELECT t.engine, e.transactions FROM information_schema.tables t "
+    "JOIN information_schema.engines e ON e.engine = t.engine "
+    "WHERE t.table_schema = COALESCE(:schema, DATABASE()) AND t.table_name = :name"
+)
 
 
 def enclose_savepoints(engine: Engine) -> None:
@@ -43,10 +49,37 @@ def require_transaction(connection: Connection, call: str) -> None:
         )
 
 
+def require_transactional_table(connection: Connection, table: Table) -> None:
+    """MySQL's MyISAM, Aria and MEMORY tables ignore a rollback. Each connection asks once."""
+    if not is_mysql(connection):
+        return
+    schema = connection.schema_for_object(table)
+    checked = f"jmsframework.transactional.{schema}.{table.name}"
+    if checked in connection.info:
+        return
+    for storage_engine, transactions in connection.execute(
+        _STORAGE_ENGINE, {"schema": schema, "name": table.name}
+    ).all():
+        if transactions != "YES":
+            raise ConfigurationError(
+                f"The table {table.name} is in {storage_engine}, where a rollback undoes nothing. "
+                f"Run: ALTER TABLE {table.name} ENGINE=InnoDB"
+            )
+        connection.info[checked] = True
+
+
 def _autocommits(connection: Connection) -> bool:
     """Asks the driver, since autocommit can also be set behind SQLAlchemy's back."""
-    if connection.dialect.name != "sqlite":
-        return getattr(connection.connection.dbapi_connection, "autocommit", None) is True
+    if connection.dialect.name == "sqlite":
+        return _sqlite_autocommits(connection)
+    driver: Any = connection.connection.dbapi_connection
+    try:
+        return connection.dialect.detect_autocommit_setting(driver)
+    except NotImplementedError:  # pymssql, whose name for it is the second, and dialects from other projects
+        return any(getattr(driver, name, None) is True for name in ("autocommit", "autocommit_state"))
+
+
+def _sqlite_autocommits(connection: Connection) -> bool:
     driver: Any = connection.connection.driver_connection
     if driver.in_transaction:
         return False

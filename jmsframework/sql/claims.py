@@ -8,12 +8,21 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import Connection, Row, bindparam, func, select
 
-from jmsframework.sql.tables import OUTBOX, epoch_ms
+from jmsframework.sql.dialects import byte_length, is_mysql
+from jmsframework.sql.tables import MYSQL, OUTBOX, epoch_ms
 
 _BATCH_BYTES = 1024 * 1024
 _UNCLAIMED = {"claimed_by": None, "claimed_until_ms": 0}
+_LONGEST_ERROR = 4000
+
+# MySQL scans a small table, and then waits for each row that an open transaction has added. An UPDATE can be told
+# to use the key. A DELETE cannot, so it names one row at a time. The id is there since MySQL may reuse a position.
+_UPDATE = OUTBOX.update()
+for _dialect in MYSQL:
+    _UPDATE = _UPDATE.with_hint("FORCE INDEX (PRIMARY)", dialect_name=_dialect)
+_DELETE_ONE = OUTBOX.delete().where(OUTBOX.c.position == bindparam("at"), OUTBOX.c.outbox_id == bindparam("id"))
 
 
 class Claims:
@@ -25,7 +34,7 @@ class Claims:
 
     def next_batch(self, connection: Connection, most: int) -> list[int]:
         """The positions of the oldest rows, or none while another relay has any of them."""
-        size = func.length(OUTBOX.c.properties) + func.coalesce(func.length(OUTBOX.c.body), 0)
+        size = byte_length(connection, OUTBOX.c.properties) + func.coalesce(byte_length(connection, OUTBOX.c.body), 0)
         oldest = select(OUTBOX.c.position, size, OUTBOX.c.claimed_by, OUTBOX.c.claimed_until_ms)
         oldest = oldest.where(OUTBOX.c.error.is_(None)).order_by(OUTBOX.c.position).limit(most)
         positions, total, now = list[int](), 0, epoch_ms()
@@ -43,9 +52,9 @@ class Claims:
         chosen = OUTBOX.c.position.in_(positions)
         is_free = (OUTBOX.c.claimed_by == self._owner) | (OUTBOX.c.claimed_until_ms <= epoch_ms())
         claimed = connection.execute(
-            OUTBOX.update()
-            .where(chosen, is_free, OUTBOX.c.error.is_(None))
-            .values(claimed_by=self._owner, claimed_until_ms=epoch_ms(self.seconds))
+            _UPDATE.where(chosen, is_free, OUTBOX.c.error.is_(None)).values(
+                claimed_by=self._owner, claimed_until_ms=epoch_ms(self.seconds)
+            )
         )
         if claimed.rowcount < len(positions):
             self.release(connection, positions)
@@ -59,11 +68,17 @@ class Claims:
         self._update_own(connection, positions, **_UNCLAIMED)
 
     def set_aside(self, connection: Connection, positions: list[int], error: str) -> None:
-        self._update_own(connection, positions, error=error, **_UNCLAIMED)
+        # If the column refused the text, this row would hold up all the others.
+        if is_mysql(connection):  # whose table may be in latin1
+            error = error.encode("ascii", "backslashreplace").decode()
+        self._update_own(connection, positions, error=error[:_LONGEST_ERROR], **_UNCLAIMED)
 
-    def delete(self, connection: Connection, positions: list[int]) -> None:
-        connection.execute(OUTBOX.delete().where(OUTBOX.c.position.in_(positions)))
+    def delete(self, connection: Connection, rows: Sequence[Row[Any]]) -> None:
+        if is_mysql(connection):
+            connection.execute(_DELETE_ONE, [{"at": row.position, "id": row.outbox_id} for row in rows])
+        else:
+            connection.execute(OUTBOX.delete().where(OUTBOX.c.position.in_([row.position for row in rows])))
 
     def _update_own(self, connection: Connection, positions: list[int], **values: object) -> None:
-        own = OUTBOX.update().where(OUTBOX.c.position.in_(positions), OUTBOX.c.claimed_by == self._owner)
+        own = _UPDATE.where(OUTBOX.c.position.in_(positions), OUTBOX.c.claimed_by == self._owner)
         connection.execute(own.values(values))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn, TypeVar
 
-from sqlalchemy import Connection, Engine, StaticPool, Table, event
+from sqlalchemy import Connection, Engine, Sequence, SingletonThreadPool, StaticPool, Table, event
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, AsyncSession, async_scoped_session
 from sqlalchemy.orm import Session, scoped_session
@@ -31,12 +31,17 @@ class Database:
         self.engine = engine.sync_engine if isinstance(engine, AsyncEngine) else engine
         enclose_savepoints(self.engine)
 
-    def create(self, table: Table) -> None:
+    @property
+    def has_one_connection(self) -> bool:
+        """As SQLite in memory has, where a new connection is a new database."""
+        return isinstance(self.engine.pool, SingletonThreadPool | StaticPool)
+
+    def create(self, item: Table | Sequence) -> None:
         try:
-            self.run_blocking(lambda connection: table.create(connection, checkfirst=True))
+            self.run_blocking(lambda connection: item.create(connection, checkfirst=True))
         except DBAPIError:
             # Another process may have made it between the check and the CREATE.
-            self.run_blocking(lambda connection: table.create(connection, checkfirst=True))
+            self.run_blocking(lambda connection: item.create(connection, checkfirst=True))
 
     async def run(self, work: Work[T]) -> T:
         if self._is_async:
@@ -50,14 +55,28 @@ class Database:
         with self.engine.begin() as connection:
             return work(connection)
 
-    async def _run_on_a_passing_loop(self, work: Work[T]) -> T:
+    def run_outside_pool(self, work: Work[T]) -> T:
+        """For a background thread, which must neither wait for the user's pool nor leave a connection in it."""
+        if self._is_async:
+            return asyncio.run(self._run_on_a_passing_loop(work))
+        own = self._engine_with_new_pool()
+        try:
+            with own.begin() as connection:
+                return work(connection)
+        finally:
+            own.dispose()
+
+    def _engine_with_new_pool(self) -> Engine:
         engine = self.engine
-        if isinstance(engine.pool, StaticPool):  # SQLite in memory, where a new connection is a new database
-            return await _run_async(engine, work)
-        # An async connection belongs to the loop that opened it, so it must stay out of the user's pool.
-        own = Engine(
+        return Engine(
             engine.pool.recreate(), engine.dialect, engine.url, execution_options=engine.get_execution_options()
         )
+
+    async def _run_on_a_passing_loop(self, work: Work[T]) -> T:
+        if self.has_one_connection:
+            return await _run_async(self.engine, work)
+        # An async connection belongs to the loop that opened it, so it must stay out of the user's pool.
+        own = self._engine_with_new_pool()
         try:
             return await _run_async(own, work)
         finally:

@@ -4,10 +4,11 @@ import hashlib
 import json
 import time
 from collections.abc import Coroutine
+from contextlib import nullcontext
 from datetime import timedelta
 from typing import Any, overload
 
-from sqlalchemy import Connection, Engine, select, tuple_
+from sqlalchemy import Connection, Engine, bindparam, literal_column, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.ext.asyncio import AsyncEngine
@@ -25,7 +26,9 @@ from jmsframework import (
 from jmsframework.client.dead_letters import ORIGINAL_ID_PROPERTY
 from jmsframework.client.envelope import Received
 from jmsframework.model.durations import Duration, to_seconds
+from jmsframework.sql.atomicity import require_transactional_table
 from jmsframework.sql.database import AsyncDb, BlockingDb, Database, join
+from jmsframework.sql.dialects import is_mysql
 from jmsframework.sql.rows import ID_PROPERTY
 from jmsframework.sql.tables import INBOX, LONGEST_KEY, epoch_ms
 from jmsframework.wire.bodies import inflate_body
@@ -36,6 +39,7 @@ _INSERT_IF_NEW = {
     "postgresql": postgresql.insert(INBOX).on_conflict_do_nothing(),
     "sqlite": sqlite.insert(INBOX).on_conflict_do_nothing(),
 }
+_HAS_KEY = [column == bindparam(f"key_{column.name}") for column in INBOX.primary_key]
 
 
 class Inbox:
@@ -73,6 +77,7 @@ class Inbox:
         }
 
         def record(connection: Connection) -> bool:
+            require_transactional_table(connection, INBOX)
             is_new = _insert_if_new(connection, row)
             if time.monotonic() >= self._prune_at:
                 self._prune(connection)
@@ -83,9 +88,14 @@ class Inbox:
     def _prune(self, connection: Connection) -> None:
         """A few rows at a time, skipping those that others prune, since a handler's transaction pays for it."""
         self._prune_at = time.monotonic() + min(_PRUNE_EVERY_SECONDS, self._keep_seconds)
-        old = select(*INBOX.primary_key).where(INBOX.c.keep_until_ms < epoch_ms()).limit(_PRUNE_ROWS)
+        old = select(*INBOX.primary_key).where(INBOX.c.keep_until_ms < epoch_ms())
+        if connection.dialect.name == "oracle":  # which allows no FETCH FIRST with FOR UPDATE
+            old = old.where(literal_column("ROWNUM") <= _PRUNE_ROWS)
+        else:  # in the index's order, so that MySQL scans and locks no other rows
+            old = old.order_by(INBOX.c.keep_until_ms).limit(_PRUNE_ROWS)
         if keys := connection.execute(old.with_for_update(skip_locked=True)).all():
-            connection.execute(INBOX.delete().where(tuple_(*INBOX.primary_key).in_(keys)))
+            # One by one: SQL Server has no IN for tuples, and MySQL might lock the whole table for it.
+            connection.execute(INBOX.delete().where(*_HAS_KEY), [_key_of(key._asdict()) for key in keys])
         if len(keys) == _PRUNE_ROWS:
             self._prune_at = 0.0
 
@@ -93,12 +103,35 @@ class Inbox:
 def _insert_if_new(connection: Connection, row: dict[str, Any]) -> bool:
     if (insert := _INSERT_IF_NEW.get(connection.dialect.name)) is not None:
         return connection.execute(insert, row, execution_options={"preserve_rowcount": True}).rowcount == 1
+    # Elsewhere a column may ignore case, accents or trailing spaces, and may store '?' for a character.
+    names = (row["consumer"], row["message_id"])
+    is_inserted = _try_insert(connection, row)
+    if is_inserted and all(name.isascii() for name in names):
+        return True
+    # A locking read, since MySQL's snapshot may be older than the row.
+    stored = select(INBOX.c.consumer, INBOX.c.message_id).where(*_HAS_KEY).with_for_update(read=True)
+    if names in map(tuple, connection.execute(stored, _key_of(row)).all()):
+        return is_inserted
+    # The row under this key is not this message's, which is therefore kept under a digest that any column holds.
+    # That row must not be pruned first, or a repeat would take its place and count as new.
+    outlive = INBOX.update().where(*_HAS_KEY, INBOX.c.keep_until_ms < row["keep_until_ms"])
+    connection.execute(outlive.values(keep_until_ms=row["keep_until_ms"]), _key_of(row))
+    digest = hashlib.sha256(json.dumps(names).encode()).hexdigest()
+    return _try_insert(connection, {**row, "consumer": "sha256", "message_id": digest})
+
+
+def _try_insert(connection: Connection, row: dict[str, Any]) -> bool:
     try:
-        with connection.begin_nested():
+        # MySQL undoes only the failed statement. After a deadlock it has no savepoint, whose error would hide that.
+        with nullcontext() if is_mysql(connection) else connection.begin_nested():
             connection.execute(INBOX.insert(), row)
     except IntegrityError:
         return False
     return True
+
+
+def _key_of(row: dict[str, Any]) -> dict[str, Any]:
+    return {f"key_{column.name}": row[column.name] for column in INBOX.primary_key}
 
 
 def _stable_id(message: Message) -> str:

@@ -4,9 +4,10 @@ import uuid
 from collections.abc import Coroutine
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any, Unpack, overload
 
-from sqlalchemy import Connection, Engine, SingletonThreadPool, StaticPool, event, func, select
+from sqlalchemy import Connection, Engine, func, select
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from jmsframework import (
@@ -24,16 +25,21 @@ from jmsframework.concurrency.future import run_blocking
 from jmsframework.messaging.operations import Where
 from jmsframework.messaging.outgoing import intercept, prepare
 from jmsframework.model.durations import Duration, to_seconds
+from jmsframework.sql.atomicity import require_transactional_table
 from jmsframework.sql.claims import Claims
 from jmsframework.sql.database import AsyncDb, BlockingDb, Database, join
+from jmsframework.sql.dialects import change_outbox_rows, may_change_text
 from jmsframework.sql.relay import Relay
+from jmsframework.sql.relays import relays_of
 from jmsframework.sql.rows import ID_PROPERTY, to_row
-from jmsframework.sql.tables import OUTBOX
+from jmsframework.sql.tables import OUTBOX, POSITIONS
 
 # It starts before the user's hooks and stops after them, since they may send.
 _HOOK_ORDER = -1000
-_INSERT = OUTBOX.insert().inline()
+_INSERT = OUTBOX.insert()
+_INSERT_NUMBERED = _INSERT.values(position=POSITIONS.next_value())
 _HAS_FAILED = OUTBOX.c.error.is_not(None)
+_SAFE_LENGTH = 65_535  # of MySQL's TEXT
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +53,7 @@ class FailedMessage:
 
 
 class Outbox(Infrastructure):
-    """Keeps messages in the table `jms_outbox`. A JmsApplication that has it among its sources relays them.
+    """Keeps messages in the table `jms_outbox`. A JmsApplication that finds it relays them.
 
     `send` takes its converter, defaults and interceptors from `template`, else from that application once it has
     started, else from `Settings.load()`. The relay looks for other processes' rows every `poll_interval`, and takes
@@ -69,10 +75,11 @@ class Outbox(Infrastructure):
             raise ConfigurationError("poll_interval and takeover_after must be more than zero.")
         self._database = Database(engine)
         self._given_template = self._template = template
-        self._relays: dict[JmsApplication, Relay] = {}
+        self._relays = relays_of(self._database.engine)
         if create_table:
             self._database.create(OUTBOX)
-        event.listen(self._database.engine, "commit", self._note_commit)
+            if self._database.engine.dialect.name == "oracle":
+                self._database.create(POSITIONS)
 
     @overload
     def send(self, db: BlockingDb, destination: Where, payload: Any, **options: Unpack[SendOptions]) -> str: ...
@@ -84,7 +91,7 @@ class Outbox(Infrastructure):
         self, db: BlockingDb | AsyncDb, destination: Where, payload: Any, **options: Unpack[SendOptions]
     ) -> str | Coroutine[Any, Any, str]:
         """Add a message to the transaction of `db`, and give its `outboxId`. This never touches the broker."""
-        template = self._template = self._template or JmsTemplate.from_settings()
+        template = self._choose_template()
         outgoing = prepare(template.context, destination, payload, options)
         outbox_id, message = str(uuid.uuid4()), outgoing.message
         # A received message that is sent on is a new one, and keeps none of its ids.
@@ -94,10 +101,10 @@ class Outbox(Infrastructure):
 
         def store(connection: Connection) -> str:
             async def insert() -> None:
-                connection.execute(_INSERT, to_row(outgoing, outbox_id))
+                _insert(connection, to_row(outgoing, outbox_id))
 
             run_blocking(intercept(template.context, outgoing, insert))
-            connection.info[self] = True
+            self._relays.note_write(connection, self._database)
             return outbox_id
 
         return join(db, store, "outbox.send")
@@ -118,33 +125,60 @@ class Outbox(Infrastructure):
 
     def retry(self, id: str | None = None) -> int:
         """Give one failed message, or all of them, back to the relay. Returns how many."""
-        revive = OUTBOX.update().where(_HAS_FAILED).values(error=None)
-        if id is not None:
-            revive = revive.where(OUTBOX.c.outbox_id == id)
-        return self._database.run_blocking(lambda db: db.execute(revive).rowcount)
+        chosen = _HAS_FAILED if id is None else _HAS_FAILED & (OUTBOX.c.outbox_id == id)
+        revive = OUTBOX.update().values(error=None)
+        return self._database.run_blocking(lambda db: change_outbox_rows(db, revive, chosen))
 
     def discard(self, id: str) -> bool:
         """Delete a message for good, failed or waiting. Returns whether there was one."""
-        delete = OUTBOX.delete().where(OUTBOX.c.outbox_id == id)
-        return self._database.run_blocking(lambda db: db.execute(delete).rowcount > 0)
+        chosen = OUTBOX.c.outbox_id == id
+        return self._database.run_blocking(lambda db: change_outbox_rows(db, OUTBOX.delete(), chosen) > 0)
 
     @on_startup(order=_HOOK_ORDER)
     async def _start_relay(self, app: JmsApplication) -> None:
-        if isinstance(self._database.engine.pool, SingletonThreadPool | StaticPool):
+        if self._database.has_one_connection:
             raise ConfigurationError(
                 "The outbox's relay needs a connection of its own, which SQLite in memory and a StaticPool cannot "
                 "give. Use a file, such as sqlite:///app.db."
             )
+        self._relays.require_same_broker(app)
         self._template = self._given_template or app.template
-        relay = Relay(self._database, app.async_template, Claims(self._takeover_seconds), self._poll_seconds)
-        self._relays[app] = relay
+        if app not in self._relays.running:
+            relay = Relay(self._database, app.async_template, Claims(self._takeover_seconds), self._poll_seconds)
+            self._relays.running[app] = relay
+            self._relays.watchdog.watch(self._database, look_now=False)
 
     @on_shutdown(order=_HOOK_ORDER)
     async def _stop_relay(self, app: JmsApplication) -> None:
-        if relay := self._relays.pop(app, None):
+        if relay := self._relays.running.pop(app, None):
+            if not self._relays.running:
+                self._relays.watchdog.stop()
             await relay.stop()
 
-    def _note_commit(self, connection: Connection) -> None:
-        if connection.info.pop(self, False) and (transaction := connection.get_transaction()):
-            for relay in list(self._relays.values()):
-                relay.note_commit(transaction)
+    def _choose_template(self) -> JmsTemplate | AsyncJmsTemplate:
+        if self._template:
+            return self._template
+        # An object that no application has seen, such as one from a Factory, follows the one that relays its rows.
+        apps = list(self._relays.running)
+        return apps[0].template if apps else self._template_from_settings
+
+    @cached_property
+    def _template_from_settings(self) -> JmsTemplate:
+        return JmsTemplate.from_settings()
+
+
+def _insert(connection: Connection, row: dict[str, Any]) -> None:
+    require_transactional_table(connection, OUTBOX)
+    insert = _INSERT_NUMBERED if connection.dialect.name == "oracle" else _INSERT
+    texts = (row["destination"], row["headers"])
+    if not may_change_text(connection) or all(text.isascii() and len(text) <= _SAFE_LENGTH for text in texts):
+        connection.execute(insert.inline(), row)
+        return
+    with connection.begin_nested():
+        key: Any = connection.execute(insert, row).inserted_primary_key
+        stored = select(OUTBOX.c.destination, OUTBOX.c.headers).where(OUTBOX.c.position == key.position)
+        if tuple(connection.execute(stored.with_for_update()).one()) != texts:
+            raise ConfigurationError(
+                f"The table {OUTBOX.name} cannot hold this message's destination or headers unchanged. Make its text "
+                "columns long and Unicode, as the manual's page on the outbox shows, and connect in Unicode."
+            )

@@ -172,7 +172,7 @@ class Relay:
                     refusal,
                 )
         else:
-            await self._database.run(lambda db: self._claims.delete(db, positions))
+            await self._database.run(lambda db: self._claims.delete(db, rows))
 
     async def _send(self, rows: Sequence[Row[Any]]) -> None:
         async with self._template.transaction():

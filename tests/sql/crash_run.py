@@ -72,7 +72,9 @@ class _Shop:
         self.engine = create_engine(database_url, connect_args=patience)
         self.settings = Settings.of({"spring.activemq.broker-url": broker_url})
         # It has no unique key, which would hide a doubled effect.
-        self.log = Table(name, MetaData(), Column("what", String(20)), Column("event", String(32)))
+        self.log = Table(
+            name, MetaData(), Column("what", String(20)), Column("event", String(32)), mysql_engine="InnoDB"
+        )
 
     def write(self, chance):
         outbox = Outbox(self.engine, template=JmsTemplate.from_settings(self.settings))
@@ -112,6 +114,9 @@ class _Shop:
         if self.engine.dialect.name == "postgresql":
             with self.engine.begin() as db:  # waits for a commit that a killed writer left on its way
                 db.exec_driver_sql(f"LOCK TABLE {self.name} IN SHARE MODE")
+        elif self.engine.dialect.name == "mysql":
+            with self.engine.begin() as db:
+                db.execute(select(func.count()).select_from(self.log).with_for_update(read=True))
         outbox, progress = Outbox(self.engine), None
         with JmsTemplate.from_settings(self.settings) as template:
             while True:

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 from sqlalchemy import event, text
 
-from jmsframework import JmsApplication, JmsTemplate, MapMessage, Settings
+from jmsframework import BrokerService, ConfigurationError, JmsApplication, JmsTemplate, MapMessage, Settings
 from jmsframework.sql import Outbox
 from tests.support.activemq import ADMIN, GUEST, MIB
 from tests.support.waiting import TIMEOUT, async_wait_until, wait_until
@@ -231,3 +231,23 @@ def test_a_damaged_row_and_one_of_a_later_format_are_set_aside(engine, broker_ur
     assert "format 2" in later.error
     assert bodies(template, "q") == ["good"]
     assert outbox.retry() == 2
+
+
+@on_sqlite
+@pytest.mark.brokers("vm")
+async def test_outboxes_on_one_engine_share_one_relay_and_its_application_s_settings(engine, settings):
+    first, second, unseen = (Outbox(engine, poll_interval=3600) for _ in range(3))
+    settings = settings.with_overrides({"spring.jms.template.priority": 8})
+    async with JmsApplication(first, second, first, settings=settings) as app:
+        write(engine, unseen, "q", "text")
+
+        assert (await app.async_template.receive("q", timeout=TIMEOUT)).priority == 8
+        assert [task.get_name() for task in asyncio.all_tasks()].count("jms-outbox") == 1
+
+
+@on_sqlite
+@pytest.mark.brokers("vm")
+def test_one_outbox_is_not_relayed_to_two_brokers(engine, broker_url, name):
+    outbox, other = Outbox(engine), BrokerService(f"{name}-other", persistent=False)
+    with other, relaying(outbox, broker_url), pytest.raises(ConfigurationError, match="wrong broker"):
+        relaying(outbox, f"vm://{other.name}").start()

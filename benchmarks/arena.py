@@ -10,8 +10,7 @@ from pathlib import Path
 from benchmarks.contenders.common import BATCH, event
 from benchmarks.workloads import Entry, Workload
 from jmsframework import JmsTemplate, Queue
-from jmsframework.client.connection import Connection
-from jmsframework.client.options import ConnectionOptions
+from jmsframework.client import ConnectionOptions, Session
 from tests.support import jvm
 from tests.support.activemq import ActiveMQ
 from tests.support.processes import Process, python, python_script
@@ -66,9 +65,9 @@ class Arena(ExitStack):
     @staticmethod
     def delete(url: str, queue: str) -> None:
         """So that every run meets an empty broker."""
-        connection = Connection(ConnectionOptions.parse(url))
-        connection.io.drive(connection.delete_temporary(Queue(queue), connection.options.deadline())).result()
-        connection.close().result()
+        session = Session(ConnectionOptions.parse(url))
+        session.delete_destination(Queue(queue)).result()
+        session.close().result()
 
     def _start_contender(self, name: str) -> Process:
         if name != "spring":

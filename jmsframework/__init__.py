@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 from jmsframework.application.application import JmsApplication, register_management_factory
 from jmsframework.application.health import Health
 from jmsframework.application.hooks import on_shutdown, on_startup
-from jmsframework.client.pool import PoolStats
-from jmsframework.client.retry import Retry
+from jmsframework.client import PoolStats
 from jmsframework.config import Settings
 from jmsframework.listener.declaration import Header, jms_listener
 from jmsframework.listener.listener import Listener
@@ -51,6 +50,7 @@ from jmsframework.model.errors import (
 )
 from jmsframework.model.java_types import Byte, Char, Float, Long, Short
 from jmsframework.model.message import BytesMessage, MapMessage, Message, ObjectMessage, StreamMessage, TextMessage
+from jmsframework.model.retry import Retry
 from jmsframework.transport import vm
 from jmsframework.transport.tls import TlsOptions
 
@@ -58,13 +58,13 @@ from jmsframework.transport.tls import TlsOptions
 _LAZY = {
     "BrokerLimits": "jmsframework.broker.limits",
     "BrokerService": "jmsframework.broker.service",
-    "Connection": "jmsframework.client.jms",
-    "ConnectionFactory": "jmsframework.client.jms",
-    "DeliveryMode": "jmsframework.client.jms",
-    "MessageConsumer": "jmsframework.client.jms",
-    "MessageProducer": "jmsframework.client.jms",
-    "QueueBrowser": "jmsframework.client.jms",
-    "Session": "jmsframework.client.jms",
+    "Connection": "jmsframework.jms",
+    "ConnectionFactory": "jmsframework.jms",
+    "DeliveryMode": "jmsframework.jms",
+    "MessageConsumer": "jmsframework.jms",
+    "MessageProducer": "jmsframework.jms",
+    "QueueBrowser": "jmsframework.jms",
+    "Session": "jmsframework.jms",
     "Provide": "dependency_injector.wiring",
 }
 
@@ -73,7 +73,7 @@ if TYPE_CHECKING:
 
     from jmsframework.broker.limits import BrokerLimits
     from jmsframework.broker.service import BrokerService
-    from jmsframework.client.jms import (
+    from jmsframework.jms import (
         Connection,
         ConnectionFactory,
         DeliveryMode,

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 import hypothesis
 import pytest
 
+from jmsframework.concurrency.logs import flush_logs
 from tests.support import NotInstalledError
 from tests.support.activemq import ADMIN, AWKWARD, GUEST, MIB, ActiveMQ
 from tests.support.certificates import Certificates
@@ -145,6 +146,22 @@ def java():
 @pytest.fixture(scope="session")
 def certificates(tmp_path_factory):
     return Certificates(tmp_path_factory.mktemp("certificates"))
+
+
+class _FlushedCapture:
+    """The I/O thread's records reach their handlers from another thread, so each look at them waits for that one."""
+
+    def __init__(self, capture):
+        self._capture = capture
+
+    def __getattr__(self, name):
+        flush_logs(30)
+        return getattr(self._capture, name)
+
+
+@pytest.fixture
+def caplog(caplog):
+    return _FlushedCapture(caplog)
 
 
 @pytest.fixture

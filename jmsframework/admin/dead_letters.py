@@ -8,15 +8,16 @@ from typing import Any
 
 from jmsframework.admin.browsing import may_hold_more
 from jmsframework.admin.display import as_line
-from jmsframework.admin.session import Held, Session, open_session
+from jmsframework.admin.session import AdminSession, open_session
 from jmsframework.admin.statistics import count_unseen
-from jmsframework.client.dead_letters import (
+from jmsframework.client import (
     CAUSE_PROPERTY,
     ORIGINAL_DESTINATION_PROPERTY,
     ORIGINAL_ID_PROPERTY,
     SUBSCRIPTION_PROPERTY,
+    Delivery,
+    without_schedule,
 )
-from jmsframework.client.envelope import without_schedule
 from jmsframework.messaging.template import JmsTemplate
 from jmsframework.model.destination import DEAD_LETTER_QUEUE, Destination, Queue, parse_destination
 from jmsframework.model.errors import (
@@ -147,7 +148,7 @@ class DeadLetters:
         return len(held)
 
     @contextmanager
-    def _holding(self, letters: Collection[DeadLetter] | None) -> Iterator[tuple[Session, list[Held]]]:
+    def _holding(self, letters: Collection[DeadLetter] | None) -> Iterator[tuple[AdminSession, list[Delivery]]]:
         """These letters, or all. Those ahead of them are held too, so the broker pages on."""
         with (
             open_session(self._template) as session,
@@ -156,7 +157,7 @@ class DeadLetters:
             if letters is None:
                 yield session, list(waiting)
                 return
-            wanted, found = Counter(each.key for each in letters), list[Held]()
+            wanted, found = Counter(each.key for each in letters), list[Delivery]()
             while len(found) < len(letters) and (held := next(waiting, None)):
                 if wanted[key := DeadLetter(held.read()).key]:
                     wanted[key] -= 1
@@ -164,13 +165,13 @@ class DeadLetters:
             yield session, found
 
 
-def _replay(session: Session, held: Held, to: Destination | None) -> Replayed | Refused:
+def _replay(session: AdminSession, held: Delivery, to: Destination | None) -> Replayed | Refused:
     letter = DeadLetter(held.read())
     queue = to or (None if letter.obstacle else letter.origin)
     if queue is None:
         return Refused(letter.id, f"{letter.obstacle} Name a queue to replay it to.")
     try:
-        held.check_body_arrived()
+        held.check_readable()
         return Replayed(letter.id, queue, session.move(held, _revived(letter), queue))
     except (MessageFormatError, UnsupportedError, TransactionRolledBackError) as error:
         return Refused(letter.id, str(error))

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from jmsframework.admin.session import Session, open_session
+from jmsframework.admin.session import AdminSession, open_session
 from jmsframework.broker.names import is_wildcard
-from jmsframework.client.consumer import TOPIC_PREFETCH
+from jmsframework.client import LARGEST_PREFETCH, DurableSubscriber, read_advisory
 from jmsframework.messaging.template import JmsTemplate
 from jmsframework.model.destination import DEAD_LETTER_QUEUE, Destination, Queue, Topic, parse_destination
 from jmsframework.model.errors import JmsSecurityError, JmsTimeoutError
 from jmsframework.model.message import MapMessage, Message
-from jmsframework.wire.commands import Command, ConsumerInfo, DestinationInfo
 
 #: Where ActiveMQ ends the browse of a queue that has a policy entry: its `maxBrowsePageSize`.
 BROWSE_LIMIT = 400
@@ -64,7 +63,7 @@ class Subscription:
 def read_statistics(template: JmsTemplate, queues: Iterable[Destination] = ()) -> Statistics:
     """Where the broker gives none, this counts what it can: `queues`, the application's, and those announced."""
     with open_session(template) as session:
-        notice = _OVER_STOMP if session.uses_stomp else _NO_PLUGIN
+        notice = _NO_PLUGIN if session.dialect.carries_every_body else _OVER_STOMP
         try:
             if _ask(session, _ABOUT_BROKER):
                 return Statistics(_in_order(map(_figures, _ask(session, *_ABOUT_DESTINATIONS))))
@@ -72,7 +71,7 @@ def read_statistics(template: JmsTemplate, queues: Iterable[Destination] = ()) -
             notice = _NOT_ALLOWED
         announced = _announced(session, "ActiveMQ.Advisory.Queue,ActiveMQ.Advisory.Topic")
     known = {DEAD_LETTER_QUEUE, *queues, *template.context.pool.options.declared_queues}
-    existing = (each.destination for each in announced if isinstance(each, DestinationInfo))
+    existing = (each for each in announced if isinstance(each, Destination))
     # A wildcard's consumer leaves a queue of that name, and to browse it would count the real ones again.
     known.update(each for each in existing if not is_wildcard(each))
     return Statistics(_in_order(_count(template, each) for each in known), notice)
@@ -81,17 +80,15 @@ def read_statistics(template: JmsTemplate, queues: Iterable[Destination] = ()) -
 def read_subscriptions(template: JmsTemplate) -> tuple[list[Subscription], str | None]:
     """The durable subscriptions, and why the list is incomplete if it is."""
     with open_session(template) as session:
-        if session.uses_stomp:
+        if not session.dialect.carries_every_body:
             return [], "STOMP cannot list subscriptions. Use a tcp:// URL, with the broker's OpenWire port."
-        with suppress(JmsSecurityError):
-            # ActiveMQ leaves the durable ones out of its answer.
-            if any(map(_is_embedded, _ask(session, _ABOUT_BROKER))):
-                answers = _ask(session, _ABOUT_SUBSCRIPTIONS)
-                return [_subscription(each) for each in answers if "subscriptionName" in each], None
+        if session.dialect.shows_everything:
+            answers = _ask(session, _ABOUT_SUBSCRIPTIONS)
+            return [_subscription(each) for each in answers if "subscriptionName" in each], None
         connected = [
-            Subscription(each.client_id or "", each.subscription_name, each.destination.name, each.selector, True)
+            Subscription(each.client_id, each.name, each.topic, each.selector, True)
             for each in _announced(session, "ActiveMQ.Advisory.Consumer.Topic.>")
-            if isinstance(each, ConsumerInfo) and each.subscription_name
+            if isinstance(each, DurableSubscriber)
         ]
     return connected, "ActiveMQ tells a client only of the subscribers that are connected. JMX has the others."
 
@@ -99,9 +96,9 @@ def read_subscriptions(template: JmsTemplate) -> tuple[list[Subscription], str |
 def count_unseen(template: JmsTemplate, queue: Destination, seen: int) -> int | None:
     """How many messages the broker has kept from a client that saw this many, or None if it does not tell."""
     with open_session(template) as session, suppress(JmsSecurityError):
-        for totals in _ask(session, _ABOUT_BROKER):
-            if _is_embedded(totals):  # which shows all
-                return 0
+        if session.dialect.shows_everything:
+            return 0
+        if _ask(session, _ABOUT_BROKER):
             answers = _ask(session, Queue(f"ActiveMQ.Statistics.Destination.{queue.name}"))
             return max(0, sum(int(each["size"]) for each in answers) - seen)
     return None
@@ -112,32 +109,28 @@ def count_by_browsing(template: JmsTemplate, queue: Destination) -> int:
     return sum(1 for _ in islice(template.browse(queue), BROWSE_LIMIT))
 
 
-def _is_embedded(totals: dict[str, Any]) -> bool:
-    return "storeUsage" not in totals
-
-
-def _ask(session: Session, *subjects: Destination) -> list[dict[str, Any]]:
-    if session.uses_stomp:  # the answers are MapMessages
+def _ask(session: AdminSession, *subjects: Destination) -> list[dict[str, Any]]:
+    if not session.dialect.carries_every_body:  # the answers are MapMessages
         return []
     answers: list[dict[str, Any]] = []
-    with session.temporary_queue() as queue, session.reader(queue, prefetch=TOPIC_PREFETCH) as reader:
+    with session.temporary_queue() as queue, session.reader(queue, prefetch=LARGEST_PREFETCH) as reader:
         for subject in subjects:
             session.send(subject, Message(reply_to=queue))
         # The broker has answered by now, if it ever will. So this marks the end, and no time-out has to.
         session.send(queue, Message())
         for held in reader.until_silent(session.patience):
-            held.acknowledge()
+            held.ack()
             if not isinstance(answer := held.read(), MapMessage):
                 return answers
             answers.append(answer.body)
     raise JmsTimeoutError("The broker's statistics did not arrive in time. Try again.")
 
 
-def _announced(session: Session, advisory_topics: str) -> list[Command | None]:
+def _announced(session: AdminSession, advisory_topics: str) -> list[Destination | DurableSubscriber | None]:
     """What exists now: ActiveMQ tells each new consumer of an advisory topic."""
-    if not session.uses_stomp:
+    if session.dialect.carries_every_body:
         with suppress(JmsSecurityError), session.reader(Topic(advisory_topics)) as reader:
-            return [held.delivery.message.data_structure for held in reader.until_silent(0)]
+            return [read_advisory(held) for held in reader.until_silent(0)]
     return []
 
 

@@ -8,20 +8,23 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import anyio
 
+from jmsframework.application.components import Resources, Templates
 from jmsframework.application.health import Health
-from jmsframework.application.plan import Plan, make_plan, naming
 from jmsframework.application.runtime import Runtime
+from jmsframework.application.scan_result import ScanResult, naming, scan_sources
 from jmsframework.application.scanning import INFRASTRUCTURE, ScanOnFirstSend, expand
-from jmsframework.application.signals import StopRequest
+from jmsframework.application.signals import StopRequest, end_process_soon
 from jmsframework.concurrency.app_loop import AppLoop
-from jmsframework.concurrency.future import Wait, block, run_blocking, suspend
+from jmsframework.concurrency.logs import flush_logs
+from jmsframework.concurrency.waiting import Wait, block, run_blocking, suspend, suspend_through_cancel
 from jmsframework.config import Settings
-from jmsframework.listener.handling import ErrorHandler
+from jmsframework.listener.binding import Binder
 from jmsframework.listener.listener import Listener
+from jmsframework.listener.processor import Environment, ErrorHandler
 from jmsframework.messaging.context import MessagingContext, connection_options
 from jmsframework.messaging.conversion import MessageConverter
 from jmsframework.messaging.interceptors import Interceptor
@@ -35,6 +38,9 @@ from jmsframework.model.errors import (
     JmsSecurityError,
     StoreError,
 )
+
+if TYPE_CHECKING:  # slow to import, and most applications have no container
+    from jmsframework.listener.injection import Injector
 
 # Their text is the whole story, and our frames would only bury it.
 _SELF_EXPLAINING = (ConfigurationError, InvalidClientIdError, JmsConnectionError, JmsSecurityError, StoreError)
@@ -119,16 +125,15 @@ class JmsApplication:
 
     @property
     def reconnects(self) -> int:
-        """How often the listeners' connection has come back since the start."""
-        connection = self._runtime.connection if self._runtime else None
-        return max(0, connection.links_made - 1) if connection else 0
+        """How often one of the listeners' connections has come back since the start."""
+        return self._runtime.reconnects if self._runtime else 0
 
-    def plan(self) -> Plan:
-        """Scan the sources, without connecting."""
-        return make_plan(self._all_sources(), self._context)
+    def scan(self) -> ScanResult:
+        """What the sources declare. This does not connect."""
+        return scan_sources(self._all_sources(), self._context)
 
     def health(self) -> Health:
-        """Read from what the connection already knows, so it never waits."""
+        """Read from what the components already know, so it never waits."""
         if self._runtime is None:
             return Health(
                 status="DOWN", broker=str(self._context.options.url), problem="The application is not running."
@@ -160,6 +165,7 @@ class JmsApplication:
     def run(self) -> None:
         """Run until SIGINT, SIGTERM or `stop`. A failure ends the process with one line and status 1."""
         logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)-7s %(message)s")
+        status = 0
         try:
             with StopRequest() as stop, self:
                 assert self._runtime is not None
@@ -169,7 +175,12 @@ class JmsApplication:
                 stop.wait()
                 logger.info("Stopping")
         except JmsError as error:
+            status = 1
+            flush_logs()
             sys.exit(f"error: {error}")
+        finally:
+            if self._runtime is not None and self._runtime.has_stuck_handlers:
+                end_process_soon(status)
 
     @asynccontextmanager
     async def lifespan(self, _app: object = None) -> AsyncIterator[None]:
@@ -199,26 +210,22 @@ class JmsApplication:
         return sources if self.settings.management.server.port is None else [*sources, *_management(sources)]
 
     def _use_interceptors(self, sources: Sequence[object]) -> list[Interceptor]:
-        self._context.interceptors = [source for source in sources if isinstance(source, Interceptor)]
+        self._context.use_interceptors([source for source in sources if isinstance(source, Interceptor)])
         return self._context.interceptors
 
-    async def _provide_infrastructure(self, container: object, loop: AppLoop, wait: Wait) -> None:
+    def _make_injector(self) -> "Injector | None":
+        if self.container is None:
+            return None
         from jmsframework.listener.injection import Injector
 
-        injector = Injector(container)
+        return Injector(self.container)
+
+    async def _provide_infrastructure(self, injector: "Injector", loop: AppLoop, wait: Wait) -> None:
         suppliers = injector.for_subclasses(INFRASTRUCTURE, {type(source) for source in self._all_sources()})
-        if not suppliers:
-            return
-        self._context.reopen()
-        injector.fill_dependencies(self.injectables)
-        try:
-            await injector.open_resources(loop, wait)
-            for name, supplier in suppliers.items():
-                with naming(f"The container's {name!r}"):
-                    if isinstance(provided := await supplier.get(loop, wait), INFRASTRUCTURE):
-                        self._provided.append(provided)
-        finally:
-            injector.empty_dependencies()
+        for name, supplier in suppliers.items():
+            with naming(f"The container's {name!r}"):
+                if isinstance(provided := await supplier.get(loop, wait), INFRASTRUCTURE):
+                    self._provided.append(provided)
 
     @cached_property
     def _context(self) -> MessagingContext:
@@ -227,7 +234,7 @@ class JmsApplication:
             replace(connection_options(self.settings), waits_for_broker=True),
             self._converter,
             [ScanOnFirstSend(lambda: self._use_interceptors(self._all_sources()))],
-            lambda: [endpoint.destination for endpoint, _ in self.plan().listeners],
+            lambda: [config.destination for config, _ in self.scan().listeners],
         )
         for template in (vars(self).get("template"), vars(self).get("async_template")):
             if template is not None:  # handed out before `reconfigure`
@@ -237,37 +244,42 @@ class JmsApplication:
     async def _start(self, loop: AppLoop, wait: Wait) -> None:
         if self._is_started:
             raise IllegalStateError("The application is already running.")
-        container = self.container() if isinstance(self.container, type) else self.container
-
-        def make_runtime() -> Runtime:
-            sources = self._all_sources()
-            self._use_interceptors(sources)
-            plan = make_plan(sources, self._context)
-            return Runtime(plan, self._context, loop, self.injectables, container, self.error_handler)
-
+        self._provided = []
+        self.scan()  # so that a mistake in a listener's options shows before any resource is opened
+        injector = self._make_injector()
+        runtime = self._runtime = Runtime(Environment(self._context, loop, self.error_handler))
+        self._is_started = True
         try:
-            self._provided = []
-            self._runtime = make_runtime()
-            self._is_started = True
-            if container is not None:
-                await self._provide_infrastructure(container, loop, wait)
-            if self._provided:  # their hooks belong in the plan
-                self._runtime = make_runtime()
-            _refuse_interceptor_classes([*self._interceptors, *self.sources], self._context.interceptors)
-            await self._runtime.start(wait)
+            await runtime.add(Templates(self._context), wait)
+            if injector is not None:
+                await runtime.add(Resources(injector, self.injectables), wait)
+                await self._provide_infrastructure(injector, loop, wait)
+            sources = self._all_sources()
+            interceptors = self._use_interceptors(sources)
+            _refuse_interceptor_classes([*self._interceptors, *self.sources], interceptors)
+            found = scan_sources(sources, self._context)
+            infrastructure = [each.component_for(self) for each in found.infrastructure]
+            await runtime.run(found, Binder(self.injectables, injector), infrastructure, wait)
         except BaseException:
             await self._stop(wait)
             raise
         logger.info("%s", _summary(self.health().broker, list(self.listeners.values())))
 
     async def _stop(self, wait: Wait) -> None:
-        if self._is_started and self._runtime is not None:
-            self._is_started = False
-            if wait is block:
-                await self._runtime.stop(wait)
-            else:
-                with anyio.CancelScope(shield=True):
-                    await self._runtime.stop(wait)
+        if not (self._is_started and self._runtime):
+            return
+        self._is_started = False
+        if wait is block:
+            await self._runtime.stop(wait)
+            return
+        # A stop that was cut short would leave listeners running, so a cancellation waits until it is over.
+        task = asyncio.current_task()
+        assert task is not None
+        cancellations = task.cancelling()
+        with anyio.CancelScope(shield=True):
+            await self._runtime.stop(suspend_through_cancel)
+        if task.cancelling() > cancellations:
+            raise asyncio.CancelledError
 
 
 def _refuse_interceptor_classes(sources: Sequence[object], in_use: Sequence[Interceptor]) -> None:
@@ -279,7 +291,7 @@ def _refuse_interceptor_classes(sources: Sequence[object], in_use: Sequence[Inte
 
 def _summary(broker: str, listeners: list[Listener]) -> str:
     rows = [("LISTENER", "DESTINATION", "WORKERS", "ACK", "STATE")] + [
-        (each.id, str(each.endpoint.destination), str(each.endpoint.concurrency), each.endpoint.ack.value, each.state)
+        (each.id, str(each.config.destination), str(each.config.concurrency), each.config.ack.value, each.state)
         for each in listeners
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -12,6 +12,7 @@ from pathlib import Path
 from types import MethodType, ModuleType
 from typing import Any
 
+from jmsframework.application.components import Infrastructure
 from jmsframework.listener.declaration import marks_of
 from jmsframework.messaging.interceptors import Interceptor
 from jmsframework.model.destination import Destination
@@ -33,10 +34,6 @@ class Found:
         if self.owner is None:
             return self.name
         return f"{(self.owner if isinstance(self.owner, type) else type(self.owner)).__name__}.{self.name}"
-
-
-class Infrastructure:
-    """A base for objects that serve any application that finds them, as an Interceptor does. An Outbox is one."""
 
 
 #: An object of these classes counts wherever a scanned module or the container has it, whoever made it.
@@ -99,7 +96,7 @@ def _contents_of(source: object) -> Iterator[object]:
     if not isinstance(source, ModuleType):
         yield source
         return
-    for module in _modules_of(source):
+    for module in modules_of(source):
         for name, value in list(vars(module).items()):
             is_defined_here = f"{_home_of(value)}.".startswith(f"{source.__name__}.")
             if is_defined_here or _is_infrastructure(value) or _is_made_in(module, name, value):
@@ -127,7 +124,7 @@ def _home_of(value: object) -> object:
     return value.__module__ if inspect.isdatadescriptor(home) or type(value) is MethodType else home
 
 
-def _modules_of(module: ModuleType) -> Iterator[ModuleType]:
+def modules_of(module: ModuleType) -> Iterator[ModuleType]:
     yield module
     folders = getattr(module, "__path__", [])
     names = {child.name for child in pkgutil.iter_modules(folders)}
@@ -135,7 +132,7 @@ def _modules_of(module: ModuleType) -> Iterator[ModuleType]:
     names.update(file.parent.name for folder in folders for file in Path(folder).glob("*/*.py"))
     for name in sorted(names):
         if name.isidentifier() and name != "__main__":
-            yield from _modules_of(importlib.import_module(f"{module.__name__}.{name}"))
+            yield from modules_of(importlib.import_module(f"{module.__name__}.{name}"))
 
 
 def import_if_present(name: str) -> ModuleType | None:

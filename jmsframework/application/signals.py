@@ -1,15 +1,23 @@
 """Waits for SIGINT, SIGTERM, or any other reason to stop."""
 
+import os
 import signal
+import sys
 import threading
+import time
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import Self
+from typing import Any, Self
 
 from jmsframework.model.errors import JmsError
 
 # A signal that comes just as the wait begins, or goes to another thread, does not end the wait by itself.
 _WAKE_SECONDS = 0.25
+_EXIT_SECONDS = 2.0
+
+# The handlers that ours have replaced, by signal.
+_displaced: dict[signal.Signals, Any] = {}
+_forking = threading.local()
 
 
 class StopRequest:
@@ -33,14 +41,51 @@ class StopRequest:
                 return
 
     def __enter__(self) -> Self:
-        self._previous = {number: signal.signal(number, self._take_signal) for number in self._signals}
+        for number in self._signals:
+            _displaced.setdefault(number, signal.signal(number, self._take_signal))
         return self
 
     def __exit__(self, *_: object) -> None:
-        for number, handler in self._previous.items():
-            signal.signal(number, handler)
+        if self._signals:
+            _restore_handlers()
 
     def _take_signal(self, *_: object) -> None:
         for number in self._signals:
             signal.signal(number, signal.SIG_DFL)
         self.make()
+
+
+def end_process_soon(status: int) -> None:
+    """For a worker with a stuck handler. Python's exit would wait for any thread that the handler has started."""
+
+    def end() -> None:
+        time.sleep(_EXIT_SECONDS)
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(Exception):
+                stream.flush()
+        os._exit(status)
+
+    if threading.current_thread() is threading.main_thread():
+        threading.Thread(target=end, name="jms-exit", daemon=True).start()
+
+
+def _restore_handlers() -> None:
+    while _displaced:
+        signal.signal(*_displaced.popitem())
+
+
+def _before_fork() -> None:
+    # Blocked until the child has its own handlers, or ours would swallow a signal that comes at once.
+    if _displaced:
+        _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _displaced.copy())
+
+
+def _after_fork() -> None:
+    if (mask := vars(_forking).pop("mask", None)) is not None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+if hasattr(os, "register_at_fork"):
+    # A child with our handlers would ignore the SIGTERM with which `multiprocessing` ends it.
+    os.register_at_fork(after_in_child=_restore_handlers)
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

@@ -15,6 +15,7 @@ from jmsframework.broker.statistics_queries import answer_query, is_query
 from jmsframework.broker.temporary_destinations import TemporaryDestinations, is_advisory_consumer
 from jmsframework.broker.topic import DurableName
 from jmsframework.concurrency.io_thread import Timer
+from jmsframework.concurrency.logs import get_logger
 from jmsframework.model.errors import (
     IllegalStateError,
     JmsConnectionError,
@@ -32,7 +33,7 @@ from jmsframework.wire.ids import BrokerId, ConnectionId, ConsumerId, ProducerId
 
 _LONGEST_FAULT_TEXT = 4000
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 
 class Connection:

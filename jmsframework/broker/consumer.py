@@ -1,6 +1,5 @@
 """One consumer as the broker sees it: its window, its pulls and its unacknowledged messages. I/O thread only."""
 
-import logging
 from collections import OrderedDict
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ from jmsframework.broker.entry import ID_MASK, Entry
 from jmsframework.broker.queue import MessageQueue, Reader
 from jmsframework.broker.selectors import Selector
 from jmsframework.concurrency.io_thread import Timer
+from jmsframework.concurrency.logs import get_logger
 from jmsframework.model.destination import Destination
 from jmsframework.model.errors import BrokerError, JmsError
 from jmsframework.transport.link import Link
@@ -18,7 +18,7 @@ from jmsframework.wire.ids import MessageId
 # How long a pull may outlast its time-out to finish searching a deep queue. The next pull resumes the search.
 _LONGEST_SEARCH_SECONDS = 4.0
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 
 @dataclass(slots=True, eq=False)

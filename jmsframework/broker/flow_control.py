@@ -1,6 +1,5 @@
 """The sends and transactions of one connection. A send waits while its destination is full. I/O thread only."""
 
-import logging
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -9,6 +8,7 @@ from itertools import filterfalse
 from jmsframework.broker.client_transaction import ClientTransaction
 from jmsframework.broker.limits import MIB
 from jmsframework.broker.router import Router
+from jmsframework.concurrency.logs import get_logger
 from jmsframework.model.destination import Destination
 from jmsframework.model.errors import (
     IllegalStateError,
@@ -27,7 +27,7 @@ Answer = Callable[[Command, JmsError | None], None]
 _UNFINISHED_BYTES = 32 * MIB
 _MOST_TRANSACTIONS = 10_000
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 
 class ProducerFlowControl:

@@ -1,6 +1,5 @@
 """The messages of a queue, a subscription or the scheduler, in delivery order. I/O thread only."""
 
-import logging
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from heapq import heappop, heappush
@@ -12,12 +11,13 @@ from jmsframework.broker.context import Context
 from jmsframework.broker.entry import ID_MASK, Entry
 from jmsframework.broker.store.records import Loaded, StoredLog
 from jmsframework.broker.store.store import RETRY_SECONDS
+from jmsframework.concurrency.logs import get_logger
 from jmsframework.model.errors import JmsError, MessageFormatError
 from jmsframework.wire.openwire import decode_message
 
 PAGE_LENGTH = 256
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 
 class MessageLog(ABC):

@@ -1,6 +1,5 @@
 """Adds each message to the logs where it belongs, and moves dead letters. I/O thread only."""
 
-import logging
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -15,6 +14,7 @@ from jmsframework.broker.scheduler import SCHEDULE_ID, Scheduler, schedule_of
 from jmsframework.broker.store.records import Recovered
 from jmsframework.broker.store.store import RETRY_SECONDS, OnOutcome
 from jmsframework.broker.store_transaction import StoreTransaction
+from jmsframework.concurrency.logs import get_logger
 from jmsframework.model.destination import DEAD_LETTER_QUEUE, Destination, Topic
 from jmsframework.model.errors import JmsError, MessageFormatError, UnsupportedError
 from jmsframework.model.java_types import Long
@@ -23,7 +23,7 @@ from jmsframework.wire.primitives import decode_properties, encode_properties
 
 _SCHEDULER_MANAGEMENT = Topic("ActiveMQ.Scheduler.Management")
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 
 class Router:

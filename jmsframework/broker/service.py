@@ -1,7 +1,6 @@
 """The embedded broker as users start it. Public methods run on the caller's thread, coroutines on the I/O thread."""
 
 import ipaddress
-import logging
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,24 +11,26 @@ from typing import Self
 from jmsframework.broker.core import Broker
 from jmsframework.broker.limits import BrokerLimits
 from jmsframework.broker.statistics import BrokerStatistics, take_snapshot
-from jmsframework.concurrency.future import Future, suspend
+from jmsframework.concurrency.future import Future
 from jmsframework.concurrency.io_thread import IoThread, io_thread
+from jmsframework.concurrency.logs import get_logger
+from jmsframework.concurrency.waiting import suspend
 from jmsframework.model.durations import Duration, to_seconds
 from jmsframework.model.errors import ConfigurationError, IllegalStateError
 from jmsframework.transport.sockets import SocketServer
 from jmsframework.transport.tls import TlsOptions
-from jmsframework.transport.url import Endpoint, parse_endpoint
+from jmsframework.transport.url import BrokerAddress, parse_endpoint
 from jmsframework.transport.vm import rendezvous
 
 _FARTHEST_SECONDS = 10.0**15
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 
 @dataclass(slots=True)
 class _Connector:
     #: With the port that was bound, so that clients find it again after a restart.
-    endpoint: Endpoint
+    endpoint: BrokerAddress
     server: SocketServer | None
 
 
@@ -143,7 +144,7 @@ class BrokerService:
             self._connectors = [_Connector(connector.endpoint, None) for connector in self._connectors]
         return self._io
 
-    def _bind(self, io: IoThread, endpoint: Endpoint) -> SocketServer:
+    def _bind(self, io: IoThread, endpoint: BrokerAddress) -> SocketServer:
         # Check the address that was bound, since a host name may resolve to any address. Nobody can connect yet.
         server = SocketServer(io, endpoint)
         if not self._users and not ipaddress.ip_address(server.address).is_loopback:
@@ -156,7 +157,7 @@ class BrokerService:
     async def _start(self, io: IoThread) -> None:
         broker = Broker(self.name, self._data_dir, users=self._users, limits=self._limits)
         try:
-            await rendezvous(io).publish(self.name, broker)
+            await rendezvous().publish(self.name, broker)
             self._broker = broker
             io.at_exit(self._stop_soon)
             for connector in self._connectors:
@@ -183,4 +184,4 @@ class BrokerService:
                 connector.server = None
         broker, self._broker = self._broker, None
         if broker is not None:
-            await rendezvous(io).withdraw(self.name, broker)
+            await rendezvous().withdraw(self.name, broker)

@@ -1,6 +1,5 @@
 """Topics, and the subscriptions that they copy their messages to. I/O thread only."""
 
-import logging
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -9,10 +8,11 @@ from jmsframework.broker.context import Context, Counters
 from jmsframework.broker.entry import Entry
 from jmsframework.broker.queue import DeadLetter, MessageQueue
 from jmsframework.broker.selectors import compile_selector
+from jmsframework.concurrency.logs import get_logger
 from jmsframework.model.destination import Destination
 from jmsframework.wire.commands import WireMessage
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 
 @dataclass(frozen=True, slots=True)

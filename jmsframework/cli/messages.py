@@ -46,12 +46,12 @@ def receive(
             timeout = _DRAIN_SECONDS if take_all else defaults.receive_timeout
         with session.reader(source, selector=selector) as reader:
             for held in islice(reader.until_silent(to_seconds(timeout, "--timeout")), wanted):
-                held.check_body_arrived()
+                held.check_readable()
                 if problem := message_fields(message := held.read()).get("problem"):
                     raise MessageFormatError(f"Message {message.message_id} stays where it is. {problem}")
                 _show(message, as_json)
                 wait_until_read()
-                held.acknowledge()
+                held.ack()
                 received += 1
         if received != wanted:
             is_deep = selector and not source.is_topic and may_hold_more(template, source, SELECTOR_LIMIT)

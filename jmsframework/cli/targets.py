@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 from jmsframework.application.application import JmsApplication
-from jmsframework.application.scanning import _modules_of, import_if_present
+from jmsframework.application.scanning import import_if_present, modules_of
 from jmsframework.config.search import as_main_script
 from jmsframework.model.errors import ConfigurationError
 
@@ -39,7 +39,7 @@ def find_application(target: str) -> JmsApplication:
     if found:
         return _only_one(name, found)
 
-    modules = list(_modules_of(module))
+    modules = list(modules_of(module))
     found = _applications_in([*modules, *_importable_main(module)])
     if not found:
         _refuse_hidden_set_up([*(Path(each.__file__) for each in modules if each.__file__), *_main_files(module)])

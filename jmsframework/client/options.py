@@ -4,11 +4,13 @@ import math
 import random
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
+from typing import ClassVar
 
-from jmsframework.client.retry import Retry, retry_from_url
 from jmsframework.model.destination import Destination
+from jmsframework.model.retry import Retry
 from jmsframework.transport.socket_link import HANDSHAKE_SECONDS
 from jmsframework.transport.sockets import SocketDialer
 from jmsframework.transport.tls import TlsOptions
@@ -16,6 +18,9 @@ from jmsframework.transport.url import BrokerUrl, UrlOptions, parse_broker_url
 from jmsframework.transport.vm import VmDialer
 
 Dialer = SocketDialer | VmDialer
+
+MAX_TRANSACTION_BYTES = 256 * 1024 * 1024
+_LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -82,9 +87,30 @@ class PrefetchPolicy:
         return self.durable if durable else self.topic
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+def _retry_from_url(options: UrlOptions) -> Retry:
+    """Read `jms.redeliveryPolicy.*`. What the URL leaves out keeps our default, not ActiveMQ's."""
+    prefix, defaults = "jms.redeliveryPolicy.", Retry()
+    later = options.seconds(prefix + "redeliveryDelay", None, least=0)
+    backs_off = options.flag(prefix + "useExponentialBackOff", later is None)
+    initial = options.seconds(prefix + "initialRedeliveryDelay", 1.0 if later is None else later, least=0)
+    # A back-off cannot grow from zero, so ActiveMQ goes on from `redeliveryDelay`.
+    initial = initial or (later or 0 if backs_off else 0)
+    longest = options.seconds(prefix + "maximumRedeliveryDelay", None)
+    return Retry(
+        options.integer(prefix + "maximumRedeliveries", defaults.max_redeliveries),
+        initial,
+        options.number(prefix + "backOffMultiplier", defaults.multiplier, least=1) if backs_off else 1,
+        None if longest is None else max(longest, initial),  # as in Java, the first wait is never cut short
+        later_delay=None if backs_off else later,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class ConnectionOptions:
     """Times are seconds, and infinite where the user asked for no limit."""
+
+    #: While the test kit sets this, every new connection in the process goes to that broker instead of its own.
+    detour: ClassVar["ConnectionOptions | None"] = None
 
     url: BrokerUrl
     dialers: tuple[Dialer, ...] = field(repr=False)
@@ -104,6 +130,7 @@ class ConnectionOptions:
     async_send: bool
     always_sync_send: bool
     compress: bool
+    max_transaction_bytes: int
     #: Created on each new link before anything is sent on it.
     declared_queues: tuple[Destination, ...] = ()
     #: Whether to keep trying a broker that has never been reached, rather than fail.
@@ -121,6 +148,7 @@ class ConnectionOptions:
         send_timeout: float = 25.0,
         close_timeout: float = 15.0,
         non_blocking_redelivery: bool = False,
+        max_transaction_bytes: int = MAX_TRANSACTION_BYTES,
     ) -> "ConnectionOptions":
         """An option in the URL beats the argument of the same meaning, but for the login."""
         parsed = parse_broker_url(url)
@@ -144,22 +172,32 @@ class ConnectionOptions:
             close_timeout=options.seconds("jms.closeTimeout", close_timeout) or math.inf,
             reconnect=ReconnectPolicy.from_url(options),
             prefetch=PrefetchPolicy.from_url(options),
-            retry=retry_from_url(options),
+            retry=_retry_from_url(options),
             non_blocking_redelivery=options.flag("jms.nonBlockingRedelivery", non_blocking_redelivery),
             async_send=options.flag("jms.useAsyncSend", False),
             always_sync_send=options.flag("jms.alwaysSyncSend", False),
             compress=not all(each.is_stomp for each in parsed.endpoints) and options.flag("jms.useCompression", False),
+            max_transaction_bytes=options.integer("jms.maxTransactionSize", max_transaction_bytes, least=1),
             waits_for_broker=parsed.failover or options.text("startupMaxReconnectAttempts") is not None,
         )
 
     @property
-    def uses_stomp(self) -> bool:
-        """STOMP has no pull, cannot move a prefetch, and has no room for a dead letter's cause."""
-        return any(endpoint.is_stomp for endpoint in self.url.endpoints)
+    def keeps_broker_alive(self) -> bool:
+        """An embedded broker stops with its last connection, and one in memory takes its messages along."""
+        return any(isinstance(dialer, VmDialer) for dialer in self.dialers)
 
-    @property
-    def is_embedded(self) -> bool:
-        return any(endpoint.scheme == "vm" for endpoint in self.url.endpoints)
+    def with_detour(self) -> "ConnectionOptions":
+        return self if self.detour is None else replace(self, url=self.detour.url, dialers=self.detour.dialers)
+
+    def has_same_login(self, other: "ConnectionOptions") -> bool:
+        """Whether both lead to one broker as one user, so that a connection of either can do the other's work."""
+        if other is self or self.detour is not None:
+            return True
+        return self.user == other.user and not self._addresses.isdisjoint(other._addresses)
+
+    @cached_property
+    def _addresses(self) -> set[tuple[str, int]]:
+        return {("localhost" if each.host in _LOOPBACK else each.host, each.port) for each in self.url.endpoints}
 
     def deadline(self) -> float:
         """When a call that starts now must have its answer."""

@@ -1,4 +1,4 @@
-"""Lends sessions on a few shared connections."""
+"""Lends the templates their share of a few connections. For any thread."""
 
 import math
 import os
@@ -6,13 +6,16 @@ import threading
 import time
 import weakref
 from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
 
-from jmsframework.client.connection import Connection
 from jmsframework.client.options import ConnectionOptions
-from jmsframework.client.replies import Replies
-from jmsframework.concurrency.future import Future, Wait
+from jmsframework.client.session import Session
+from jmsframework.concurrency.future import Future
 from jmsframework.concurrency.io_thread import io_thread
+from jmsframework.concurrency.waiting import Wait
 from jmsframework.model.errors import ClosedError, PoolExhaustedError
 
 
@@ -39,173 +42,231 @@ class PoolStats:
     times_exhausted: int
 
 
-@dataclass(slots=True, eq=False)
-class Pooled:
-    """A connection with its borrowers. A session is the right to run one call or transaction on it."""
+class Purpose(IntEnum):
+    """Each has a connection of its own. A full store blocks a link that sends, and receives are what makes room."""
 
-    connection: Connection
-    replies: Replies
-    #: An item for each session in use, since a list can be shortened without a lock.
-    sessions: list[None] = field(default_factory=list)
+    SEND = 0
+    RECEIVE = 1
+    #: A transaction that begins with a receive, and may go on to send.
+    TRANSFER = 2
+
+
+@dataclass(slots=True, eq=False)
+class _Member:
+    sessions: dict[Purpose, Session] = field(default_factory=dict)
+    leases: set["Lease"] = field(default_factory=set)
     idle_since: float = field(default_factory=time.monotonic)
 
 
+class Lease:
+    """The right to run one call or transaction, which the settings call a session.
+
+    Make it before the `try` that acquires it, and release it on both ways out. Releasing twice does no harm, so
+    an exception from a signal handler cannot leak it, wherever that strikes.
+    """
+
+    __slots__ = ("_pool", "member", "turn")
+
+    def __init__(self, pool: "Pool") -> None:
+        self._pool = pool
+        self.member: _Member | None = None
+        self.turn: Future[None] | None = None
+
+    def acquire_now(self) -> bool:
+        """False if that needs a wait. It spares a send the cost of a coroutine."""
+        return self._pool.lend_now(self)
+
+    async def acquire(self, wait: Wait, deadline: float) -> None:
+        """Raises PoolExhaustedError if none is free in time."""
+        await wait(self._pool.line_up(self, deadline))
+
+    def session(self, purpose: Purpose) -> Session:
+        assert self.member is not None
+        session = self.member.sessions.get(purpose)
+        return self._pool.open(self.member, purpose) if session is None or session.ended.done else session
+
+    def release(self) -> None:
+        self._pool.take_back(self)
+
+
 class Pool:
-    """Safe from any thread. It opens nothing until the first `borrow`, and starts afresh in a forked child."""
+    """It opens nothing until a lease needs it, and starts afresh in a forked child."""
 
     def __init__(self, options: ConnectionOptions, limits: PoolLimits) -> None:
         self.options = options
-        self._limits = limits
         self.closed = False
+        self._limits = limits
         self._start_afresh()
         _pools.add(self)
 
     def _start_afresh(self) -> None:
         self._lock = threading.RLock()  # a signal handler may send, in the middle of a send
-        self._members: list[Pooled] = []
-        self._waiters: OrderedDict[Future[Pooled], None] = OrderedDict()
+        self._members: list[_Member] = []
+        self._waiting: OrderedDict[Lease, Future[None]] = OrderedDict()
         self._opened = self._evicted = self._replaced = self._exhausted = self._past_reconnects = 0
 
-    def borrow_now(self) -> Pooled | None:
-        """A session, if one is free. It spares a send the cost of a coroutine."""
-        with self._lock:
-            return None if self.closed or self._waiters else self._take()
-
-    async def borrow(self, wait: Wait, deadline: float) -> Pooled:
-        """Raises PoolExhaustedError if no session is free in time."""
-        turn: Future[Pooled] = Future()
-        try:
-            with self._lock:
-                if self.closed:
-                    raise _closed_error()
-                # In line first and then served, so that a session that is given back meanwhile is not missed.
-                self._waiters[turn] = None
-                self._serve_waiters()
-            if not turn.done:
-                self._limit_wait(turn, deadline)
-            return await wait(turn)
-        except BaseException:
-            with self._lock:
-                self._waiters.pop(turn, None)
-            if turn.done and turn.error is None:  # cancelled just as a session came free
-                self.give_back(turn.result())
-            raise
-
-    def give_back(self, member: Pooled) -> None:
-        member.idle_since = time.monotonic()
-        member.sessions.pop()
-        if self._waiters:
-            with self._lock:
-                self._serve_waiters()
+    async def flush(self, wait: Wait, *, but: Session | None) -> None:
+        """Before a receive or a browse, so that it sees what this pool's other connections have done."""
+        for flushed in [session.flush() for session in self._sessions() if session is not but]:
+            if flushed is not None:
+                await wait(flushed)
 
     def close(self, deadline: float | None = None) -> list[Future[None]]:
         with self._lock:
             self.closed = True
-            members, self._members = self._members, []
-            while self._waiters:
-                self._waiters.popitem()[0].fail(_closed_error())
-        return [member.connection.close(deadline) for member in members]
+            sessions, self._members = self._sessions(), []
+            while self._waiting:
+                self._waiting.popitem()[1].fail(_closed_error())
+        return [session.close(deadline) for session in sessions]
 
     def stats(self) -> PoolStats:
         with self._lock:
             return PoolStats(
-                connections=len(self._members),
-                sessions_in_use=sum(len(member.sessions) for member in self._members),
-                waiting=len(self._waiters),
+                connections=len(self._sessions()),
+                sessions_in_use=sum(len(member.leases) for member in self._members),
+                waiting=len(self._waiting),
                 connections_opened=self._opened,
                 connections_evicted=self._evicted,
                 connections_replaced=self._replaced,
-                reconnects=self._past_reconnects + sum(map(_reconnects, self._members)),
+                reconnects=self._past_reconnects + sum(session.reconnects for session in self._sessions()),
                 times_exhausted=self._exhausted,
             )
 
-    def _serve_waiters(self) -> None:
-        while self._waiters and (free := self._take()):
-            self._waiters.popitem(last=False)[0].succeed(free)
+    # The next four are called through a Lease.
 
-    def _take(self) -> Pooled | None:
-        best: Pooled | None = None
-        for member in self._members:
-            if member.connection.ended.done:
-                self._replaced += 1
-                self._drop(member)
-                return self._take()
-            if best is None or len(member.sessions) < len(best.sessions):
-                best = member
-        if best is None or (best.sessions and len(self._members) < self._limits.max_connections):
-            best = self._open()
-        if len(best.sessions) >= self._limits.max_sessions_per_connection:
-            return None
-        best.sessions.append(None)
-        return best
-
-    def _limit_wait(self, turn: Future[Pooled], deadline: float) -> None:
-        now, io = time.monotonic(), io_thread()
-        patience = min(deadline - now, self._limits.wait_if_full)
-        if patience > 0:
-            io.post(io.unless_done, turn, now + patience, lambda: self._turn_away(turn, patience))
-        else:
-            self._turn_away(turn, 0)
-
-    def _turn_away(self, turn: Future[Pooled], waited: float) -> None:
+    def lend_now(self, lease: Lease) -> bool:
         with self._lock:
-            if turn in self._waiters:
-                del self._waiters[turn]
-                self._exhausted += 1
-                turn.fail(self._exhausted_error(waited))
+            return not (self.closed or self._waiting) and self._lend(lease)
 
-    def _open(self) -> Pooled:
-        connection = Connection(self.options)
-        member = Pooled(connection, Replies(connection))
+    def line_up(self, lease: Lease, deadline: float) -> Future[None]:
+        with self._lock:
+            if self.closed:
+                raise _closed_error()
+            # In line first and then served, so that a lease that is released meanwhile is not missed.
+            turn = self._waiting[lease] = lease.turn = Future()
+            self._serve_waiting()
+        if not turn.done:
+            now, io = time.monotonic(), io_thread()
+            patience = max(0, min(deadline - now, self._limits.wait_if_full))
+            io.post(io.unless_done, turn, now + patience, lambda: self._turn_away(lease, patience))
+            if not patience:
+                self._turn_away(lease, 0)
+        return turn
+
+    def open(self, member: _Member, purpose: Purpose) -> Session:
+        with self._lock:
+            if self.closed:
+                raise _closed_error()
+            session = member.sessions.get(purpose)
+            if session is None or session.ended.done:
+                if any(each.links_made for each in self._sessions()):
+                    self._trust_url()
+                if session is not None:
+                    self._replaced += 1
+                    self._past_reconnects += session.reconnects
+                session = member.sessions[purpose] = Session(self.options)
+                self._opened += 1
+            return session
+
+    def take_back(self, lease: Lease) -> None:
+        if lease.turn is not None:
+            with self._lock:
+                self._waiting.pop(lease, None)
+        if member := lease.member:
+            member.idle_since = time.monotonic()
+            member.leases.discard(lease)
+        if self._waiting:
+            with self._lock:
+                self._serve_waiting()
+
+    def _sessions(self) -> list[Session]:
+        with self._lock:
+            return [session for member in self._members for session in member.sessions.values()]
+
+    def _serve_waiting(self) -> None:
+        while self._waiting and self._lend(lease := next(iter(self._waiting))):
+            self._waiting[lease].succeed(None)
+            self._waiting.pop(lease, None)
+
+    def _lend(self, lease: Lease) -> bool:
+        best = lease.member  # set already if a signal has interrupted an earlier try
+        if best is None:
+            for member in self._members:
+                if best is None or len(member.leases) < len(best.leases):
+                    best = member
+            if best is None or (best.leases and len(self._members) < self._limits.max_connections):
+                best = self._add_member()
+            if len(best.leases) >= self._limits.max_sessions_per_connection:
+                return False
+        lease.member = best
+        best.leases.add(lease)
+        return True
+
+    def _add_member(self) -> _Member:
+        member = _Member()
+        if self._limits.idle_timeout != math.inf and not self.options.keeps_broker_alive:
+            io = io_thread()
+            io.post(io.call_later, self._limits.idle_check_period, self._evict_if_idle, member)
         self._members.append(member)
-        self._opened += 1
-        # An embedded broker stops with its last connection, and one in memory would take its messages along.
-        if self._limits.idle_timeout != math.inf and not self.options.is_embedded:
-            connection.io.post(self._evict_if_idle, member)
         return member
 
-    def _drop(self, member: Pooled) -> None:
-        self._members.remove(member)
-        if member.connection.links_made:
-            # The URL has proved right, so a broker that is away now is waited for, as on a lost link.
-            self.options = replace(self.options, waits_for_broker=True)
-        self._past_reconnects += _reconnects(member)
+    def _turn_away(self, lease: Lease, waited: float) -> None:
+        limits = self._limits
+        with self._lock:
+            if turn := self._waiting.pop(lease, None):
+                self._exhausted += 1
+                turn.fail(
+                    PoolExhaustedError(
+                        f"No session became free within {waited:.1f}s: all {limits.max_sessions_per_connection:g} on "
+                        f"each of {limits.max_connections} connection(s) are in use, and nothing was sent. End "
+                        "transactions sooner, or raise spring.activemq.pool.max-sessions-per-connection."
+                    )
+                )
 
-    def _evict_if_idle(self, member: Pooled) -> None:
+    def _trust_url(self) -> None:
+        """The URL has proved right, so a broker that is away from now on is waited for, as on a lost link."""
+        self.options = replace(self.options, waits_for_broker=True)
+
+    def _evict_if_idle(self, member: _Member) -> None:
+        """For the I/O thread."""
         with self._lock:
             if member not in self._members:
                 return
-            is_in_use = member.sessions or member.replies.are_awaited
+            sessions = list(member.sessions.values())
+            is_in_use = member.leases or any(session.awaits_replies for session in sessions)
             if is_in_use or time.monotonic() - member.idle_since < self._limits.idle_timeout:
-                member.connection.io.call_later(self._limits.idle_check_period, self._evict_if_idle, member)
+                io_thread().call_later(self._limits.idle_check_period, self._evict_if_idle, member)
                 return
-            self._evicted += 1
-            self._drop(member)
-        member.connection.close()
-
-    def _exhausted_error(self, waited: float) -> PoolExhaustedError:
-        limits = self._limits
-        return PoolExhaustedError(
-            f"No session became free within {waited:.1f}s: all {limits.max_sessions_per_connection:g} on each of "
-            f"{limits.max_connections} connection(s) are in use, and nothing was sent. End transactions sooner, "
-            "or raise spring.activemq.pool.max-sessions-per-connection."
-        )
+            self._members.remove(member)
+            self._evicted += len(sessions)
+            self._past_reconnects += sum(session.reconnects for session in sessions)
+            if any(session.links_made for session in sessions):
+                self._trust_url()
+        for session in sessions:
+            session.close()
 
 
 def _closed_error() -> ClosedError:
     return ClosedError("The template is closed, or its application has stopped. Make a new one.")
 
 
-def _reconnects(member: Pooled) -> int:
-    return max(0, member.connection.links_made - 1)
-
-
 _pools: weakref.WeakSet[Pool] = weakref.WeakSet()
 
 
-def disconnect_pools() -> None:
-    """Close every pooled connection in the process. Each pool opens a new one when it is next used."""
-    for closed in [member.connection.close() for pool in list(_pools) for member in pool._members[:]]:
+@contextmanager
+def detour(url: str) -> Iterator[None]:
+    """For the test kit: in this block, every connection in the process goes to this broker instead of its own."""
+    previous, ConnectionOptions.detour = ConnectionOptions.detour, ConnectionOptions.parse(url)
+    try:
+        _disconnect_pools()  # a template at module level may be connected already
+        yield
+    finally:
+        ConnectionOptions.detour = previous
+        _disconnect_pools()
+
+
+def _disconnect_pools() -> None:
+    for closed in [session.close() for pool in list(_pools) for session in pool._sessions()]:
         closed.result()
 
 

@@ -1,22 +1,24 @@
-"""One temporary queue for the replies to all of a connection's requests."""
+"""One temporary queue for the replies to all of a connection's requests. For the I/O thread."""
 
-import logging
-
-from jmsframework.client.connection import Connection
-from jmsframework.client.consumer import TOPIC_PREFETCH, Consumer, Delivery, Sink, describe_consumer
+from jmsframework.client.delivery import Delivery
+from jmsframework.client.receiving.config import LARGEST_PREFETCH, ConsumerConfig
+from jmsframework.client.sending.acceptance import AcceptanceTracker
+from jmsframework.client.sending.sender import Sender
+from jmsframework.client.subscription import Subscription
 from jmsframework.concurrency.future import Future, drive
+from jmsframework.concurrency.logs import get_logger
 from jmsframework.model.destination import TemporaryQueue
-from jmsframework.model.errors import IllegalStateError, JmsError, JmsTimeoutError
+from jmsframework.model.errors import ClosedError, IllegalStateError, JmsError, JmsTimeoutError
 from jmsframework.wire.commands import WireMessage
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 
-class Replies(Sink):
-    """For the I/O thread."""
-
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+class Replies:
+    def __init__(self, tracker: AcceptanceTracker, sender: Sender) -> None:
+        self._tracker = tracker
+        self._connection = tracker.connection
+        self._sender = sender
         self._queue: Future[TemporaryQueue] | None = None
         self._expected: dict[str, Future[Delivery]] = {}
 
@@ -24,33 +26,26 @@ class Replies(Sink):
     def are_awaited(self) -> bool:
         return bool(self._expected)
 
-    async def request(self, message: WireMessage, deadline: float) -> Delivery:
-        """Send a message with our reply queue on it, and give its reply."""
+    async def request(self, message: WireMessage, deadline: float, reply: Future[Delivery]) -> None:
+        """Send a message with our reply queue on it. A caller that no longer waits fails `reply`, from any thread."""
         # Responders echo either the correlation id or the message id, so both are expected.
         message.correlation_id = message.correlation_id or str(message.message_id)
         keys = {message.correlation_id, str(message.message_id)}
-        if message.correlation_id in self._expected:
-            raise IllegalStateError(
-                f"A request with the correlation id {message.correlation_id!r} still awaits its reply. "
-                "Give each its own id, or none."
-            )
-        reply: Future[Delivery] = Future()
-        self._expected.update(dict.fromkeys(keys, reply))
-        reply.on_done(lambda: [self._expected.pop(key) for key in keys])
         try:
+            if message.correlation_id in self._expected:
+                raise IllegalStateError(
+                    f"A request with the correlation id {message.correlation_id!r} still awaits its reply. "
+                    "Give each its own id, or none."
+                )
+            self._expected.update(dict.fromkeys(keys, reply))
+            reply.on_done(lambda: [self._expected.pop(key) for key in keys])
             message.reply_to = await self._reply_queue(deadline)
             send_by = min(deadline, self._connection.options.deadline())
-            if not reply.done and (sent := self._connection.sender.send(message, send_by)):
+            if not reply.done and (sent := self._sender.send(message, send_by)):
                 await sent
         except JmsError as error:
             reply.fail(error)
         self._connection.io.unless_done(reply, deadline, lambda: reply.fail(_no_reply(message)))
-        return await reply
-
-    def abandon(self, request: WireMessage) -> None:
-        """Its caller no longer waits, and may use its correlation id again."""
-        if reply := self._expected.get(str(request.message_id)):
-            reply.fail(_no_reply(request))
 
     async def _reply_queue(self, deadline: float) -> TemporaryQueue:
         # Many requests may wait for the one opening, each until its own deadline.
@@ -64,23 +59,30 @@ class Replies(Sink):
 
     async def _open(self, deadline: float) -> TemporaryQueue:
         queue = await self._connection.create_temporary(TemporaryQueue, deadline)
-        info, _ = describe_consumer(self._connection, queue)
-        info.prefetch_size = TOPIC_PREFETCH
-        await Consumer(self._connection, info, self).open_by(deadline)
+        config = ConsumerConfig(destination=queue, prefetch=LARGEST_PREFETCH, user_may_fix_prefetch=False)
+        subscription = Subscription(self._tracker, config, None)
+        subscription.queue.on_backlog = lambda: self._hand_out(subscription)
+        await subscription.open_by(deadline)
+        subscription.ended.on_done(self._fail_all)
         return queue
 
-    def deliver(self, deliveries: list[Delivery]) -> None:
-        for delivery in deliveries:
-            correlation_id = delivery.message.correlation_id
-            if reply := self._expected.get(correlation_id or ""):
-                reply.succeed(delivery)
-            elif correlation_id is None:
-                logger.warning("Dropped a reply with no correlation id. The responder must copy the request's.")
-            delivery.consumer.acknowledge(delivery)
+    def _hand_out(self, subscription: Subscription) -> None:
+        while deliveries := subscription.queue.take(LARGEST_PREFETCH):
+            for delivery in deliveries:
+                correlation_id = delivery.wire.correlation_id
+                if reply := self._expected.get(correlation_id or ""):
+                    reply.succeed(delivery)
+                elif correlation_id is None:
+                    logger.warning("Dropped a reply with no correlation id. The responder must copy the request's.")
+                delivery.ack()
 
-    def ended(self, error: JmsError) -> None:
-        for reply in list(self._expected.values()):
-            reply.fail(error)
+    def _fail_all(self) -> None:
+        for reply in self._expected.copy().values():
+            reply.fail(self._connection.copy_of_problem() if self._connection.ended.done else _closed())
+
+
+def _closed() -> ClosedError:
+    return ClosedError("The template was closed before the reply came.")
 
 
 def _no_reply(request: WireMessage) -> JmsTimeoutError:

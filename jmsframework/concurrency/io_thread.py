@@ -2,7 +2,6 @@
 
 import asyncio
 import atexit
-import logging
 import math
 import os
 import threading
@@ -16,23 +15,24 @@ import anyio
 from anyio.abc import TaskGroup
 from anyio.lowlevel import current_token
 
-from jmsframework.concurrency.future import Future, Mailbox, drive
-from jmsframework.model.errors import JmsError
+from jmsframework.concurrency.affinity import IO_THREAD_ONLY, this_thread
+from jmsframework.concurrency.future import Future, drive
+from jmsframework.concurrency.logs import flush_logs, forget_log_thread, get_logger, start_log_thread
+from jmsframework.concurrency.mailbox import Mailbox
+from jmsframework.model.errors import JmsConnectionError, JmsError
 
 T = TypeVar("T")
-Work = TypeVar("Work")
 Args = TypeVarTuple("Args")
 Timer = asyncio.TimerHandle
 
 _DEADLINE_CHECK_SECONDS = 0.05
 _HAND_OVER_BYTES = 256 * 1024
-_LINGER_SECONDS = 0.001
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 
 class IoThread(Mailbox):
-    """Any thread may `post`, `leave`, `wake`, `hand_over`, `call`, `drive` and `run`. The rest is for this one."""
+    """Any thread may `post`, `hand_over`, `call`, `drive`, `run` and `at_exit`. The rest asserts its thread."""
 
     def __init__(self, tasks: TaskGroup) -> None:
         super().__init__(current_token())
@@ -44,24 +44,20 @@ class IoThread(Mailbox):
         self._after_batch: list[Callable[[], object]] = []
         self._batch_will_end = False
         self._bytes_handed_over = 0
-        self._lingering = False
         self._deadlines: list[tuple[float, Future[Any], Callable[[], object]]] = []
         self._exit_steps: dict[Callable[[], Future[None]], None] = {}
 
-    def hand_over(self, size: int, function: Callable[[Work], T], work: Work) -> Future[T] | None:
-        """Post work for a caller that needs no answer. Now and then this gives a future, to wait for.
+    def hand_over(self, size: int, function: Callable[[*Args], T], *args: *Args) -> Future[T] | None:
+        """Post the writing of `size` bytes, for a caller that needs no answer. If this gives a future, wait for it.
 
-        A caller that never waits keeps the GIL from this thread, and the broker would idle meanwhile.
+        A caller that never waited would keep the GIL from this thread, and the broker would idle meanwhile.
         """
         self._bytes_handed_over += size
-        if self._bytes_handed_over >= _HAND_OVER_BYTES:
-            self._bytes_handed_over = 0
-            self.leave(self._linger)
-            return self.call(function, work)
-        self._calls.append((function, (work,)))
-        if not (self._lingering or self._woken) or self.inherited:
-            self.wake()
-        return None
+        if self._bytes_handed_over < _HAND_OVER_BYTES:
+            self.post(function, *args)
+            return None
+        self._bytes_handed_over = 0
+        return self.call(function, *args)
 
     def call(self, function: Callable[[*Args], T], *args: *Args) -> Future[T]:
         """Call a function on the I/O thread, and give its outcome."""
@@ -98,6 +94,7 @@ class IoThread(Mailbox):
         return outcome
 
     def call_later(self, seconds: float, function: Callable[[*Args], object], *args: *Args) -> Timer:
+        assert this_thread.is_io, IO_THREAD_ONLY
         return self.loop.call_later(seconds, self.run_batch, function, *args)
 
     def unless_done(self, future: Future[Any], deadline: float, overdue: Callable[[], object]) -> None:
@@ -105,12 +102,13 @@ class IoThread(Mailbox):
 
         One coarse timer serves all deadlines, because nearly all are met and a timer each costs more than a send.
         """
+        assert this_thread.is_io, IO_THREAD_ONLY
         if deadline != math.inf:
             watched = self._deadlines
             if not watched:
                 self.call_later(_DEADLINE_CHECK_SECONDS, self._check_deadlines)
             while watched and watched[-1][1].done:
-                watched.pop()  # now, so that the next send reuses its memory while that is still in the cache
+                watched.pop()  # frees the last send at once, and not with thousands of others at the next check
             watched.append((deadline, future, overdue))
 
     def within(self, future: Future[Any], deadline: float) -> Future[bool]:
@@ -123,6 +121,7 @@ class IoThread(Mailbox):
 
     def after_batch(self, function: Callable[[], object]) -> None:
         """Call a function once the work in hand is done, so that one write or ack covers all of it."""
+        assert this_thread.is_io, IO_THREAD_ONLY
         self._after_batch.append(function)
         if not self._batch_will_end:
             self._batch_will_end = True
@@ -130,6 +129,7 @@ class IoThread(Mailbox):
 
     def run_batch(self, function: Callable[[*Args], object], *args: *Args) -> None:
         """Call a function and then what it left for `after_batch`, saving a turn of the loop."""
+        assert this_thread.is_io, IO_THREAD_ONLY
         self._batch_will_end = True
         try:
             function(*args)
@@ -143,18 +143,8 @@ class IoThread(Mailbox):
     def cancel_at_exit(self, step: Callable[[], Future[None]]) -> None:
         self._exit_steps.pop(step, None)
 
-    def _schedule_collection(self) -> None:
-        self.loop.call_soon_threadsafe(self.run_batch, self.collect, context=self._context)
-
-    def _linger(self) -> None:
-        """Collect again unasked. A busy caller that woke us would lose the GIL for the sake of one message."""
-        if not self._lingering:
-            self._lingering = True
-            self.call_later(_LINGER_SECONDS, self._end_lingering)
-
-    def _end_lingering(self) -> None:
-        self._lingering = False
-        self.collect()
+    def _wake(self) -> None:
+        self.loop.call_soon_threadsafe(self.run_batch, self._collect, context=self._context)
 
     def _end_batch(self) -> None:
         while self._after_batch:
@@ -167,7 +157,6 @@ class IoThread(Mailbox):
         self._batch_will_end = False
 
     def _check_deadlines(self) -> None:
-        self.collect()  # what was left without waking us has deadlines too
         now = time.monotonic()
         watched, self._deadlines = self._deadlines, []
         for deadline, future, overdue in watched:
@@ -179,10 +168,13 @@ class IoThread(Mailbox):
                 self.unless_done(future, deadline, overdue)
 
     def _run_exit_steps(self) -> None:
-        while self._exit_steps and not self.inherited:
-            step, _ = self._exit_steps.popitem()
-            with suppress(JmsError):
-                step().result()
+        if not self.inherited:
+            flush_logs()  # first too, for a logging handler that sends
+            while self._exit_steps:
+                step, _ = self._exit_steps.popitem()
+                with suppress(JmsError):
+                    step().result()
+            flush_logs()
 
 
 _current: IoThread | None = None
@@ -204,20 +196,39 @@ def io_thread() -> IoThread:
 def _start() -> IoThread:
     started: Future[IoThread] = Future()
 
-    async def main() -> None:
+    async def serve() -> None:
+        asyncio.get_running_loop().set_exception_handler(_log_loop_error)
         async with anyio.create_task_group() as tasks:
             started.succeed(IoThread(tasks))
             await anyio.sleep_forever()
 
-    threading.Thread(target=anyio.run, args=(main,), name="jms-io", daemon=True).start()
-    io = started.result()
+    def run() -> None:
+        this_thread.is_io = True
+        try:
+            anyio.run(serve)
+        except Exception as error:
+            started.fail(error)
+
+    try:
+        start_log_thread()
+        threading.Thread(target=run, name="jms-io", daemon=True).start()
+        io = started.result()
+    except (OSError, RuntimeError) as error:
+        raise JmsConnectionError(
+            f"The I/O thread cannot start: {error}. The process is out of threads or file descriptors. Try again."
+        ) from None
     atexit.register(io._run_exit_steps)
     return io
+
+
+def _log_loop_error(_: asyncio.AbstractEventLoop, details: dict[str, Any]) -> None:
+    logger.error("On the I/O thread: %s", details["message"], exc_info=details.get("exception"))
 
 
 def _forget_after_fork() -> None:
     global _current, _starting
     _starting = threading.Lock()
+    forget_log_thread()
     if _current is not None:
         _current.inherited = True
         # The numbers stay taken, so that nothing that still holds one closes another file by it.

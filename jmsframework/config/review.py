@@ -14,8 +14,6 @@ from jmsframework.config.sections import EMPTY_URL, URL_KEY, Spring, keys_and_va
 from jmsframework.model.ack_mode import AckMode
 from jmsframework.model.errors import ConfigurationError
 
-__all__ = ["REMOVED", "RENAMED", "URL_KEY", "misspelt_keys", "review", "with_current_names"]
-
 RENAMED = {
     "spring.activemq.in-memory": "spring.activemq.embedded.enabled",
     "spring.activemq.pooled": "spring.activemq.pool.enabled",

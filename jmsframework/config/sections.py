@@ -1,5 +1,6 @@
 """Every key that we read, as a tree of frozen models. docs/settings.md says what each one does."""
 
+import re
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
@@ -51,6 +52,14 @@ def _not_empty(password: SecretStr) -> SecretStr:
     return password
 
 
+def _parse_size(value: object) -> object:
+    """Spring's DataSize, in which a kilobyte has 1024 bytes."""
+    size = re.fullmatch(r"\s*([0-9]{1,15}) ?(?:([KMGT])I?)?B?\s*", str(value).upper())
+    if size is None:
+        raise ValueError("must be a size such as 512KB, 256MB or 1GB")
+    return int(size[1]) * 1024 ** " KMGT".index(size[2] or " ")
+
+
 def _session_limit(limit: int) -> int:
     if limit == 0:
         raise ValueError("must be 1 or more, or -1 for no limit")
@@ -62,6 +71,7 @@ Name = Annotated[str, StringConstraints(strip_whitespace=True)]
 Url = Annotated[Name, PlainSerializer(mask_url, when_used="json")]
 Count = Annotated[int, Field(ge=1)]
 Length = Annotated[timedelta, AfterValidator(_not_negative)]
+Size = Annotated[int, Field(ge=1), BeforeValidator(_parse_size)]
 NumberedAckMode = Annotated[AckMode, BeforeValidator(lambda mode: _NUMBERED_ACK_MODES.get(str(mode), mode))]
 
 # The root's validator fills in an absent section, so that no section has to build its own.
@@ -124,6 +134,7 @@ class ActiveMq(Section):
     close_timeout: Length = timedelta(seconds=15)
     send_timeout: Length = timedelta(seconds=25)
     non_blocking_redelivery: bool = False
+    max_transaction_size: Size = 256 * 1024 * 1024
     embedded: Embedded = DEFAULTS
     ssl: ClientSsl = DEFAULTS
     pool: Pool = DEFAULTS
@@ -169,6 +180,7 @@ class Listener(Section):
     auto_startup: bool = True
     min_concurrency: Count | None = None
     max_concurrency: Count | None = None
+    max_connections: Count = 32
     receive_timeout: timedelta = timedelta(seconds=1)
     max_messages_per_task: int | None = None
     session: Session = DEFAULTS

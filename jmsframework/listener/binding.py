@@ -12,21 +12,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Union, get_args, get_origin
 from pydantic import PydanticUndefinedAnnotation, PydanticUserError
 
 from jmsframework.concurrency.app_loop import AppLoop
-from jmsframework.concurrency.future import Wait
+from jmsframework.concurrency.waiting import Wait
 from jmsframework.listener.declaration import Header
 from jmsframework.listener.headers import header_reader
-from jmsframework.messaging.conversion import (
-    JsonMessageConverter,
-    MessageConverter,
-    is_message,
-    name_of,
-    read_payload,
-    reader_for,
-)
+from jmsframework.messaging.conversion import MessageConverter, is_message, name_of, payload_reader
 from jmsframework.model.errors import ConfigurationError
 from jmsframework.model.message import Message
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # slow to import, and most applications have no container
     from jmsframework.listener.injection import Injector, Supplier
 
 _EMPTY = inspect.Parameter.empty
@@ -36,6 +29,7 @@ _EMPTY = inspect.Parameter.empty
 class Binding:
     #: What each message gives. A batch listener gets a list of each.
     readers: dict[str, Callable[[Message], Any]] = field(default_factory=dict)
+    payload_type: Any = Message
     constants: dict[str, Any] = field(default_factory=dict)
     suppliers: dict[str, "Supplier"] = field(default_factory=dict)
 
@@ -58,7 +52,6 @@ class Binder:
     #: What a parameter gets by its annotation alone: the templates, the settings and the application.
     by_type: Mapping[type, object]
     injector: "Injector | None"
-    converter: MessageConverter
 
     def bind_services(self, function: Callable[..., Any]) -> Binding:
         """For a hook or a constructor, which has no message."""
@@ -71,7 +64,7 @@ class Binder:
                     raise ConfigurationError("nothing provides it. Give it a default of Provide[...]")
         return binding
 
-    def bind_handler(self, function: Callable[..., Any], *, batch: bool) -> Binding:
+    def bind_handler(self, function: Callable[..., Any], converter: MessageConverter, *, batch: bool) -> Binding:
         if _is_generator(function):
             raise ConfigurationError("A generator cannot be a handler: its body would never run. Use return.")
         binding = Binding()
@@ -82,7 +75,9 @@ class Binder:
             parameter = part.parameter
             with _blaming(parameter):
                 if part.header is None:
-                    reader = self._payload_reader(part.target)
+                    reader = payload_reader(converter, part.target)
+                    if not is_message(part.target):
+                        binding.payload_type = part.target
                 else:
                     default = _EMPTY if parameter.default is part.header else parameter.default
                     reader = header_reader(part.header.name, parameter.name, part.target, default)
@@ -100,14 +95,6 @@ class Binder:
         else:
             return False
         return True
-
-    def _payload_reader(self, target: Any) -> Callable[[Message], Any]:
-        converter = self.converter
-        if is_message(target):
-            return lambda message: read_payload(converter, message, target)
-        if type(converter) is JsonMessageConverter:
-            reader_for(target)  # so that a type that pydantic cannot read stops the start
-        return lambda message: converter.from_message(message, target)
 
 
 def message_parts(

@@ -7,10 +7,11 @@ from functools import partial, update_wrapper
 from types import MethodType
 from typing import Any, TypeVar, cast
 
-from jmsframework.client.retry import Retry
+from jmsframework.messaging.conversion import MessageConverter
 from jmsframework.model.destination import Destination
 from jmsframework.model.durations import Duration
 from jmsframework.model.errors import ConfigurationError
+from jmsframework.model.retry import Retry
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -37,6 +38,7 @@ class Declaration:
     batch_size: int | str | None
     batch_wait: Duration
     auto_startup: bool | str | None
+    converter: MessageConverter | None
 
 
 def jms_listener(
@@ -52,13 +54,14 @@ def jms_listener(
     batch_size: int | str | None = None,
     batch_wait: Duration = 0.05,
     auto_startup: bool | str | None = None,
+    converter: MessageConverter | None = None,
 ) -> Callable[[F], F]:
     """Have a function or method, `def` or `async def`, handle the messages of a destination.
 
     Strings take `${key:default}`, and what is left out comes from `spring.jms.listener.*`. A `subscription`
     is durable. A result other than None is sent to the message's reply-to, or else to `send_to`.
     `ack` is transacted, auto, client or dups_ok. With `batch_size`, the payload parameter is a list,
-    filled for at most `batch_wait`.
+    filled for at most `batch_wait`. A `converter` replaces the application's, for the payload and the result.
     """
     if not isinstance(destination, str | Destination):
         raise ConfigurationError('@jms_listener needs a destination, as in @jms_listener("orders").')
@@ -74,6 +77,7 @@ def jms_listener(
         batch_size=batch_size,
         batch_wait=batch_wait,
         auto_startup=auto_startup,
+        converter=converter,
     )
     return lambda function: add_mark(function, declaration)
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from jmsframework.messaging.conversion import summarize
 from jmsframework.messaging.conversion.naming import relaxed
 from jmsframework.messaging.conversion.reading import Reader
+from jmsframework.model.causes import summarize
 from jmsframework.model.destination import Destination
 from jmsframework.model.errors import ConversionError
 from jmsframework.model.java_types import Float

@@ -13,7 +13,7 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 from dependency_injector import containers, providers, resources, wiring
 
 from jmsframework.concurrency.app_loop import AppLoop
-from jmsframework.concurrency.future import Wait
+from jmsframework.concurrency.waiting import Wait
 from jmsframework.model.errors import ConfigurationError
 
 

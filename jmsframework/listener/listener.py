@@ -1,18 +1,19 @@
-"""A listener as its application shows it: `app.listeners[id]`."""
+"""A listener as its application shows it: `app.listeners[id]`. For any thread."""
 
-import asyncio
 import threading
 import time
 from collections.abc import Callable, Generator
 from typing import Any
 
-from jmsframework.client.connection import Connection
-from jmsframework.concurrency.future import Future, suspend
-from jmsframework.listener.backlog import Load
-from jmsframework.listener.container import Container, current_container
-from jmsframework.listener.handling import Handler
+from jmsframework.client import Load, Session
+from jmsframework.concurrency.future import Future
+from jmsframework.concurrency.waiting import running_loop, suspend
+from jmsframework.listener.container import ListenerContainer, current_container
+from jmsframework.listener.handler import Handler
+from jmsframework.listener.processor import Environment
+from jmsframework.listener.routing import Router
 from jmsframework.listener.stats import ListenerStats
-from jmsframework.model.errors import JmsError
+from jmsframework.model.errors import IllegalStateError, JmsError
 
 
 class Pending:
@@ -25,131 +26,154 @@ class Pending:
         return suspend(self.future).__await__()
 
 
-class Listener:
-    """`start` and `stop` block until they are done, except on an event loop, where their result can be awaited."""
+class Lifecycle:
+    """Starts and stops one subscription's listeners, with a new container for each run."""
 
-    def __init__(self, handler: Handler, connection: Connection, on_failure: Callable[[JmsError], None]) -> None:
-        self.endpoint = handler.endpoint
-        self.id = handler.endpoint.id
-        self.function = handler.function
+    def __init__(
+        self, router: Router, environment: Environment, session: Session, on_failure: Callable[[JmsError], None]
+    ) -> None:
+        self.router = router
+        self.container: ListenerContainer | None = None
+        self.is_running = False
         #: Why it stopped by itself, if it did.
         self.failure: JmsError | None = None
-        self._handler = handler
-        self._connection = connection
+        self.last_change = Future.of(None)
+        self._environment = environment
+        self._session = session
         self._on_failure = on_failure
-        self._lock = threading.Lock()
-        self._container: Container | None = None
-        self._running = False
-        self._last_change: Future[None] = Future()
-        self._last_change.succeed(None)
-
-    @property
-    def running(self) -> bool:
-        """Whether it was started and not stopped. It stays true while the broker is away."""
-        return self._running
+        self._lock = threading.RLock()
 
     @property
     def state(self) -> str:
-        """`running`, `connecting`, `stopped` or `failed`."""
-        if self._running and self._container is not None:
-            return "running" if self._container.consumer.is_subscribed else "connecting"
+        if self.is_running and self.container:
+            return "running" if self.container.subscription.is_subscribed else "connecting"
         return "failed" if self.failure else "stopped"
 
     @property
     def problem(self) -> JmsError | None:
+        return self.failure or (self.container.subscription.refusal if self.is_running and self.container else None)
+
+    def start(self) -> Future[None]:
+        with self._lock:
+            if not self.is_running:
+                earlier = self.container
+                previous = earlier.stopped if earlier else Future.of(None)
+                try:
+                    self.container = ListenerContainer(self.router, self._environment, self._session, self._fail)
+                    self.is_running, self.failure, self.last_change = True, None, self.container.started
+                    self.container.start(previous)
+                except (OSError, RuntimeError) as error:
+                    self.container, self.is_running, self.last_change = earlier, False, previous
+                    raise IllegalStateError(
+                        f"Listener {self.router.name!r} cannot start: {error}. The process is out of threads or "
+                        "file descriptors. Try again."
+                    ) from None
+            return self.last_change
+
+    def stop(self, deadline: float | None = None) -> Future[None]:
+        if deadline is None:
+            timeout = self._environment.context.settings.spring.lifecycle.timeout_per_shutdown_phase
+            deadline = time.monotonic() + timeout.total_seconds()
+        with self._lock:
+            if self.container is not None and not self.container.stopped.done:
+                self.container.stop(deadline)  # first, so that no message starts once `is_running` is False
+                self.last_change = self.container.stopped
+            self.is_running, self.failure = False, None
+            return self.last_change
+
+    def _fail(self, container: ListenerContainer, error: JmsError) -> None:
+        destination = self.router.handlers[0].config.destination
+        failure = type(error)(f"Listener {self.router.name!r} cannot consume from {destination}: {error}")
+        with self._lock:
+            if container is not self.container or not self.is_running:
+                return
+            self.failure, self.is_running = failure, False
+        container.started.fail(failure)
+        self._on_failure(failure)
+
+
+class Listener:
+    """`start` and `stop` block until they are done, except on an event loop, where their result can be awaited.
+
+    In one of the listener's own handlers they wait for nothing, since a stop waits for that very handler.
+    """
+
+    def __init__(self, handler: Handler, lifecycle: Lifecycle) -> None:
+        self.id = handler.config.id
+        self.config = handler.config
+        self.function = handler.function
+        self._handler = handler
+        self._lifecycle = lifecycle
+
+    @property
+    def running(self) -> bool:
+        """Whether it was started and not stopped. It stays true while the broker is away."""
+        return self._lifecycle.is_running
+
+    @property
+    def failure(self) -> JmsError | None:
+        """Why it stopped by itself, if it did."""
+        return self._lifecycle.failure
+
+    @property
+    def state(self) -> str:
+        """`running`, `connecting`, `stopped` or `failed`."""
+        return self._lifecycle.state
+
+    @property
+    def problem(self) -> JmsError | None:
         """Why it failed, or why the broker refuses it for now."""
-        return self.failure or (self._container.consumer.refusal if self._running and self._container else None)
+        return self._lifecycle.problem
 
     @property
     def is_idle(self) -> bool:
         """Whether it has nothing to do until a message arrives or a wait ends."""
-        return self._last_change.done and (self._container is None or self._container.backlog.is_idle())
+        container = self._lifecycle.container
+        is_working = container is not None and (container.subscription.queue.ready or container.workers.busy)
+        return self._lifecycle.last_change.done and not is_working
 
     @property
     def is_caller(self) -> bool:
         """Whether the code that asks runs in one of its handlers."""
-        return self._container is not None and current_container.get() is self._container
+        container = current_container.get()
+        return container is not None and container.router is self._lifecycle.router and not container.stopped.done
 
     def start(self) -> Pending:
         """Raises if the broker refuses the consumer. With no broker in reach, it starts once there is one."""
-        return self._wait_unless_on_loop(self.begin_start())
+        return self._finish(self._lifecycle.start())
 
     def stop(self) -> Pending:
         """Running handlers finish and are acknowledged; prefetched messages go back unmarked."""
-        timeout = self._handler.context.settings.spring.lifecycle.timeout_per_shutdown_phase
-        return self._wait_unless_on_loop(self.begin_stop(time.monotonic() + timeout.total_seconds()))
+        return self._finish(self._lifecycle.stop())
 
     def retry_now(self) -> None:
         """End the wait of each message that awaits a retry or a delay."""
-        if self._container is not None:
-            self._connection.io.post(self._container.release_held)
+        if container := self._lifecycle.container:
+            container.subscription.queue.release_all()
 
     def stats(self) -> ListenerStats:
-        counters = self._handler.counters
-        load = self._container.backlog.load() if self._container else Load(0, 0, 0)
+        handler, counters, container = self._handler, self._handler.counters, self._lifecycle.container
+        load = container.load_of(handler) if container else Load()
         with counters.lock:
             return ListenerStats(
                 handled=counters.handled,
                 failed=counters.failed,
-                retried=counters.retried,
-                dead_lettered=counters.dead_lettered,
+                retried=handler.policy.retried,
+                dead_lettered=handler.policy.dead_lettered,
                 in_flight=load.in_flight,
-                buffered=load.buffered if self._running else 0,
-                held=load.held if self._running else 0,
+                buffered=load.buffered if self.running else 0,
+                held=load.deferred if self.running else 0,
                 handler_seconds=counters.handler_seconds,
                 calls=counters.calls,
                 last_error=counters.last_error,
             )
 
-    def begin_start(self) -> Future[None]:
-        with self._lock:
-            if not self._running:
-                self._container = Container(self._handler, self._connection, self._fail)
-                self._running, self.failure = True, None
-                self._last_change = self._connection.io.drive(self._start(self._container, self._last_change))
-            return self._last_change
-
-    def begin_stop(self, deadline: float) -> Future[None]:
-        with self._lock:
-            if self._container is not None and (self._running or self.failure):
-                self._container.stop_intake()  # first, so that no message starts once `running` is False
-                self._running, self.failure = False, None
-                self._last_change = self._connection.io.drive(self._stop(self._container, self._last_change, deadline))
-            return self._last_change
-
-    async def _start(self, container: Container, previous: Future[None]) -> None:
-        await _settled(previous)  # two consumers at once would break order, and a durable allows only one
-        started: Future[None] = Future()
-        answer, channel = container.consumer.open(), self._connection.channel
-        answer.on_done(lambda: started.succeed(None))
-        if channel is not None:
-            # With no broker, or a frozen one, the start is over and the listener is `connecting`.
-            channel.closed.on_done(lambda: started.succeed(None))
-            self._connection.io.unless_done(started, self._connection.options.deadline(), lambda: started.succeed(None))
-            await started
-        if answer.error is not None:
-            raise self.failure or answer.error
-
-    async def _stop(self, container: Container, previous: Future[None], deadline: float) -> None:
-        await container.drain(deadline)
-        await _settled(previous)
-
-    def _fail(self, error: JmsError) -> None:
-        self.failure = type(error)(f"Listener {self.id!r} cannot consume from {self.endpoint.destination}: {error}")
-        self._running = False
-        self._on_failure(self.failure)
-
-    def _wait_unless_on_loop(self, change: Future[None]) -> Pending:
-        # Blocking there, or in one of its own handlers, would keep the handlers from finishing.
-        if asyncio._get_running_loop() is None and not self.is_caller:
+    def _finish(self, change: Future[None]) -> Pending:
+        if self.is_caller:
+            return Pending(Future.of(None))
+        if running_loop() is None:
             change.result()
         return Pending(change)
 
     def __repr__(self) -> str:
-        return f"<Listener {self.id} on {self.endpoint.destination}, {self.state}>"
-
-
-def _settled(future: Future[None]) -> Future[None]:
-    either: Future[None] = Future()
-    future.on_done(lambda: either.succeed(None))
-    return either
+        return f"<Listener {self.id} on {self.config.destination}, {self.state}>"

@@ -25,14 +25,23 @@ class ListenerStats:
 
 
 class Counters:
-    """Written by all of a listener's workers, under `lock`."""
+    """Written by all of a listener's workers."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.handled = 0
         self.failed = 0
-        self.retried = 0
-        self.dead_lettered = 0
         self.handler_seconds = 0.0
         self.calls = 0
         self.last_error: str | None = None
+
+    def note_call(self, seconds: float, handled: int) -> None:
+        with self.lock:
+            self.calls += 1
+            self.handler_seconds += seconds
+            self.handled += handled
+
+    def note_failure(self, cause: str) -> None:
+        with self.lock:
+            self.failed += 1
+            self.last_error = cause

@@ -10,13 +10,12 @@ from functools import lru_cache, partial
 
 from pydantic import SecretStr
 
-from jmsframework.client.options import ConnectionOptions
-from jmsframework.client.pool import Pool, PoolLimits
+from jmsframework.client import ConnectionOptions, Pool, PoolLimits
 from jmsframework.concurrency.future import Future
 from jmsframework.config import Settings
 from jmsframework.config.sections import ActiveMq, KeyFiles
 from jmsframework.messaging.conversion import JsonMessageConverter, MessageConverter, type_ids_of, with_type_ids
-from jmsframework.messaging.interceptors import Interceptor
+from jmsframework.messaging.interceptors import Interceptor, check_interceptor
 from jmsframework.model.destination import Destination, Queue, parse_destination
 from jmsframework.model.errors import ConfigurationError, InvalidDestinationError
 from jmsframework.transport.tls import TlsOptions
@@ -36,7 +35,7 @@ class MessagingContext:
         jms = settings.spring.jms
         self.settings = settings
         self.options = options
-        self.interceptors = list(interceptors)
+        self.use_interceptors(interceptors)
         configured = JsonMessageConverter(**dict(jms.converter))
         self.converter = with_type_ids(converter or configured, configured.type_ids)
         self.type_ids = type_ids_of(self.converter)
@@ -55,6 +54,11 @@ class MessagingContext:
         self._lock = threading.Lock()
         for notice in [*settings.notices, *(f"In the broker URL: {each}" for each in options.url.notices())]:
             logger.warning("%s", notice)
+
+    def use_interceptors(self, interceptors: Sequence[Interceptor]) -> None:
+        for interceptor in interceptors:
+            check_interceptor(interceptor)
+        self.interceptors = list(interceptors)
 
     @property
     def pool(self) -> Pool:
@@ -108,6 +112,7 @@ def connection_options(settings: Settings) -> ConnectionOptions:
         send_timeout=activemq.send_timeout.total_seconds(),
         close_timeout=activemq.close_timeout.total_seconds(),
         non_blocking_redelivery=activemq.non_blocking_redelivery,
+        max_transaction_bytes=activemq.max_transaction_size,
     )
 
 

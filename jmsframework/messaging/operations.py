@@ -1,23 +1,23 @@
-"""What a template does, written once: given `block` it serves JmsTemplate, given `suspend` the async one."""
+"""What a template does, written once: given `block` it serves JmsTemplate, given `suspend` the async one.
+
+All of it runs on the caller's thread.
+"""
 
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Iterable, Iterator
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from typing import Any, Unpack
 
-from jmsframework.client.connection import Connection
-from jmsframework.client.consumer import TOPIC_PREFETCH, Delivery, describe_consumer
-from jmsframework.client.envelope import Envelope, unseal
-from jmsframework.client.receiver import Receiver, browse
-from jmsframework.concurrency.future import Wait, block
+from jmsframework.client import Delivery, Lease, OutgoingMessage, Purpose, Session, Subscription
+from jmsframework.concurrency.waiting import Wait, block
 from jmsframework.messaging.context import MessagingContext
 from jmsframework.messaging.conversion import read_payload
-from jmsframework.messaging.outgoing import SendOptions, in_chunks, intercept, prepare
-from jmsframework.messaging.scope import Scope, current_scope, scope_of
+from jmsframework.messaging.outgoing import SendOptions, intercept, prepare
+from jmsframework.messaging.scope import TransactionScope, current_scopes, scope_for
 from jmsframework.model.destination import Destination
 from jmsframework.model.durations import Duration, to_seconds
-from jmsframework.model.errors import ConversionError, InvalidDestinationError
+from jmsframework.model.errors import ClosedError, ConversionError, InvalidDestinationError
 from jmsframework.model.message import Message
 
 Where = Destination | str | None
@@ -29,9 +29,10 @@ class Operations:
         self._wait = wait
 
     def send(self, destination: Where, payload: Any, options: SendOptions) -> Coroutine[Any, Any, str]:
-        return self.send_prepared(prepare(self.context, destination, payload, options), scope_of(self.context))
+        context = self.context
+        return self.send_prepared(prepare(context, destination, payload, options), scope_for(context.options))
 
-    def send_prepared(self, outgoing: Envelope, scope: Scope | None) -> Coroutine[Any, Any, str]:
+    def send_prepared(self, outgoing: OutgoingMessage, scope: TransactionScope | None) -> Coroutine[Any, Any, str]:
         if not self.context.interceptors:
             return self._transmit(outgoing, scope)
         return intercept(self.context, outgoing, partial(self._transmit, outgoing, scope))
@@ -39,19 +40,16 @@ class Operations:
     async def send_all(self, destination: Where, payloads: Iterable[Any], options: SendOptions) -> list[str]:
         if isinstance(payloads, str | bytes | dict | Message) or hasattr(payloads, "model_dump"):
             raise ConversionError(f"send_all takes many payloads, not one {type(payloads).__name__}. Put it in a list.")
-        context = self.context
-        async with self.transaction():
-            scope = scope_of(context)
-            assert scope is not None
-            envelopes = (prepare(context, destination, payload, options) for payload in payloads)
-            if context.interceptors:  # whose hooks go around each send
-                return [await self.send_prepared(each, scope) for each in envelopes]
-            ids: list[str] = []
-            for chunk in in_chunks(map(scope.connection.seal, envelopes)):
-                if room := scope.send(chunk, context.options.deadline(), leads=not ids):
-                    await self._wait(room)
-                ids += [str(message.message_id) for message in chunk]
-            return ids
+
+        def prepared() -> Iterator[OutgoingMessage]:
+            for payload in payloads:
+                scope.check_open()
+                yield prepare(self.context, destination, payload, options)
+
+        async with self.transaction() as scope:
+            if self.context.interceptors:  # whose hooks go around each send
+                return [await self.send_prepared(each, scope) for each in prepared()]
+            return await scope.transaction().send_all(prepared(), self._wait)
 
     async def send_and_receive(
         self,
@@ -68,135 +66,131 @@ class Operations:
         deadline = time.monotonic() + self._timeout(timeout)
 
         async def exchange() -> Delivery:
-            pool = context.pool
-            member = await pool.borrow(self._wait, deadline)
-            try:
-                request = member.connection.seal(outgoing)
-                outgoing.message.message_id = str(request.message_id)
-                reply = member.connection.io.drive(member.replies.request(request, deadline))
-            finally:
-                pool.give_back(member)  # before the wait, since whoever answers may need a session of this pool
+            # The lease ends before the wait, since whoever answers may need one from the same pool.
+            async with self._lease(deadline) as lease:
+                outgoing.message.message_id, reply = lease.session(Purpose.SEND).request(outgoing, deadline)
             try:
                 return await self._wait(reply)
             finally:
-                if not reply.done:  # cancelled
-                    member.connection.io.post(member.replies.abandon, request)
+                if not reply.done:
+                    reply.fail(ClosedError("The request was cancelled."))
 
         reply = await intercept(context, outgoing, exchange)
-        return read_payload(context.converter, unseal(reply.message, reply.count), reply_type or Message)
+        return read_payload(context.converter, reply.read(), reply_type or Message)
 
     async def receive(self, destination: Where, target: Any, selector: str | None, timeout: Duration | None) -> Any:
         seconds, source = self._timeout(timeout), self.context.destination(destination)
-        scope = scope_of(self.context)
-        async with self._connection(scope) as connection:
-            kept = scope and scope.borrow_receiver((source, selector))
-            receiver, io = kept or _new_receiver(connection, source, selector), connection.io
-            is_kept = kept is not None
-            taking = io.drive(kept.take(seconds) if kept else self._open_and_take(receiver, seconds))
-            try:
-                taken = await self._wait(taking)
-                if not taken:
-                    return None
-                payload = read_payload(self.context.converter, unseal(taken[0].message, taken[0].count), target)
-                if scope is None:
-                    receiver.consumer.acknowledge(taken[0])
-                else:
-                    taken[0].seen = True
-                    scope.consume(taken.pop(), receiver)
-                    is_kept = True
-                return payload
-            finally:
-                if scope and is_kept:
-                    io.post(receiver.abandon, taking)  # it may have been cancelled, or have failed to convert
-                    scope.free_receiver(receiver, (source, selector))
-                else:
-                    left = io.drive(receiver.close())
-                    # An await here could be cancelled, which would lose a message that is already acknowledged.
-                    if self._wait is block:
-                        left.result()
+        if scope := scope_for(self.context.options):
+            return await self._receive(scope.session(Purpose.TRANSFER), scope, source, selector, target, seconds)
+        async with self._lease(self.context.options.deadline()) as lease:
+            return await self._receive(lease.session(Purpose.RECEIVE), None, source, selector, target, seconds)
 
     async def browse(self, destination: Where, selector: str | None) -> AsyncGenerator[Message, None]:
         source = self.context.destination(destination)
         if source.is_topic:
             raise InvalidDestinationError(f"Only a queue can be browsed, and {source} is a topic.")
-        async with (
-            self._connection(None) as connection,
-            aclosing(browse(connection, source, selector, self._wait)) as messages,
-        ):
-            async for message in messages:
-                yield message
+        async with self._lease(self.context.options.deadline()) as lease:
+            session = lease.session(Purpose.RECEIVE)
+            await self.context.pool.flush(self._wait, but=session)
+            async with aclosing(session.browse(source, selector, self._wait)) as messages:
+                async for message in messages:
+                    yield message
 
     @asynccontextmanager
-    async def transaction(self) -> AsyncIterator[None]:
-        if joined := scope_of(self.context):
+    async def transaction(self) -> AsyncIterator[TransactionScope]:
+        options = self.context.options
+        if joined := scope_for(options):
             try:
-                yield
+                yield joined
             except BaseException as error:
-                joined.doomed = error
+                joined.rollback_only = error
                 raise
             return
-        async with self._connection(None) as connection:
-            scope = Scope(self.context, connection, outer=current_scope.get())
-            token = current_scope.set(scope)
+        async with self._lease(options.deadline()) as lease:
+            scope = TransactionScope(options, lease.session)
+            token = current_scopes.set((*current_scopes.get(), scope))
             try:
-                yield
+                yield scope
+                committed = scope.commit()
             except BaseException:
                 scope.rollback()
                 raise
             finally:
-                current_scope.reset(token)
-            if committed := scope.commit():
+                current_scopes.reset(token)
+            if committed:
                 await self._wait(committed)
 
     async def close(self) -> None:
         for closed in self.context.close_pool():
             await self._wait(closed)
 
-    async def _transmit(self, outgoing: Envelope, scope: Scope | None) -> str:
-        context = self.context
-        deadline = context.options.deadline()
+    async def _transmit(self, outgoing: OutgoingMessage, scope: TransactionScope | None) -> str:
         if scope is not None:
-            message = scope.connection.seal(outgoing)
-            if room := scope.send([message], deadline):
-                await self._wait(room)
-            message_id = message.message_id
+            message_id = await scope.transaction().send(outgoing, self._wait)
         else:
-            pool = context.pool
-            member = pool.borrow_now() or await pool.borrow(self._wait, deadline)
+            # As in `_lease`, which would cost a send a tenth of its time.
+            deadline, lease = self.context.options.deadline(), Lease(self.context.pool)
             try:
-                message = member.connection.seal(outgoing)
-                sent = member.connection.sender.send(message, deadline, self._wait is block)
-                message_id = await self._wait(sent) if sent else message.message_id
-            finally:
-                pool.give_back(member)
-        outgoing.message.message_id = text = str(message_id)
-        return text
+                if not lease.acquire_now():
+                    await lease.acquire(self._wait, deadline)
+                message_id = await lease.session(Purpose.SEND).send(outgoing, deadline, self._wait)
+                lease.release()
+            except BaseException:
+                lease.release()
+                raise
+        outgoing.message.message_id = message_id
+        return message_id
 
     @asynccontextmanager
-    async def _connection(self, scope: Scope | None) -> AsyncIterator[Connection]:
-        if scope is not None:
-            yield scope.connection
-            return
-        pool = self.context.pool
-        member = await pool.borrow(self._wait, self.context.options.deadline())
+    async def _lease(self, deadline: float) -> AsyncIterator[Lease]:
+        lease = Lease(self.context.pool)
         try:
-            yield member.connection
-        finally:
-            pool.give_back(member)
+            if not lease.acquire_now():
+                await lease.acquire(self._wait, deadline)
+            yield lease
+            lease.release()
+        except BaseException:
+            lease.release()
+            raise
 
-    async def _open_and_take(self, receiver: Receiver, seconds: float) -> list[Delivery]:
-        started = time.monotonic()
+    async def _receive(
+        self,
+        session: Session,
+        scope: TransactionScope | None,
+        source: Destination,
+        selector: str | None,
+        target: Any,
+        seconds: float,
+    ) -> Any:
+        deadline = time.monotonic() + seconds
+        kept = scope.borrow_subscription((source, selector)) if scope else None
+        subscription, taken = kept or session.pull(source, selector), list[Delivery]()
+        try:
+            await self.context.pool.flush(self._wait, but=session)
+            if kept is None:
+                await self._open(subscription, deadline)
+            if not (taken := await subscription.receive(max(0, deadline - time.monotonic()), self._wait)):
+                return None
+            taken[0].check_readable()
+            payload = read_payload(self.context.converter, taken[0].read(), target)
+            if scope is None:
+                taken.pop().ack()
+            else:
+                scope.consume(taken.pop(), subscription)
+            return payload
+        finally:
+            subscription.queue.put_back(taken)  # one that did not convert
+            if not (scope and scope.keep_subscription(subscription, (source, selector))):
+                closed = subscription.close()
+                # An await here could be cancelled, which would lose a message that is already acknowledged.
+                if self._wait is block:
+                    closed.result()
+
+    async def _open(self, subscription: Subscription, deadline: float) -> None:
+        options = self.context.options
         # Even "do not wait" leaves the time to connect, or to learn why that fails.
-        least = min(self.context.options.login_timeout + 2, self.context.options.send_timeout)
-        await receiver.consumer.open_by(started + max(seconds, least))
-        return await receiver.take(max(0.0, started + seconds - time.monotonic()))
+        least = min(options.login_timeout + 2, options.send_timeout)
+        await self._wait(subscription.open_by(max(deadline, time.monotonic() + least)))
 
     def _timeout(self, timeout: Duration | None) -> float:
         return self.context.receive_timeout if timeout is None else to_seconds(timeout, "timeout")
-
-
-def _new_receiver(connection: Connection, source: Destination, selector: str | None) -> Receiver:
-    info, _ = describe_consumer(connection, source, selector=selector)
-    # From a queue it pulls, so that it holds nothing that another consumer could have had.
-    info.prefetch_size = TOPIC_PREFETCH if source.is_topic else 0
-    return Receiver(connection, info)

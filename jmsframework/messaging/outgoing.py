@@ -1,20 +1,18 @@
 """Builds the message for one send from its payload, its options and the defaults."""
 
 import copy
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import ExitStack
 from typing import Any, TypedDict, TypeVar
 
-from jmsframework.client.envelope import Envelope
+from jmsframework.client import OutgoingMessage
 from jmsframework.messaging.context import MessagingContext
+from jmsframework.messaging.conversion import MessageConverter
 from jmsframework.model.destination import Destination
 from jmsframework.model.durations import Duration, to_seconds
 from jmsframework.model.message import Message
-from jmsframework.wire.commands import WireMessage
 
 T = TypeVar("T")
-
-_CHUNK_BYTES = 64 * 1024
 
 
 class SendOptions(TypedDict, total=False):
@@ -38,18 +36,24 @@ class RequestOptions(SendOptions, total=False):
 
 
 def prepare(
-    context: MessagingContext, destination: Destination | str | None, payload: Any, options: SendOptions
-) -> Envelope:
+    context: MessagingContext,
+    destination: Destination | str | None,
+    payload: Any,
+    options: SendOptions,
+    converter: MessageConverter | None = None,
+) -> OutgoingMessage:
     """Its message is ours to change: never the caller's own object."""
     if isinstance(payload, Message):
         message = copy.copy(payload)
         message.properties = payload.properties
     else:
-        message = context.converter.to_message(payload)
+        message = (converter or context.converter).to_message(payload)
     priority = message.priority if context.priority is None else context.priority
-    outgoing = Envelope(
+    outgoing = OutgoingMessage(
         context.destination(destination), message, priority, context.persistent, context.time_to_live, context.delay
     )
+    if message.expiration and options.get("time_to_live") is None:
+        outgoing.expiration = message.expiration  # a message that is sent on does not get a new life
     if options:
         _apply(outgoing, options)
     if message.reply_to:
@@ -57,7 +61,7 @@ def prepare(
     return outgoing
 
 
-def _apply(outgoing: Envelope, options: Mapping[str, Any]) -> None:
+def _apply(outgoing: OutgoingMessage, options: Mapping[str, Any]) -> None:
     for name, value in options.items():
         if name not in _OPTION_NAMES:
             raise TypeError(f"There is no send option {name!r}. Use {', '.join(_OPTION_NAMES)}.")
@@ -78,25 +82,12 @@ def _apply(outgoing: Envelope, options: Mapping[str, Any]) -> None:
                 outgoing.message.properties.update(value)
 
 
-def in_chunks(messages: Iterable[WireMessage]) -> Iterator[list[WireMessage]]:
-    """The first alone. Then enough to spread the cost of a hand-over, but not so many that the broker waits."""
-    chunk, size = [], _CHUNK_BYTES
-    for message in messages:
-        chunk.append(message)
-        size += message.size
-        if size >= _CHUNK_BYTES:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
-        yield chunk
-
-
-async def intercept(context: MessagingContext, outgoing: Envelope, send: Callable[[], Awaitable[T]]) -> T:
+async def intercept(context: MessagingContext, outgoing: OutgoingMessage, send: Callable[[], Awaitable[T]]) -> T:
     """Send inside the interceptors' hooks."""
     with ExitStack() as hooks:
-        for interceptor in context.interceptors:
-            hooks.enter_context(interceptor.sending(outgoing.destination, outgoing.message))
         try:
+            for interceptor in context.interceptors:
+                hooks.enter_context(interceptor.sending(outgoing.destination, outgoing.message))
             return await send()
         except BaseException as error:
             failure = error

@@ -1,99 +1,112 @@
 """The transaction that a template's calls join, found through a context variable."""
 
+import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 
-from jmsframework.client.connection import Connection
-from jmsframework.client.consumer import Delivery
-from jmsframework.client.receiver import Receiver
-from jmsframework.client.transaction import Transaction
+from jmsframework.client import ConnectionOptions, Delivery, Purpose, Session, Subscription, Transaction
 from jmsframework.concurrency.future import Future
 from jmsframework.model.errors import IllegalStateError, TransactionRolledBackError
-from jmsframework.wire.commands import WireMessage
 
 
-class Scope:
+class TransactionScope:
     """One handler call or `transaction()` block. Tasks and threads that copy its context share it."""
 
     __slots__ = (
         "_deliveries",
         "_lock",
-        "_receivers",
+        "_open_session",
+        "_received",
+        "_session",
+        "_subscriptions",
         "_transaction",
-        "connection",
-        "doomed",
         "is_open",
-        "outer",
-        "owner",
+        "options",
+        "rollback_only",
     )
 
     def __init__(
-        self, owner: object, connection: Connection, deliveries: Sequence[Delivery] = (), outer: "Scope | None" = None
+        self,
+        options: ConnectionOptions,
+        open_session: Callable[[Purpose], Session],
+        deliveries: Sequence[Delivery] = (),
     ) -> None:
-        #: Only templates of this owner join.
-        self.owner = owner
-        self.outer = outer
-        self.connection = connection
+        #: Templates for this broker and user join.
+        self.options = options
         self.is_open = True
-        #: Set when a joined block failed, so that its caller cannot commit half of it.
-        self.doomed: BaseException | None = None
+        #: Why a joined block failed, so that its caller cannot commit half of it.
+        self.rollback_only: BaseException | None = None
+        self._open_session = open_session
         self._deliveries = deliveries
-        #: Each with what it was opened for, while it is free to be used again.
-        self._receivers: dict[Receiver, object] = {}
+        self._session: Session | None = None
         self._transaction: Transaction | None = None
-        self._lock = threading.Lock()
+        self._received: list[Delivery] = []
+        #: Each with what it was opened for, while it is free to be used again.
+        self._subscriptions: dict[Subscription, object] = {}
+        self._lock = threading.RLock()
 
-    def send(self, messages: list[WireMessage], deadline: float, *, leads: bool = False) -> Future[None] | None:
+    def session(self, purpose: Purpose) -> Session:
+        """The purpose of the first call chooses it."""
         with self._lock:
-            return self._join().send(messages, deadline, leads=leads)
+            self.check_open()
+            self._session = self._session or self._open_session(purpose)
+            return self._session
 
-    def consume(self, delivery: Delivery, receiver: Receiver) -> None:
-        """Acknowledge a message with the commit, and close its receiver at the end."""
+    def transaction(self) -> Transaction:
         with self._lock:
-            self._join().deliveries.append(delivery)
-            self._receivers[receiver] = None
+            session = self.session(Purpose.SEND)
+            self._transaction = self._transaction or session.transaction(self._deliveries)
+            return self._transaction
 
-    def borrow_receiver(self, source: object) -> Receiver | None:
+    def consume(self, delivery: Delivery, subscription: Subscription) -> None:
+        """Acknowledge a message with the commit, and close its subscription at the end."""
+        with self._lock:
+            self.transaction()
+            delivery.seen = True
+            self._received.append(delivery)
+            self._subscriptions[subscription] = None
+
+    def borrow_subscription(self, source: object) -> Subscription | None:
         """One that this transaction has open. A new one would get nothing of the message groups that it owns."""
         with self._lock:
-            receiver = next((each for each, its in self._receivers.items() if its == source), None)
-            if receiver is not None:
-                self._receivers[receiver] = None
-            return receiver
+            subscription = next((each for each, its in self._subscriptions.items() if its == source), None)
+            if subscription is not None:
+                self._subscriptions[subscription] = None
+            return subscription
 
-    def free_receiver(self, receiver: Receiver, source: object) -> None:
+    def keep_subscription(self, subscription: Subscription, source: object) -> bool:
+        """Have it used again, and tell whether this scope will close it."""
         with self._lock:
-            # Over STOMP it holds all that its fixed prefetch allows.
-            if self.is_open and receiver in self._receivers and not self.connection.options.uses_stomp:
-                self._receivers[receiver] = source
+            is_ours = subscription in self._subscriptions
+            if is_ours and not subscription.is_full:
+                self._subscriptions[subscription] = source
+            return is_ours
 
     def commit(self) -> Future[None] | None:
         """Gives None if nothing joined, so that a plain ack will do."""
-        if self.doomed is not None:
+        if self.rollback_only is not None:
             self.rollback()
             raise TransactionRolledBackError(
                 "The transaction was rolled back, because a block inside it failed. Nothing of it took effect."
-            ) from self.doomed
-        transaction = self._close()
-        return None if transaction is None else self.connection.io.drive(self._end(transaction, commit=True))
+            ) from self.rollback_only
+        if (transaction := self._close()) is None:
+            return None
+        committed = transaction.commit(self._received)
+        committed.on_done(self._close_subscriptions)
+        return committed
 
     def rollback(self) -> None:
         if transaction := self._close():
-            self.connection.io.drive(self._end(transaction, commit=False))
+            transaction.rollback()
+            self._close_subscriptions()
 
     def check_open(self) -> None:
         if not self.is_open:
             raise IllegalStateError(
                 "This task has outlived the handler or transaction block that started it, so its transaction is "
-                "over and nothing was sent. Await the task inside, or start it with context=contextvars.Context()."
+                "over and nothing was sent. Await the task inside, or send in `with template.outside_transaction():`."
             )
-
-    def _join(self) -> Transaction:
-        self.check_open()
-        if self._transaction is None:
-            self._transaction = Transaction(self.connection, self._deliveries)
-        return self._transaction
 
     def _close(self) -> Transaction | None:
         with self._lock:
@@ -101,24 +114,43 @@ class Scope:
             transaction, self._transaction = self._transaction, None
             return transaction
 
-    async def _end(self, transaction: Transaction, *, commit: bool) -> None:
-        try:
-            if commit:
-                await transaction.commit(self.connection.options.deadline())
-            else:
-                transaction.rollback()
-        finally:
-            for receiver in self._receivers:
-                receiver.consumer.leave()
+    def _close_subscriptions(self) -> None:
+        for subscription in self._subscriptions:
+            subscription.close()
 
 
-current_scope: ContextVar[Scope | None] = ContextVar("jms_scope", default=None)
+#: The open scopes, outermost first: at most one for each broker and user.
+current_scopes: ContextVar[tuple[TransactionScope, ...]] = ContextVar("jms_scopes", default=())
 
 
-def scope_of(owner: object) -> Scope | None:
-    scope = current_scope.get()
-    while scope is not None and scope.owner is not owner:
-        scope = scope.outer
-    if scope is not None:
-        scope.check_open()
-    return scope
+def scope_for(options: ConnectionOptions) -> TransactionScope | None:
+    for scope in current_scopes.get():
+        if scope.options.has_same_login(options):
+            scope.check_open()
+            return scope
+    return None
+
+
+class OutsideTransaction:
+    """A block in which the templates for one broker and user join nothing. Enter it with `with` or `async with`."""
+
+    def __init__(self, options: ConnectionOptions) -> None:
+        self._options = options
+
+    def __enter__(self) -> None:
+        others = tuple(scope for scope in current_scopes.get() if not scope.options.has_same_login(self._options))
+        self._token = current_scopes.set(others)
+
+    def __exit__(self, *_: object) -> None:
+        current_scopes.reset(self._token)
+
+    async def __aenter__(self) -> None:
+        self.__enter__()
+
+    async def __aexit__(self, *_: object) -> None:
+        self.__exit__()
+
+
+if hasattr(os, "register_at_fork"):
+    # A transaction belongs to its connection, and so to the parent. The child's sends go out at once.
+    os.register_at_fork(after_in_child=lambda: current_scopes.set(()))

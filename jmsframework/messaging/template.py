@@ -1,18 +1,19 @@
 """The two faces of `Operations`: one that blocks and one that is awaited."""
 
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, contextmanager
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import copy_context
 from typing import Any, ClassVar, Self, TypeVar, Unpack, overload
 
-from jmsframework.client.options import ConnectionOptions
-from jmsframework.client.pool import PoolStats
-from jmsframework.concurrency.future import Wait, block, iterate_blocking, run_blocking, suspend
+from jmsframework.client import ConnectionOptions, PoolStats
+from jmsframework.concurrency.waiting import Wait, block, iterate_blocking, run_blocking, suspend
 from jmsframework.config import Settings
 from jmsframework.messaging.context import MessagingContext, connection_options
 from jmsframework.messaging.conversion import MessageConverter
 from jmsframework.messaging.interceptors import Interceptor
 from jmsframework.messaging.operations import Operations, Where
 from jmsframework.messaging.outgoing import RequestOptions, SendOptions
+from jmsframework.messaging.scope import OutsideTransaction
 from jmsframework.model.durations import Duration
 from jmsframework.model.errors import ConfigurationError
 from jmsframework.model.message import Message
@@ -67,6 +68,10 @@ class _Template:
     def pool_stats(self) -> PoolStats:
         return self._operations.context.pool.stats()
 
+    def outside_transaction(self) -> OutsideTransaction:
+        """A block whose sends and receives take effect at once, even inside a handler or a transaction."""
+        return OutsideTransaction(self._operations.context.options)
+
     async def _close(self) -> None:
         if self._owns_pool:
             await self._operations.close()
@@ -94,7 +99,8 @@ class JmsTemplate(_Template):
 
     def send_all(self, destination: Where, payloads: Iterable[Any], **options: Unpack[SendOptions]) -> list[str]:
         """Send all of them or none, in one transaction."""
-        return run_blocking(self._operations.send_all(destination, payloads, options))
+        # In a copy, so that no exception from a signal handler can leave its transaction in the caller's context.
+        return copy_context().run(run_blocking, self._operations.send_all(destination, payloads, options))
 
     def receive(
         self, destination: Where = None, *, selector: str | None = None, timeout: Timeout = None
@@ -142,7 +148,7 @@ class JmsTemplate(_Template):
     def transaction(self) -> Iterator[None]:
         """The sends and receives inside commit together at the end, or not at all if it raises.
 
-        Inside a transacted listener or another such block, it joins that one.
+        Inside a transacted listener or another such block for the same broker and user, it joins that one.
         """
         transaction = self._operations.transaction()
         run_blocking(transaction.__aenter__())
@@ -215,8 +221,10 @@ class AsyncJmsTemplate(_Template):
     def browse(self, destination: Where = None, *, selector: str | None = None) -> AsyncIterator[Message]:
         return self._operations.browse(destination, selector)
 
-    def transaction(self) -> AbstractAsyncContextManager[None]:
-        return self._operations.transaction()
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[None]:
+        async with self._operations.transaction():
+            yield
 
     async def close(self) -> None:
         await self._close()

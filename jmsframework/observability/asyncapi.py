@@ -11,10 +11,10 @@ from typing import Annotated, Any, Union, get_args, get_origin
 from pydantic.json_schema import JsonSchemaMode
 
 from jmsframework import Destination, JmsApplication
-from jmsframework.application.plan import naming
+from jmsframework.application.scan_result import naming
 from jmsframework.application.scanning import Found
 from jmsframework.listener.binding import MessagePart, message_parts, result_type
-from jmsframework.listener.endpoint import Endpoint
+from jmsframework.listener.config import ListenerConfig
 from jmsframework.listener.headers import is_standard_header
 from jmsframework.messaging.conversion import JsonMessageConverter, MessageConverter, is_message
 from jmsframework.observability.schemas import Schemas
@@ -25,9 +25,9 @@ Json = dict[str, Any]
 def asyncapi_document(app: JmsApplication, *, title: str | None = None, version: str = "1.0.0") -> Json:
     """What the listeners receive and return. It connects to nothing, starts no resource and holds no login."""
     document = _Document(app.injectables, app.template.context.converter)
-    for endpoint, found in app.plan().listeners:
-        with naming(f"Listener {endpoint.id!r}"):
-            document.add_listener(endpoint, _function_of(found))
+    for config, found in app.scan().listeners:
+        with naming(f"Listener {config.id!r}"):
+            document.add_listener(config, _function_of(found))
     servers: Json = {}
     for each in app.template.context.options.url.endpoints:
         servers[_free_key("broker", servers)] = {
@@ -55,28 +55,28 @@ class _Document:
         self._service_types = service_types
         self._channel_keys: dict[Destination | None, str] = {}
 
-    def add_listener(self, endpoint: Endpoint, function: Callable[..., Any]) -> None:
-        is_batch = endpoint.batch_size is not None
+    def add_listener(self, config: ListenerConfig, function: Callable[..., Any]) -> None:
+        is_batch = config.batch_size is not None
         parts = list(message_parts(function, batch=is_batch, service_types=self._service_types))
         payload = next((part.target for part in parts if part.header is None and not is_message(part.target)), Any)
         received = self._message(payload, "validation") | self._headers(parts)
         details = {
             "description": inspect.getdoc(function),
-            "x-selector": endpoint.selector,
-            "x-durable-subscription": endpoint.subscription,
+            "x-selector": config.selector,
+            "x-durable-subscription": config.subscription,
         }
-        key = _free_key(endpoint.id, self.operations)
+        key = _free_key(config.id, self.operations)
         operation = self.operations[key] = {
             "action": "receive",
-            **self._place(endpoint.destination, key, received),
+            **self._place(config.destination, key, received),
             **{name: value for name, value in details.items() if value},
         }
 
         result = _without_none(result_type(function))
         if result is NoneType:
             return
-        if endpoint.send_to is not None:
-            sent = self._place(endpoint.send_to, f"{key}.result", self._message(result, "serialization"))
+        if config.send_to is not None:
+            sent = self._place(config.send_to, f"{key}.result", self._message(result, "serialization"))
             self.operations[_free_key(f"{key}.result", self.operations)] = {"action": "send", **sent}
         elif result is not Any and not is_batch:
             reply = self._place(None, f"{key}.reply", self._message(result, "serialization"))

@@ -2,7 +2,7 @@
 
 import logging
 
-from jmsframework.listener.handling import current_ids
+from jmsframework.listener.processor import current_ids
 
 _OUTSIDE_A_HANDLER = ("-", "-")
 

@@ -14,7 +14,10 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
-from jmsframework import ConfigurationError, JmsApplication, on_shutdown, on_startup
+from jmsframework import ConfigurationError, JmsApplication
+from jmsframework.application.components import Component, Infrastructure
+from jmsframework.concurrency.app_loop import AppLoop
+from jmsframework.concurrency.waiting import Wait
 
 if TYPE_CHECKING:
     from jmsframework.observability.metrics import Metrics
@@ -22,8 +25,6 @@ if TYPE_CHECKING:
 # Ours, and where Spring Boot's actuator has them.
 _HEALTH_PATHS = ("/health", "/actuator/health")
 _METRICS_PATHS = ("/metrics", "/actuator/prometheus")
-# It is up before every other hook runs, and until all have run.
-_OUTERMOST = -sys.maxsize
 _STOP_CHECK_SECONDS = 0.1
 
 logger = logging.getLogger(__name__)
@@ -42,16 +43,24 @@ def management_sources(sources: Sequence[object]) -> list[object]:
     return [Management(metrics), metrics]
 
 
-class Management:
+class Management(Infrastructure):
     def __init__(self, metrics: "Metrics | None") -> None:
+        self._metrics = metrics
+
+    def component_for(self, app: JmsApplication) -> Component:
+        return _ManagementServer(app, self._metrics)
+
+
+class _ManagementServer(Component):
+    def __init__(self, app: JmsApplication, metrics: "Metrics | None") -> None:
+        self._app = app
         self._metrics = metrics
         self._server: _Server | None = None
 
-    @on_startup(order=_OUTERMOST)
-    def start(self, app: JmsApplication) -> None:
-        where = app.settings.management.server
+    async def start(self, loop: AppLoop, wait: Wait) -> None:
+        where = self._app.settings.management.server
         try:
-            server = self._server = _Server(where.address, where.port or 0, app, self._metrics)
+            server = _Server(where.address, where.port or 0, self._app, self._metrics)
         except (OSError, UnicodeError) as error:
             raise ConfigurationError(
                 f"The management server cannot listen on {where.address}, port {where.port}: {error}. "
@@ -60,10 +69,10 @@ class Management:
         threading.Thread(
             target=server.serve_forever, args=(_STOP_CHECK_SECONDS,), name="jms-management", daemon=True
         ).start()
+        self._server = server
         logger.info("Health and metrics are served on %s, port %d", *server.server_address[:2])
 
-    @on_shutdown(order=_OUTERMOST)
-    def stop(self) -> None:
+    async def stop(self, loop: AppLoop, wait: Wait, deadline: float) -> None:
         server, self._server = self._server, None
         if server is not None:
             server.shutdown()

@@ -10,7 +10,7 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode, TracerProvider
 
 from jmsframework import Destination, Interceptor, Message, MessageFormatError
-from jmsframework.listener.handling import describe
+from jmsframework.model.causes import describe
 
 # A JMS property name has no dash. This is how OpenTelemetry's Java agent spells one.
 _DASH = "__dash__"

@@ -23,15 +23,13 @@ from jmsframework import (
     StreamMessage,
     TextMessage,
 )
-from jmsframework.client.dead_letters import ORIGINAL_ID_PROPERTY
-from jmsframework.client.envelope import Received
+from jmsframework.client import ORIGINAL_ID_PROPERTY, body_as_received
 from jmsframework.model.durations import Duration, to_seconds
 from jmsframework.sql.atomicity import require_transactional_table
 from jmsframework.sql.database import AsyncDb, BlockingDb, Database, join
 from jmsframework.sql.dialects import is_mysql
 from jmsframework.sql.rows import ID_PROPERTY
 from jmsframework.sql.tables import INBOX, LONGEST_KEY, epoch_ms
-from jmsframework.wire.bodies import inflate_body
 
 _PRUNE_EVERY_SECONDS = 60.0
 _PRUNE_ROWS = 200
@@ -152,20 +150,9 @@ def _stable_id(message: Message) -> str:
 
 def _body_hash(message: Message) -> int:
     """Tells a repeat from a new message that merely inherited the id, with properties that a handler copied."""
-    body = _body_as_sent(message)
+    has_body = isinstance(message, TextMessage | BytesMessage | MapMessage | StreamMessage | ObjectMessage)
+    body = body_as_received(message) if has_body else None
     if isinstance(body, dict | list | tuple):  # sorted, since Java may reorder a map that it replays
         body = json.dumps(body, sort_keys=True, default=repr)
     data = body.encode(errors="surrogatepass") if isinstance(body, str) else body or b""
     return int.from_bytes(hashlib.sha256(data).digest()[:8], signed=True)
-
-
-def _body_as_sent(message: Message) -> Any:
-    """Whatever the handler has done to `message.body` since."""
-    if not isinstance(message, TextMessage | BytesMessage | MapMessage | StreamMessage | ObjectMessage):
-        return None
-    if not isinstance(message.encoded, Received):
-        return message.body
-    if isinstance(message, ObjectMessage):  # decoding one can fail, or drop what tells two apart
-        wire = message.encoded.wire
-        return inflate_body(wire.kind, wire.content, wire.compressed)
-    return message.encoded.read_body()

@@ -1,10 +1,10 @@
 """Sends that commit with the database."""
 
 import uuid
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Unpack, overload
 
 from sqlalchemy import Connection, Engine, func, select
@@ -16,12 +16,11 @@ from jmsframework import (
     JmsApplication,
     JmsTemplate,
     SendOptions,
-    on_shutdown,
-    on_startup,
 )
-from jmsframework.application.scanning import Infrastructure
-from jmsframework.client.dead_letters import ORIGINAL_ID_PROPERTY
-from jmsframework.concurrency.future import run_blocking
+from jmsframework.application.components import Component, Infrastructure
+from jmsframework.client import ORIGINAL_ID_PROPERTY
+from jmsframework.concurrency.app_loop import AppLoop
+from jmsframework.concurrency.waiting import Wait, run_blocking
 from jmsframework.messaging.operations import Where
 from jmsframework.messaging.outgoing import intercept, prepare
 from jmsframework.model.durations import Duration, to_seconds
@@ -34,8 +33,6 @@ from jmsframework.sql.relays import relays_of
 from jmsframework.sql.rows import ID_PROPERTY, to_row
 from jmsframework.sql.tables import OUTBOX, POSITIONS
 
-# It starts before the user's hooks and stops after them, since they may send.
-_HOOK_ORDER = -1000
 _INSERT = OUTBOX.insert()
 _INSERT_NUMBERED = _INSERT.values(position=POSITIONS.next_value())
 _HAS_FAILED = OUTBOX.c.error.is_not(None)
@@ -50,6 +47,20 @@ class FailedMessage:
     destination: str
     created: datetime
     error: str
+
+
+@dataclass(frozen=True)
+class _RelayComponent(Component):
+    """The relay is a task, so it starts and stops on the application's loop."""
+
+    start_relay: Callable[[], object]
+    stop_relay: Callable[[], object]
+
+    async def start(self, loop: AppLoop, wait: Wait) -> None:
+        await wait(loop.run(self.start_relay))
+
+    async def stop(self, loop: AppLoop, wait: Wait, deadline: float) -> None:
+        await wait(loop.run(self.stop_relay))
 
 
 class Outbox(Infrastructure):
@@ -134,8 +145,10 @@ class Outbox(Infrastructure):
         chosen = OUTBOX.c.outbox_id == id
         return self._database.run_blocking(lambda db: change_outbox_rows(db, OUTBOX.delete(), chosen) > 0)
 
-    @on_startup(order=_HOOK_ORDER)
-    async def _start_relay(self, app: JmsApplication) -> None:
+    def component_for(self, app: JmsApplication) -> Component:
+        return _RelayComponent(partial(self._start_relay, app), partial(self._stop_relay, app))
+
+    def _start_relay(self, app: JmsApplication) -> None:
         if self._database.has_one_connection:
             raise ConfigurationError(
                 "The outbox's relay needs a connection of its own, which SQLite in memory and a StaticPool cannot "
@@ -148,7 +161,6 @@ class Outbox(Infrastructure):
             self._relays.running[app] = relay
             self._relays.watchdog.watch(self._database, look_now=False)
 
-    @on_shutdown(order=_HOOK_ORDER)
     async def _stop_relay(self, app: JmsApplication) -> None:
         if relay := self._relays.running.pop(app, None):
             if not self._relays.running:

@@ -8,44 +8,43 @@ from typing import Any
 from sqlalchemy import Row
 
 from jmsframework import InvalidPropertyError, Message, MessageFormatError, SendOptions
-from jmsframework.client.envelope import CRON_PROPERTY, Envelope, unseal
+from jmsframework.client import CRON_PROPERTY, OutgoingMessage, StoredMessage
 from jmsframework.model.destination import parse_destination
 from jmsframework.sql.tables import epoch_ms
-from jmsframework.wire.commands import BodyKind, WireMessage
-from jmsframework.wire.ids import MessageId, ProducerId
 
 VERSION = 1
 ID_PROPERTY = "outboxId"
 _REPEAT_PROPERTY = "AMQ_SCHEDULED_REPEAT"
 _SCHEDULING_NUMBERS = ("AMQ_SCHEDULED_DELAY", "AMQ_SCHEDULED_PERIOD", _REPEAT_PROPERTY)
-_NOT_SENT = MessageId(ProducerId("outbox", 0, 0), 0)
 
 
-def to_row(outgoing: Envelope, outbox_id: str) -> dict[str, Any]:
+def to_row(outgoing: OutgoingMessage, outbox_id: str) -> dict[str, Any]:
     """Encodes as a send does, and so raises for whatever JMS cannot carry."""
     _check_schedule(outgoing.message.properties)
-    wire = replace(outgoing, delay=0).seal(_NOT_SENT)
+    undelayed = replace(outgoing, delay=0)
+    stored, reply_to = StoredMessage.of(undelayed), outgoing.message.reply_to
     headers = {
-        "kind": wire.kind.name.lower(),
-        "compressed": wire.compressed,
+        "kind": stored.kind,
+        "compressed": stored.compressed,
         "persistent": outgoing.persistent,
-        "priority": wire.priority,
-        "time_to_live_ms": wire.expiration and wire.expiration - wire.timestamp,
+        "priority": outgoing.priority,
+        # At least 1, since 0 is for ever, and a message that is sent on may have expired already.
+        "time_to_live_ms": undelayed.expiration and max(1, undelayed.expiration - undelayed.timestamp),
         "delay_ms": round(min(outgoing.delay * 1000, 2**62)),
-        "correlation_id": wire.correlation_id,
-        "reply_to": wire.reply_to and str(wire.reply_to),
-        "type": wire.type,
-        "group": wire.group_id,
-        "group_sequence": wire.group_sequence,
+        "correlation_id": stored.correlation_id,
+        "reply_to": reply_to and str(reply_to),
+        "type": stored.type,
+        "group": stored.group,
+        "group_sequence": stored.group_sequence,
     }
     return {
         "outbox_id": outbox_id,
         "version": VERSION,
-        "created_ms": wire.timestamp,
+        "created_ms": undelayed.timestamp,
         "destination": str(outgoing.destination),
         "headers": json.dumps(headers, separators=(",", ":")),
-        "properties": wire.marshalled_properties,
-        "body": wire.content,
+        "properties": stored.properties,
+        "body": stored.body,
     }
 
 
@@ -69,25 +68,22 @@ def to_message(row: Row[Any]) -> tuple[Message, SendOptions] | None:
         raise MessageFormatError(f"The row has format {row.version}, and this release reads {VERSION}. Upgrade it.")
     try:
         headers = json.loads(row.headers)
-        wire = WireMessage(
-            kind=BodyKind[headers["kind"].upper()],
-            producer_id=_NOT_SENT.producer_id,
-            message_id=_NOT_SENT,
-            destination=parse_destination(row.destination),
+        message = StoredMessage(
+            kind=headers["kind"],
+            body=row.body,
+            compressed=headers["compressed"],
+            properties=row.properties,
             correlation_id=headers["correlation_id"],
             type=headers["type"],
-            group_id=headers["group"],
+            group=headers["group"],
             group_sequence=headers["group_sequence"],
-            content=row.body,
-            compressed=headers["compressed"],
-            marshalled_properties=row.properties,
-        )
+        ).to_message(parse_destination(row.destination))
         due_in_ms = headers["delay_ms"] - max(0, epoch_ms() - row.created_ms)
         # As on the broker, a delayed message starts to age when it is due.
         life_left_ms = headers["time_to_live_ms"] and headers["time_to_live_ms"] + min(0, due_in_ms)
         if headers["time_to_live_ms"] and life_left_ms <= 0:
             return None
-        return unseal(wire, 0), SendOptions(
+        return message, SendOptions(
             persistent=headers["persistent"],
             priority=headers["priority"],
             reply_to=headers["reply_to"],

@@ -45,8 +45,7 @@ class Activity:
 
 def outboxes_of(app: JmsApplication) -> list[OtherWork]:
     sql = sys.modules.get("jmsframework.sql")  # with no outbox, SQLAlchemy need not be there
-    owners = [hook.owner for hook in app.plan().startup_hooks]
-    outboxes = [owner for owner in owners if sql is not None and isinstance(owner, sql.Outbox)]
+    outboxes = [each for each in app.scan().infrastructure if sql is not None and isinstance(each, sql.Outbox)]
     return [("The outbox", lambda: app.health() and any(outbox.pending() for outbox in outboxes))] if outboxes else []
 
 

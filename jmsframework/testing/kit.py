@@ -21,9 +21,9 @@ from jmsframework import (
     SendOptions,
     Settings,
 )
-from jmsframework.client.connection import Connection
-from jmsframework.client.options import ConnectionOptions
-from jmsframework.client.pool import disconnect_pools
+from jmsframework.client import detour
+from jmsframework.concurrency.logs import flush_logs
+from jmsframework.concurrency.waiting import running_loop
 from jmsframework.messaging.conversion import read_payload
 from jmsframework.model.durations import Duration, to_seconds
 from jmsframework.testing.idleness import NotIdleError, OtherWork, look, outboxes_of
@@ -56,10 +56,7 @@ class JmsTestKit:
     def __enter__(self) -> Self:
         with ExitStack() as undo:
             undo.enter_context(self.broker)
-            undo.callback(disconnect_pools)
-            undo.callback(setattr, Connection, "detour", Connection.detour)
-            Connection.detour = ConnectionOptions.parse(self.url)
-            disconnect_pools()  # a template at module level may be connected already
+            undo.enter_context(detour(self.url))
             undo.enter_context(self._recorder)
             self._undo = undo.pop_all()
         return self
@@ -132,7 +129,7 @@ class JmsTestKit:
         An exception from a handler is raised here, unless it is of a class in `tolerate`.
         """
         __tracebackhide__ = True
-        if asyncio._get_running_loop() is not None:
+        if running_loop() is not None:
             raise IllegalStateError("This would block the event loop. Use `await jms.async_wait_until_idle()`.")
         self._wait(timeout, skip_delays, tolerate)
 
@@ -191,6 +188,7 @@ class JmsTestKit:
             self._raise_failures(tolerate)
             if activity == previous and not activity.busy:
                 if not (skip_delays and (activity.held or activity.broker.scheduled)):
+                    flush_logs()  # so that the test can look at them
                     return
                 if activity.held:
                     self.retry_now()

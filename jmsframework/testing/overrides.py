@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from jmsframework import ConfigurationError, Settings
-from jmsframework.config.review import URL_KEY
+from jmsframework.config.sections import URL_KEY
 
 # Production's values for these often come from variables and files that a test run does not have.
 _UNSET = dict.fromkeys(

@@ -1,11 +1,12 @@
 """A channel for commands between one client and one broker. All of it runs on the I/O thread."""
 
+import socket
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from jmsframework.model.errors import JmsError
-from jmsframework.transport.loan import Loan
 from jmsframework.wire.commands import Command
 
 
@@ -19,6 +20,14 @@ class LinkHandler(Protocol):
 
     def link_closed(self, error: JmsError | None) -> None:
         """Called once, whichever end closed it. The error is None only after our own `close()`."""
+
+
+@dataclass(frozen=True, slots=True)
+class LentSocket:
+    """A copy of an idle OpenWire link's socket. The link reads nothing until its `resume_reading`."""
+
+    socket: socket.socket
+    max_frame_size: int
 
 
 class Link(ABC):
@@ -35,8 +44,12 @@ class Link(ABC):
         Raises a JmsError, and the link stays usable, if the protocol cannot carry the command.
         """
 
-    def lend(self) -> Loan | None:
-        """Let other threads use the socket, if this link has one that they can, until the link next needs it."""
+    def lend(self, take_back: Callable[[], bytes | None]) -> LentSocket | None:
+        """Let other threads use the socket, if this link has one that they can.
+
+        Before the link writes again it calls `take_back`, which gives the rest of a frame that was written in
+        part, or None if nobody can know how much was written.
+        """
         return None
 
     def recall(self) -> None:  # noqa: B027

@@ -1,7 +1,6 @@
-"""A link over a TCP or TLS socket, with the handshake limit and keep-alives."""
+"""A link over a TCP or TLS socket, with the handshake limit and keep-alives. For the I/O thread."""
 
 import asyncio
-import logging
 import os
 import ssl
 from collections import deque
@@ -11,9 +10,9 @@ from itertools import groupby
 from typing import cast
 
 from jmsframework.concurrency.io_thread import IoThread, Timer
+from jmsframework.concurrency.logs import get_logger
 from jmsframework.model.errors import JmsConnectionError, JmsError
-from jmsframework.transport.link import Link, LinkHandler
-from jmsframework.transport.loan import Loan
+from jmsframework.transport.link import LentSocket, Link, LinkHandler
 from jmsframework.transport.tls import handshake_error
 from jmsframework.wire.codec import Codec
 from jmsframework.wire.commands import Command
@@ -23,7 +22,7 @@ HANDSHAKE_SECONDS = 10.0
 _LINGER_SECONDS = 5.0
 _WRITE_BUFFER_BYTES = 1024 * 1024
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 
 # An asyncio protocol rather than an anyio stream, which costs two more system calls and a task switch per read.
@@ -47,33 +46,36 @@ class SocketLink(Link, asyncio.Protocol):
         self._error: JmsError | None = None
         self._flush_due = False
         self._unwritten: deque[memoryview] = deque()
-        self._loan: Loan | None = None
+        self._take_back: Callable[[], bytes | None] | None = None
         self._watching = False
         self._wrote = False
         self._silent_seconds = 0.0
 
     def send(self, command: Command) -> None:
-        if self._loan is not None:
+        if self._take_back is not None:
             self.recall()
         if not self._closing:
             self._codec.send(command)
             if not self._flush_due:
                 self._flush_soon()
 
-    def lend(self) -> Loan | None:
+    def lend(self, take_back: Callable[[], bytes | None]) -> LentSocket | None:
         codec, transport = self._codec, self._transport
         # Windows' event loop keeps a read pending even while it is paused.
         if isinstance(codec, OpenWireCodec) and not transport.get_extra_info("sslcontext") and os.name == "posix":
             has_more_to_write = codec.outgoing or self._unwritten or transport.get_write_buffer_size()
-            if codec.is_between_frames and not (has_more_to_write or self._closing or self._loan):
+            if codec.is_between_frames and not (has_more_to_write or self._closing or self._take_back):
                 with suppress(OSError):  # out of descriptors
-                    self._loan = Loan(self._io, transport, codec.max_frame_size, self.recall)
-                    return self._loan
+                    # A copy, since the original's number may be another file's by the time a late borrower uses it.
+                    lent = LentSocket(transport.get_extra_info("socket").dup(), codec.max_frame_size)
+                    self._take_back = take_back
+                    transport.pause_reading()
+                    return lent
         return None
 
     def recall(self) -> None:
-        loan, self._loan = self._loan, None
-        unwritten = loan.end() if loan else b""
+        take_back, self._take_back = self._take_back, None
+        unwritten = take_back() if take_back else b""
         if unwritten is None:
             self.abort(JmsConnectionError("a signal interrupted a write"))
         elif unwritten:

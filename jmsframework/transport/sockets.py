@@ -11,13 +11,14 @@ from dataclasses import replace
 
 import anyio
 
-from jmsframework.concurrency.future import Future, suspend
+from jmsframework.concurrency.future import Future
 from jmsframework.concurrency.io_thread import IoThread
+from jmsframework.concurrency.waiting import suspend
 from jmsframework.model.errors import JmsConnectionError, WrongProtocolError
 from jmsframework.transport.link import Link, LinkHandler
 from jmsframework.transport.socket_link import HANDSHAKE_SECONDS, SocketLink
 from jmsframework.transport.tls import TlsOptions, handshake_error
-from jmsframework.transport.url import Endpoint
+from jmsframework.transport.url import BrokerAddress
 from jmsframework.wire.codec import Codec, WireOptions
 from jmsframework.wire.greetings import GREETING_SIZE, wrong_protocol
 from jmsframework.wire.openwire import OpenWireCodec
@@ -25,7 +26,7 @@ from jmsframework.wire.openwire import OpenWireCodec
 _OVERHEAR_SECONDS = 3.0
 
 
-def _codec_class(endpoint: Endpoint, *, server: bool) -> Callable[[WireOptions], Codec]:
+def _codec_class(endpoint: BrokerAddress, *, server: bool) -> Callable[[WireOptions], Codec]:
     if not endpoint.is_stomp:
         return OpenWireCodec
     from jmsframework.wire import stomp  # most programs never need it
@@ -54,7 +55,7 @@ def _resolve(host: str) -> Future[list[str]]:
     return addresses
 
 
-async def overhear(endpoint: Endpoint) -> WrongProtocolError | None:
+async def overhear(endpoint: BrokerAddress) -> WrongProtocolError | None:
     """Listen to a STOMP URL's port in silence. ActiveMQ's OpenWire port may hang up on STOMP before it has greeted."""
     with anyio.move_on_after(_OVERHEAR_SECONDS), suppress(OSError):
         for address in await suspend(_resolve(endpoint.host)):
@@ -68,7 +69,7 @@ async def overhear(endpoint: Endpoint) -> WrongProtocolError | None:
 class SocketDialer:
     """Connects to one endpoint. Its options and TLS files are read up front, so a mistake shows at once."""
 
-    def __init__(self, endpoint: Endpoint, tls: TlsOptions, handshake_seconds: float) -> None:
+    def __init__(self, endpoint: BrokerAddress, tls: TlsOptions, handshake_seconds: float) -> None:
         self.endpoint = endpoint
         self._handshake_seconds = handshake_seconds
         self._wire_options = endpoint.wire_options()
@@ -119,7 +120,7 @@ class SocketDialer:
 class SocketServer:
     """A listening socket. `endpoint` has the port that was really bound."""
 
-    def __init__(self, io: IoThread, endpoint: Endpoint) -> None:
+    def __init__(self, io: IoThread, endpoint: BrokerAddress) -> None:
         """Bind at once, on any thread. Clients wait in the backlog until `serve`."""
         self._io = io
         self._server: asyncio.Server | None = None

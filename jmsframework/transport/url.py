@@ -104,7 +104,7 @@ def _within(number: Number, least: int) -> Number:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Endpoint:
+class BrokerAddress:
     """One address to connect to or listen on. For `vm://`, `host` is the broker's name."""
 
     scheme: str
@@ -143,7 +143,7 @@ class Endpoint:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class BrokerUrl:
-    endpoints: tuple[Endpoint, ...]
+    endpoints: tuple[BrokerAddress, ...]
     #: The `jms.*` and failover options. Those of a socket stay with its endpoint.
     options: UrlOptions = field(repr=False)
     failover: bool
@@ -184,7 +184,7 @@ def parse_broker_url(text: str) -> BrokerUrl:
     return BrokerUrl(endpoints=endpoints, options=options, failover=True)
 
 
-def parse_endpoint(text: str) -> Endpoint:
+def parse_endpoint(text: str) -> BrokerAddress:
     """An address of the embedded broker, whose connectors speak one protocol each."""
     endpoint = _parse_endpoint(text)
     if endpoint.scheme.startswith("auto"):
@@ -195,7 +195,7 @@ def parse_endpoint(text: str) -> Endpoint:
     return endpoint
 
 
-def _parse_endpoint(text: str) -> Endpoint:
+def _parse_endpoint(text: str) -> BrokerAddress:
     address, _, query = text.strip().partition("?")
     scheme, separator, _ = address.lower().partition("://")
     if not separator or scheme not in _DEFAULT_PORTS:
@@ -213,7 +213,7 @@ def _parse_endpoint(text: str) -> Endpoint:
         raise _malformed("it needs a host, and takes no path")
     if scheme == "vm":  # many Java services part these options with commas
         query = _COMMA_BEFORE_OPTION.sub("&", query)
-    return Endpoint(
+    return BrokerAddress(
         scheme=scheme,
         host=parts.netloc.rpartition("@")[2].partition(":")[0] if scheme == "vm" else host,  # names keep their case
         port=_DEFAULT_PORTS[scheme] if port is None else port,

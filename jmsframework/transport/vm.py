@@ -1,9 +1,9 @@
 """`vm://name`: where clients meet an embedded broker in their own process. Commands cross as objects."""
 
+import os
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import Protocol
 
@@ -12,7 +12,7 @@ import anyio
 from jmsframework.concurrency.io_thread import IoThread
 from jmsframework.model.errors import IllegalStateError, JmsConnectionError, JmsError, MessageTooLargeError
 from jmsframework.transport.link import Link, LinkHandler
-from jmsframework.transport.url import Endpoint
+from jmsframework.transport.url import BrokerAddress
 from jmsframework.wire.codec import MAX_FRAME_SIZE
 from jmsframework.wire.commands import Command, WireMessage
 
@@ -50,6 +50,9 @@ class Rendezvous:
     def __init__(self) -> None:
         self._names: defaultdict[str, _Name] = defaultdict(_Name)
 
+    def names_in_use(self) -> set[str]:
+        return {name for name, entry in self._names.copy().items() if entry.broker is not None}
+
     async def publish(self, name: str, broker: EmbeddedBroker) -> None:
         """Start a broker that stays until it is withdrawn."""
         entry = self._names[name]
@@ -73,6 +76,11 @@ class Rendezvous:
         entry = self._names[name]
         async with entry.lock:
             if entry.broker is None:
+                if _parents_brokers.get(name) == os.getppid():
+                    raise IllegalStateError(
+                        "its broker runs in the parent of this forked process, and a second one would not have its "
+                        "messages. Give that broker a connector, and use a tcp:// URL"
+                    )
                 if create is None:
                     raise JmsConnectionError("no broker of that name runs in this process")
                 broker = create()
@@ -91,10 +99,27 @@ class Rendezvous:
                     await broker.stop()
 
 
-@cache
-def rendezvous(io: IoThread) -> Rendezvous:
-    """One for each I/O thread, so a forked child does not see its parent's brokers."""
-    return Rendezvous()
+_rendezvous = Rendezvous()
+# The brokers that ran when this process was forked, each with the id of the process that has it.
+_parents_brokers: dict[str, int] = {}
+
+
+def rendezvous() -> Rendezvous:
+    return _rendezvous
+
+
+def _forget_brokers() -> None:
+    global _rendezvous
+    _parents_brokers.update(dict.fromkeys(_rendezvous.names_in_use(), os.getppid()))
+    _never_finalized.append(_rendezvous)
+    _rendezvous = Rendezvous()
+
+
+# Finalizing a parent's broker would close its store.
+_never_finalized: list[Rendezvous] = []
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_brokers)
 
 
 class VmLink(Link):
@@ -158,7 +183,7 @@ class VmLink(Link):
 
 
 class VmDialer:
-    def __init__(self, endpoint: Endpoint, data_dir: Path) -> None:
+    def __init__(self, endpoint: BrokerAddress, data_dir: Path) -> None:
         self.endpoint = endpoint
         options = endpoint.options
         self._may_create = options.flag("create", True)
@@ -166,7 +191,7 @@ class VmDialer:
         self._data_dir = data_dir if options.flag("broker.persistent", True) else None
 
     async def dial(self, io: IoThread, handler: LinkHandler, *, again: bool) -> Link:
-        name, brokers = self.endpoint.host, rendezvous(io)
+        name, brokers = self.endpoint.host, rendezvous()
         # A broker that went away was someone's BrokerService: a new one in its place would not have its data.
         may_create = self._may_create and not again
         create = (lambda: _factory(name, self._data_dir)) if may_create else None

@@ -106,10 +106,7 @@ def _refuse_blob(_: object = None) -> None:
 
 
 def _refuse_missing() -> None:
-    raise MessageFormatError(
-        "The message came without its body. Over STOMP, a Map, Stream or Object message does, and ActiveMQ's empty "
-        "text looks the same: use a tcp:// URL. So does a message above wireFormat.maxFrameSize: raise that."
-    )
+    raise MessageFormatError("The message came without its body.")
 
 
 @dataclass(frozen=True, slots=True)

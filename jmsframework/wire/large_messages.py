@@ -4,6 +4,7 @@ from io import BytesIO
 
 #: How far a dispatch may pass the frame limit. A broker adds to what was sent: a consumer id, a dead letter's cause.
 DISPATCH_ALLOWANCE = 64 * 1024
+OUT_OF_MEMORY = "This process ran out of memory while it read the message. Give it more memory."
 
 
 class StreamedBytes:
@@ -38,4 +39,4 @@ def why_unreadable(size: int, max_frame_size: int) -> str:
             f"The message takes {size} bytes, and this connection's limit is {max_frame_size}. "
             "Raise wireFormat.maxFrameSize in the broker URL, or have the sender split the message."
         )
-    return f"The message takes {size} bytes, and this process ran out of memory while reading it. Give it more memory."
+    return OUT_OF_MEMORY

@@ -207,12 +207,12 @@ def test_listener_defaults_come_from_the_settings(settings):
     retry = {"max-redeliveries": 2, "initial-delay": "3s", "multiplier": 10}
     jms = {"subscription-durable": True, "listener": {**listener, "retry": retry}}
     with JmsApplication(handle, settings=settings.with_overrides({"spring.jms": jms})) as app:
-        endpoint = app.listeners["handle"].endpoint
+        config = app.listeners["handle"].config
 
         assert not app.listeners["handle"].running
-    assert (str(endpoint.destination), endpoint.subscription) == ("topic://news", "handle")
-    assert (endpoint.concurrency, endpoint.ack) == (7, "client")
-    assert [endpoint.retry.delay_after(n) for n in (1, 2, 3) if endpoint.retry.allows(n)] == [3, 30]
+    assert (str(config.destination), config.subscription) == ("topic://news", "handle")
+    assert (config.concurrency, config.ack) == (7, "client")
+    assert [config.retry.delay_after(n) for n in (1, 2, 3) if config.retry.allows(n)] == [3, 30]
 
 
 @on_vm

@@ -130,7 +130,7 @@ def test_a_package_is_scanned_whole_and_each_listener_counts_once(settings, writ
     write_modules(files)
 
     with JmsApplication(name, f"{name}.orders", settings=settings) as app:
-        found = {listener_id: str(each.endpoint.destination) for listener_id, each in app.listeners.items()}
+        found = {listener_id: str(each.config.destination) for listener_id, each in app.listeners.items()}
 
     assert found == {
         "place": "queue://orders",

@@ -67,7 +67,7 @@ def test_connections_are_opened_only_as_they_are_needed_up_to_the_limit(link, na
         wait_until(lambda: template.pool_stats().sessions_in_use == 6)
         template.send_all(f"{name}.other", list("123456"))
     assert sorted(receive.result().body for receive in receives) == list("123456")
-    assert link.connections == template.pool_stats().connections_opened == 3
+    assert link.connections == template.pool_stats().connections_opened == 1 + 3  # for sends, and for receives
 
 
 @pytest.mark.brokers("network")

@@ -160,34 +160,44 @@ def test_ctrl_c_at_any_point_of_a_send_leaves_the_template_working(broker_url, n
     run(script, broker_url, f"topic://{name}")
 
 
-def test_ctrl_c_as_a_shared_commit_is_confirmed_strands_no_other_thread():
-    script = """
-        import sys, threading
-        from contextlib import suppress
+@pytest.mark.parametrize("call", ["send('q', '')", "send_all('q', [''])", "receive('q', timeout=0)"])
+def test_ctrl_c_at_any_point_of_a_call_leaks_no_session_and_strands_no_other_thread(call):
+    script = f"""
+        import gc, itertools, sys, threading, warnings
         from jmsframework import JmsTemplate
 
         def interrupt(frame, event, argument):
-            if event == "c_return" and frame.f_code.co_name in ("pass_on", "_finish"):
+            if event in ("call", "c_return") and next(points) == chosen:
                 raise KeyboardInterrupt
 
         def send_until_done():
-            while not done.is_set():
-                template.send("queue", "")
+            while not done.wait(0.001):
+                template.send("q", "")
 
-        done = threading.Event()
+        warnings.filterwarnings("ignore", "coroutine .* was never awaited")
+        sys.unraisablehook = lambda _: None  # the interrupt also strikes finalizers
+        done, interrupts = threading.Event(), 0
         with JmsTemplate.from_url("vm://crowd?broker.persistent=false") as template:
-            others = [threading.Thread(target=send_until_done, daemon=True) for _ in range(8)]
+            template.{call}
+            others = [threading.Thread(target=send_until_done, daemon=True) for _ in range(4)]
             for thread in others:
                 thread.start()
-            for _ in range(100):
-                with suppress(KeyboardInterrupt):
+            for chosen in range(500):
+                points = itertools.count()
+                try:
                     sys.setprofile(interrupt)
-                    template.send("queue", "")
-            sys.setprofile(None)
+                    template.{call}
+                    sys.setprofile(None)
+                except KeyboardInterrupt:
+                    interrupts += 1
             done.set()
             for thread in others:
-                thread.join(10)
+                thread.join(30)
                 assert not thread.is_alive()
+            gc.collect()
+            assert template.pool_stats().sessions_in_use == 0, template.pool_stats()
+            template.{call}
+        assert 20 < interrupts < 500, interrupts  # so every point has had its turn
     """
     run(script)
 

@@ -146,19 +146,29 @@ def test_an_application_whose_broker_is_down_starts_down_and_keeps_trying(link, 
         wait_until(lambda: seen and app.health())
 
 
-def test_a_password_that_is_refused_on_reconnecting_ends_the_tries(name):
-    listener, _ = collector(name)
-    with BrokerService(name, persistent=False, users={"shop": "old"}) as broker:
-        url = broker.add_connector(f"tcp://{HOST}:{free_port()}")
-        app = application_at(url, listener, user="shop", password="old")
-        app.start()
-    with BrokerService(name, persistent=False, users={"shop": "new"}) as broker:
+def test_a_login_that_is_refused_after_a_good_one_is_reported_and_tried_again(name, caplog):
+    listener, seen = collector(name)
+
+    def broker_with(password):
+        broker = BrokerService(name, persistent=False, users={"shop": password})
         broker.add_connector(url)
-        wait_until(lambda: [each.state for each in app.listeners.values()] == ["failed"])
-        assert "refused the user 'shop'" in app.health().problem
+        return broker
+
+    url = f"tcp://{HOST}:{free_port()}"
+    app = application_at(url, listener, user="shop", password="right")
+    with broker_with("right"):
+        app.start()
+    with broker_with("not yet"):
+        wait_until(lambda: "refused the user 'shop'" in app.health().problem)
         with pytest.raises(JmsSecurityError):
             app.template.send(name, "refused")
+    with broker_with("right"):
+        wait_until(app.health)
+        app.template.send(name, "after")
+        wait_until(lambda: seen == ["after"])
         app.stop()
+
+    assert caplog.text.count("It accepted that login before") == 1
 
 
 def test_a_busy_handler_does_not_cost_the_link(activemq, embedded_broker, name, stack, caplog):

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 
 import pytest
@@ -10,15 +10,15 @@ import pytest
 from jmsframework import (
     AsyncJmsTemplate,
     JmsSecurityError,
+    JmsTemplate,
     JmsTimeoutError,
     MessageTooLargeError,
     SendTimeoutError,
     TransactionRolledBackError,
 )
-from jmsframework.client.options import ConnectionOptions
-from jmsframework.client.receipts import WINDOW_BYTES
+from jmsframework.client.link.connection import WINDOW_BYTES
 from tests.support.activemq import GUEST, MIB
-from tests.support.brokers import FILLER, bodies, settings_at, template_at, unless_timed_out
+from tests.support.brokers import FILLER, bodies, template_at, unless_timed_out
 from tests.support.processes import python_script
 from tests.support.waiting import wait_until
 
@@ -60,6 +60,7 @@ def test_no_call_hangs_on_a_frozen_broker(own_broker, stack):
         wait_until(lambda template=template: unless_timed_out(template.send, "queue", "before"))
         # The first send to a destination is confirmed anyway, and the flood must be stopped by its window.
         wait_until(lambda template=template: unless_timed_out(partial(template.send, persistent=False), "flood", ""))
+        wait_until(lambda template=template: unless_timed_out(bodies, template, "queue"))  # opens the link for receives
     own_broker.freeze()
 
     def flood(template):
@@ -87,9 +88,19 @@ def test_no_call_hangs_on_a_frozen_broker(own_broker, stack):
         assert "tx" not in bodies(template, "queue")
 
 
-def test_a_send_gives_up_within_thirty_seconds_by_default():
-    assert 0 < settings_at("tcp://broker").spring.activemq.send_timeout.total_seconds() < 30
-    assert 0 < ConnectionOptions.parse("tcp://broker").send_timeout < 30
+@pytest.mark.brokers("embedded-tcp")
+def test_with_default_settings_a_send_to_a_frozen_broker_raises_within_thirty_seconds(link, name, stack):
+    templates = [stack.enter_context(each) for each in (JmsTemplate.from_url(link.url), template_at(link.url))]
+    for template in templates:
+        template.send(name, "connects")
+    link.stall()
+
+    with ThreadPoolExecutor() as threads:
+        sends = [threads.submit(template.send, name, "stuck") for template in templates]
+        done, _ = wait(sends, timeout=30)
+        link.resume()
+
+    assert [type(send.exception()) for send in done] == [SendTimeoutError] * 2
 
 
 @pytest.mark.parametrize("reached_the_broker", [False, True])
@@ -205,8 +216,8 @@ def test_a_refused_send_raises_and_is_not_repeated(secured_activemq, proxy, name
             template.send(f"public.{name}", b"x" * (MIB + 1))
         template.send(f"public.{name}", "allowed")
 
+        assert link.connections <= (1 if scheme == "url" else 2)  # a STOMP broker hangs up on a large frame
         assert bodies(template, f"public.{name}") == ["allowed"]
-    assert link.connections <= (1 if scheme == "url" else 2)  # a STOMP broker hangs up on a large frame
 
 
 @pytest.mark.brokers("tcp")

@@ -73,7 +73,7 @@ def test_an_option_without_effect_is_logged_once(name, caplog):
 
 
 def wait_until_receiving(consumer):
-    wait_until(lambda: consumer._inbox._taker)
+    wait_until(lambda: consumer._receiving.locked())
 
 
 @pytest.mark.brokers("vm", "activemq-tcp")

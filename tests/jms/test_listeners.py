@@ -3,9 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 
 import pytest
+from pydantic import BaseModel
 
 from jmsframework import AckMode, ConfigurationError, IllegalStateError, JmsTimeoutError
-from jmsframework.client.jms.work import Work
+from jmsframework.jms.state import SessionState
 from tests.jms.steps import bodies, counted, rest, send, take
 from tests.support.dead_letters import dead_letters
 from tests.support.waiting import TIMEOUT, wait_until
@@ -107,8 +108,8 @@ def test_stop_and_close_wait_for_a_running_listener_whose_message_is_then_consum
     owner, method = ending.split(".")
     end = getattr({"connection": connection, "session": session, "consumer": consumer}[owner], method)
     entered, is_ending, may_return = threading.Event(), threading.Event(), threading.Event()
-    between_deliveries = Work.between_deliveries
-    monkeypatch.setattr(Work, "between_deliveries", lambda work: is_ending.set() or between_deliveries(work))
+    between_deliveries = SessionState.between_deliveries
+    monkeypatch.setattr(SessionState, "between_deliveries", lambda state: is_ending.set() or between_deliveries(state))
 
     def listener(message):
         entered.set()
@@ -162,16 +163,39 @@ def test_a_listener_can_close_what_it_runs_on(connect, queue, owner):
 
 
 @pytest.mark.brokers("vm")
-def test_in_client_mode_a_listener_that_raises_leaves_its_message_unacknowledged(connection, queue, caplog):
+@pytest.mark.parametrize("mode", [AckMode.CLIENT, AckMode.TRANSACTED])
+def test_a_message_whose_listener_raised_is_not_consumed_by_the_next_ack_or_commit(connection, queue, name, mode):
     heard = []
-    with connection.create_session(AckMode.CLIENT) as session:
-        send(session, queue, "a", "b")
-        session.create_consumer(queue).set_message_listener(lambda message: (heard.append(message), 1 / 0))
-        wait_until(lambda: len(heard) == 2)
 
-    assert counted(heard) == [("a", 1), ("b", 1)]
-    assert "ZeroDivisionError" in caplog.text
-    assert counted(rest(connection, queue)) == [("a", 2), ("b", 2)]
+    def listener(message):
+        heard.append(message)
+        send(session, f"{name}.out", f"{message.body} {message.delivery_count}")
+        if len(heard) == 1:
+            raise ValueError
+        session.commit() if session.transacted else message.acknowledge()
+
+    send(connection.create_session(), queue, "a", "b")
+    with connection.create_session(mode) as session:
+        session.create_consumer(queue).set_message_listener(listener)
+        wait_until(lambda: len(heard) == 3)
+
+    assert counted(heard) == [("a", 1), ("a", 2), ("b", 1)]
+    assert rest(connection, queue) == []
+    assert bodies(rest(connection, f"{name}.out")) == ["a 1", "a 2", "b 1"][session.transacted :]
+
+
+@pytest.mark.brokers("vm")
+def test_a_dead_letters_cause_quotes_no_payload(connect, template, queue, name):
+    class Card(BaseModel):
+        number: int
+
+    session = connect("jms.redeliveryPolicy.maximumRedeliveries=0").create_session()
+    session.create_consumer(queue).set_message_listener(lambda message: Card.model_validate_json(message.body))
+    send(session, queue, '{"number": "4111-secret"}')
+
+    cause = dead_letters(template, name)[0].properties["dlqDeliveryFailureCause"]
+    assert "number: Input should be a valid integer" in cause
+    assert "secret" not in cause
 
 
 @pytest.mark.brokers("vm")

@@ -103,7 +103,7 @@ def test_placeholders_count_in_a_queue_object_and_in_auto_startup(settings):
     listener = jms_listener(Queue("${queue:q}"), id="only", auto_startup="${enabled:false}")(lambda: None)
 
     with JmsApplication(listener, settings=settings) as app:
-        assert (app.listeners["only"].endpoint.destination, app.listeners["only"].running) == (Queue("q"), False)
+        assert (app.listeners["only"].config.destination, app.listeners["only"].running) == (Queue("q"), False)
 
 
 def test_a_message_that_lacks_a_needed_header_is_dead_lettered(settings, name):

@@ -134,7 +134,8 @@ async def test_a_cancelled_receive_in_a_transaction_hides_no_message(broker_url,
         received = [await jms.receive(name, timeout=30)]
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(jms.receive(name, timeout=600), 0.1)
-        template.send_all(name, ["second", "third"])
+        with template.outside_transaction():
+            template.send_all(name, ["second", "third"])
         received += [await jms.receive(name, timeout=30) for _ in range(2)]
 
     assert [message.body for message in received] == ["first", "second", "third"]

@@ -79,7 +79,7 @@ def test_a_lone_template_counts_its_sends_its_failures_and_its_pool(jms):
 
         assert sent(metrics) == {"queue://orders": 1, "queue://copies": 1}
         assert value(metrics, "send_failures_total", destination="queue://orders") == 1
-        assert value(metrics, "pool_connections") == 1
+        assert value(metrics, "pool_connections") == 2  # one sends, and one receives
 
 
 def test_labels_are_bounded(jms):

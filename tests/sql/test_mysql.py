@@ -150,7 +150,7 @@ def test_an_error_that_a_latin1_table_cannot_hold_still_sets_its_row_aside(engin
     outbox = Outbox(engine)
     with engine.begin() as db:
         outbox.send(db, "q", "text")
-        db.execute(text("UPDATE jms_outbox SET headers = :headers"), {"headers": r'{"kind": "\u8ba2"}'})
+        db.execute(text("UPDATE jms_outbox SET headers = REPLACE(headers, 'text', :kind)"), {"kind": r"\u8ba2"})
 
     with JmsApplication(outbox, settings=settings):
         assert r"\u8ba2" in wait_until(outbox.failed)[0].error

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from jmsframework import JmsApplication, JmsTemplate, SendTimeoutError, Settings, jms_listener
+from jmsframework import JmsApplication, JmsTemplate, JmsTimeoutError, Settings, jms_listener
 
 #: A `small.*` queue lets this in, and is then full.
 FILLER = "x" * 70_000
@@ -35,7 +35,7 @@ def collector(destination, **options):
 
 def unless_timed_out(send, *arguments):
     """A short send time-out may also pass on a busy machine, or while a broker warms up."""
-    with suppress(SendTimeoutError):
+    with suppress(JmsTimeoutError):
         return send(*arguments)
 
 

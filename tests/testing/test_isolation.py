@@ -56,7 +56,7 @@ def test_neither_the_environment_nor_the_test_can_name_another_broker(embedded_b
         assert embedded_broker.statistics().connections == 0
 
     assert jms.payloads("done", int) == [7]
-    assert from_environment.listeners["bill"].endpoint.retry.max_redeliveries == 2
+    assert from_environment.listeners["bill"].config.retry.max_redeliveries == 2
 
 
 def test_a_connected_template_is_led_to_each_test_and_back(real_url):

@@ -1,6 +1,5 @@
 """The store as the I/O thread uses it. Changes that arrive during one write to the disk share the next write."""
 
-import logging
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,8 +9,10 @@ from queue import SimpleQueue
 from typing import TypeVar, TypeVarTuple
 
 from jmsframework.broker.store.records import Changes, Loaded, Recovered
-from jmsframework.concurrency.future import Future, suspend
+from jmsframework.concurrency.future import Future
 from jmsframework.concurrency.io_thread import IoThread, Timer
+from jmsframework.concurrency.logs import get_logger
+from jmsframework.concurrency.waiting import suspend
 from jmsframework.model.errors import JmsError, StoreError
 
 T = TypeVar("T")
@@ -24,7 +25,7 @@ RETRY_SECONDS = 1.0
 # An ack waits this long to share a write with the next send. Otherwise that send would wait for two writes.
 _LINGER_SECONDS = 0.002
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 
 class Store:

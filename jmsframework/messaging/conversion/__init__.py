@@ -9,7 +9,7 @@ from jmsframework.messaging.conversion.converters import (
     type_ids_of,
     with_type_ids,
 )
-from jmsframework.messaging.conversion.reading import reader_for, summarize
+from jmsframework.messaging.conversion.reading import reader_for
 from jmsframework.messaging.conversion.type_ids import TypeIds
 
 __all__ = [
@@ -21,7 +21,6 @@ __all__ = [
     "payload_reader",
     "read_payload",
     "reader_for",
-    "summarize",
     "type_ids_of",
     "with_type_ids",
 ]

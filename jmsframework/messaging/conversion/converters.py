@@ -14,9 +14,10 @@ from jmsframework.messaging.conversion.annotations import is_message, members_of
 from jmsframework.messaging.conversion.charsets import declared_charset
 from jmsframework.messaging.conversion.jackson_values import EpochUnit
 from jmsframework.messaging.conversion.naming import PropertyNaming
-from jmsframework.messaging.conversion.reading import reader_for, summarize
+from jmsframework.messaging.conversion.reading import reader_for
 from jmsframework.messaging.conversion.type_ids import JAVA_STRING, TypeIds
 from jmsframework.messaging.conversion.writing import JsonWriter
+from jmsframework.model.causes import summarize
 from jmsframework.model.errors import ConfigurationError, ConversionError
 from jmsframework.model.message import BytesMessage, Message, TextMessage
 

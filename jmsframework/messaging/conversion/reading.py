@@ -16,8 +16,6 @@ from jmsframework.messaging.conversion.screening import screen_for
 from jmsframework.messaging.conversion.writing import JsonWriter
 from jmsframework.model.errors import ConversionError
 
-_MOST_PROBLEMS_SHOWN = 5
-
 
 class Reader:
     """Its methods raise pydantic's ValidationError, or ConversionError."""
@@ -99,17 +97,6 @@ class Reader:
 def reader_for(target: Any, epoch_unit: EpochUnit | None = None) -> Reader:
     """Raises if pydantic cannot validate that type."""
     return Reader(target, epoch_unit)
-
-
-def summarize(error: ValidationError) -> str:
-    """What is wrong and where, without the values: this ends up in logs, and a payload may hold secrets."""
-    problems = [
-        f"{'.'.join(map(str, each['loc']))}: {each['msg']}".removeprefix(": ")
-        for each in error.errors(include_input=False, include_url=False)[:_MOST_PROBLEMS_SHOWN]
-    ]
-    if error.error_count() > len(problems):
-        problems.append(f"and {error.error_count() - len(problems)} more")
-    return "; ".join(problems)
 
 
 def _as_json(data: Any) -> bytes:

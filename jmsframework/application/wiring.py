@@ -1,0 +1,61 @@
+"""Turns what the scan found into things that can be called: makes the classes, and binds the parameters."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from jmsframework.application.components import BoundHook
+from jmsframework.application.scan_result import naming
+from jmsframework.application.scanning import Found
+from jmsframework.concurrency.app_loop import AppLoop
+from jmsframework.concurrency.waiting import Wait
+from jmsframework.listener.binding import Binder
+from jmsframework.listener.config import ListenerConfig
+from jmsframework.listener.handler import Handler
+from jmsframework.messaging.context import MessagingContext
+from jmsframework.messaging.conversion import with_type_ids
+
+
+class Wiring:
+    def __init__(self, binder: Binder, context: MessagingContext, loop: AppLoop, wait: Wait) -> None:
+        self._binder = binder
+        self._context = context
+        self._loop = loop
+        self._wait = wait
+        self._instances: dict[type, object] = {}
+
+    async def handler(self, config: ListenerConfig, found: Found) -> Handler:
+        converter = with_type_ids(config.converter or self._context.converter, self._context.type_ids)
+        with naming(f"Listener {config.id!r}"):
+            function = await self._function_of(found)
+            binding = self._binder.bind_handler(function, converter, batch=config.batch_size is not None)
+        return Handler(config, function, binding, converter)
+
+    async def hook(self, found: Found) -> BoundHook:
+        with naming(f"The hook {found.label!r}"):
+            function = await self._function_of(found)
+            binding = self._binder.bind_services(function)
+
+        async def run_hook(wait: Wait) -> None:
+            result = function(**await binding.services(self._loop, wait))
+            if inspect.isawaitable(result):
+                await wait(self._loop.run(lambda: result))
+
+        return run_hook
+
+    async def _function_of(self, found: Found) -> Callable[..., Any]:
+        owner = found.owner
+        if found.function is None and isinstance(owner, type):
+            if owner not in self._instances:
+                self._instances[owner] = await self._make(owner)
+            owner = self._instances[owner]
+        function: Callable[..., Any] = found.function or getattr(owner, found.name)
+        return function
+
+    async def _make(self, kind: type) -> object:
+        injector = self._binder.injector
+        if supplier := injector and injector.for_class(kind):
+            return await supplier.get(self._loop, self._wait)
+        with naming(f"The class {kind.__name__}, which no provider makes,"):
+            binding = self._binder.bind_services(kind)
+        return kind(**await binding.services(self._loop, self._wait))

@@ -1,0 +1,95 @@
+"""A message as one consumer got it on one link. For any thread."""
+
+import time
+from collections.abc import Coroutine
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from jmsframework.client.link.channel import Channel
+from jmsframework.client.messages import decode_message, why_missing
+from jmsframework.concurrency.waiting import Wait
+from jmsframework.model.destination import Destination
+from jmsframework.model.errors import MessageFormatError
+from jmsframework.model.message import Message
+from jmsframework.wire.commands import BodyKind, WireMessage
+from jmsframework.wire.ids import TransactionId
+
+#: A message that the broker has delivered more often may be killing its process. It runs alone, so that it shows.
+SUSPECT_AFTER_DELIVERIES = 10
+
+
+class DeliveryOwner(Protocol):
+    """The subscription that a message came through."""
+
+    #: False on a plain topic, where our copy of a message is the only one.
+    broker_redelivers: bool
+    is_closed: bool
+
+    def acknowledge(self, delivery: "Delivery", /) -> None: ...
+
+    async def fail(
+        self, delivery: "Delivery", failure: BaseException | str, wait: Wait, may_retry: bool, /
+    ) -> None: ...
+
+    def acknowledge_in(self, transaction: TransactionId, delivery: "Delivery", /) -> None:
+        """For the I/O thread."""
+
+    def committed(self, delivery: "Delivery", /) -> None:
+        """For the I/O thread."""
+
+
+@dataclass(slots=True, eq=False)
+class Delivery:
+    """Whoever takes one ends it with `ack`, `fail` or `reject`, or adds it to a transaction."""
+
+    owner: DeliveryOwner
+    channel: Channel
+    #: Its place in the broker's dispatch order, which is what a range ack goes by.
+    position: int
+    wire: WireMessage
+    size: int
+    #: The destination that an ack must name.
+    source: Destination | None
+    #: How often the broker has delivered it, this time included.
+    broker_count: int
+    #: Our own count of the tries that failed here.
+    failures: int = 0
+    #: Whether user code has seen it, so that it goes back marked as redelivered.
+    seen: bool = False
+    #: Why its latest try failed.
+    cause: str = ""
+
+    def read(self) -> Message:
+        """A new Message each time. Its body and properties are decoded when they are asked for."""
+        return decode_message(self.wire, self.broker_count + self.failures)
+
+    def ack(self) -> None:
+        """Consume the message. A second call does nothing."""
+        self.owner.acknowledge(self)
+
+    def fail(self, failure: BaseException | str, wait: Wait) -> Coroutine[Any, Any, None]:
+        """Count a failed try. The redelivery policy has the message taken again later, or dead-letters it."""
+        return self.owner.fail(self, failure, wait, True)
+
+    def reject(self, failure: BaseException | str, wait: Wait) -> Coroutine[Any, Any, None]:
+        """Dead-letter a message that no further try could help."""
+        return self.owner.fail(self, failure, wait, False)
+
+    def check_readable(self) -> None:
+        """Raise if the body did not arrive, since acknowledging the message would then lose it."""
+        if self.wire.kind is BodyKind.MISSING:
+            raise MessageFormatError(f"Message {self.wire.message_id} stays where it is. {why_missing(self.wire)}")
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the broker has taken it back, to deliver it again."""
+        owner = self.owner
+        return owner.broker_redelivers and (owner.is_closed or not self.channel.is_open)
+
+    @property
+    def is_expired(self) -> bool:
+        return 0 < self.wire.expiration < time.time() * 1000
+
+    @property
+    def is_suspect(self) -> bool:
+        return self.broker_count > SUSPECT_AFTER_DELIVERIES

@@ -1,0 +1,86 @@
+"""All that differs between brokers and protocols. Each link gets its dialect from the peer's greeting."""
+
+import re
+
+from jmsframework.client.messages import CRON_PROPERTY, DELAY_MARK
+from jmsframework.model.destination import DEAD_LETTER_QUEUE, Destination, Queue
+from jmsframework.model.errors import InvalidPropertyError, InvalidSelectorError, JmsError
+from jmsframework.wire.commands import BrokerInfo, WireMessage
+from jmsframework.wire.primitives import decode_properties
+
+_CRON_FIELD = r"([*?]|[0-9][0-9,-]*)(/0*[1-9][0-9]*)?"
+_CRON = re.compile(rf"\s*({_CRON_FIELD}\s+){{4}}{_CRON_FIELD}\s*|", re.ASCII)
+
+
+class Dialect:
+    """ActiveMQ Classic over OpenWire. Each other dialect says how it differs from this one. For any thread."""
+
+    dead_letter_queue: Destination = DEAD_LETTER_QUEUE
+    #: Whether a consumer with no prefetch can ask for one message, and hear that there is none.
+    can_pull = True
+    #: Whether a consumer can change its prefetch, and make room in it for messages that it has not yet acknowledged.
+    can_move_prefetch = True
+    #: Whether Map, Stream and Object messages arrive with their bodies. Statistics and advisories need that too.
+    carries_every_body = True
+    #: Whether `consumer.retroactive` can have an effect.
+    recovers_topic_messages = True
+    #: Whether a browse and a selector see all of a queue, and the statistics list durable subscriptions.
+    shows_everything = False
+
+    def keeps_poisoned(self, message: WireMessage) -> bool:
+        """Whether a poison ack puts a persistent message on the dead letter queue, along with its cause.
+
+        ActiveMQ discards a message whose id it has dead-lettered before. That happens when two consumers of one
+        topic or virtual topic fail on the same event.
+        """
+        return type(message.destination) is Queue and message.original_destination is None
+
+    def check_in_transaction(self, message: WireMessage) -> None:
+        """ActiveMQ reads a cron expression midway through the commit, and a bad one leaves that commit half done."""
+        if DELAY_MARK in (message.marshalled_properties or b""):
+            cron = decode_properties(message.marshalled_properties).get(CRON_PROPERTY)
+            if cron is not None and not _CRON.fullmatch(str(cron)):
+                raise InvalidPropertyError(
+                    f"ActiveMQ cannot read the {CRON_PROPERTY} {cron!r}. Write five fields of numbers, with no "
+                    "seconds and no names, such as '*/15 8-17 * * 1-5'."
+                )
+
+    def is_dropped_send(self, error: BaseException | None) -> bool:
+        """ActiveMQ holds a transaction's message while its queue is full, and may drop it once there is room."""
+        return "Send transaction completed while waiting for space" in str(error)
+
+    def is_refused_ack(self, error: JmsError) -> bool:
+        return "Unmatched acknowledge" in str(error)
+
+    def is_about(self, error: JmsError, destination: Destination) -> bool:
+        """Whether a refusal that names no command names this destination."""
+        return re.search(rf"{re.escape(str(destination))}(?![\w-]|\.\w)", str(error)) is not None
+
+    def explain_refused_consumer(self, error: JmsError, selector: str | None) -> JmsError:
+        if isinstance(error, InvalidSelectorError) and str(error) == selector:  # ActiveMQ only quotes it
+            return InvalidSelectorError(
+                f"The broker cannot read the selector {selector!r}. Write an SQL condition on "
+                "properties, with text in single quotes, such as: region = 'eu' AND total > 100."
+            )
+        return error
+
+
+class Embedded(Dialect):
+    recovers_topic_messages = False
+    shows_everything = True
+
+
+class Stomp(Dialect):
+    can_pull = False
+    can_move_prefetch = False
+    carries_every_body = False
+
+    def keeps_poisoned(self, message: WireMessage) -> bool:
+        # A NACK has no room for the cause. But a map or an object shows as an empty body, which a copy would lose.
+        return message.content in (None, b"", bytes(4))
+
+
+def choose_dialect(greeting: BrokerInfo) -> Dialect:
+    if greeting.stomp_server is not None:
+        return Stomp()
+    return Embedded() if (greeting.broker_url or "").startswith("vm://") else Dialect()

@@ -1,0 +1,165 @@
+"""Turns a user's Message into the command that carries it, and back. For the caller's thread."""
+
+import math
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from jmsframework.model.destination import Destination
+from jmsframework.model.errors import InvalidPriorityError, MessageFormatError, UnsupportedError
+from jmsframework.model.java_types import Long
+from jmsframework.model.message import (
+    DEFAULT_PRIORITY,
+    BytesMessage,
+    MapMessage,
+    Message,
+    ObjectMessage,
+    StreamMessage,
+    TextMessage,
+)
+from jmsframework.wire.bodies import decode_body, encode_body
+from jmsframework.wire.commands import BodyKind, WireMessage
+from jmsframework.wire.ids import MessageId
+from jmsframework.wire.primitives import decode_properties, encode_properties
+
+DELAY_PROPERTY = "AMQ_SCHEDULED_DELAY"
+#: Found in the encoded properties of every scheduled message, without decoding them.
+DELAY_MARK = b"AMQ_SCHEDULED_"
+CRON_PROPERTY = "AMQ_SCHEDULED_CRON"
+
+_CLASSES: dict[BodyKind, type[Message]] = {
+    BodyKind.TEXT: TextMessage,
+    BodyKind.BYTES: BytesMessage,
+    BodyKind.MAP: MapMessage,
+    BodyKind.STREAM: StreamMessage,
+    BodyKind.OBJECT: ObjectMessage,
+    BodyKind.NONE: Message,
+}
+_KINDS = {message_class: kind for kind, message_class in _CLASSES.items() if message_class is not Message}
+_LONGEST_HEADER = 65535 // 6  # characters that fit an OpenWire string even as surrogate pairs
+
+
+@dataclass(slots=True)
+class Received:
+    """The command that a received Message came in."""
+
+    wire: WireMessage
+
+    def check_readable(self) -> None:
+        if self.wire.kind is BodyKind.MISSING:
+            raise MessageFormatError(why_missing(self.wire))
+
+    def read_body(self) -> Any:
+        self.check_readable()
+        return decode_body(self.wire.kind, self.wire.content, self.wire.compressed)
+
+    def read_properties(self) -> dict[str, Any]:
+        return decode_properties(self.wire.marshalled_properties)
+
+
+def why_missing(wire: WireMessage) -> str:
+    return wire.unreadable or (
+        "The message came without its body. Over STOMP, a Map, Stream or Object message does, and ActiveMQ's empty "
+        "text looks the same. Use a tcp:// URL, with the broker's OpenWire port."
+    )
+
+
+def check_priority(priority: int) -> int:
+    if not isinstance(priority, int) or not 0 <= priority <= 9:
+        raise InvalidPriorityError(f"The priority is {priority!r}. Give a whole number from 0 (lowest) to 9.")
+    return priority
+
+
+def without_schedule(properties: dict[str, Any]) -> dict[str, Any]:
+    """For a message that is sent on, and must not be delayed or repeated again."""
+    return {name: value for name, value in properties.items() if not name.startswith(DELAY_MARK.decode())}
+
+
+@dataclass(slots=True)
+class OutgoingMessage:
+    """A message, where it goes and how. Times are seconds."""
+
+    destination: Destination
+    message: Message
+    priority: int = DEFAULT_PRIORITY
+    persistent: bool = True
+    time_to_live: float = 0
+    delay: float = 0
+    #: In epoch milliseconds. `encode` fills in whichever of the two is 0, from the clock and the time to live.
+    timestamp: int = 0
+    expiration: int = 0
+
+    def encode(self, message_id: MessageId, compress: bool = False) -> WireMessage:
+        """Raises for whatever JMS cannot carry."""
+        message = self.message
+        kind = _KINDS.get(type(message)) or _kind_of_other(message)
+        wire = WireMessage(kind, message_id.producer_id, self.destination, message_id)
+        if type(message.encoded) is Received and message.body_is_as_received:
+            message.encoded.check_readable()
+            wire.content, compress = message.encoded.wire.content, message.encoded.wire.compressed
+        else:
+            wire.content = encode_body(kind, message.body, compress)
+        wire.compressed = compress and wire.content is not None
+        wire.persistent = self.persistent
+        wire.priority = check_priority(self.priority)
+        wire.timestamp = self.timestamp = self.timestamp or time.time_ns() // 1_000_000
+        if 0 < self.time_to_live < 2**50 and not self.expiration:
+            self.expiration = wire.timestamp + math.ceil(self.time_to_live * 1000)
+        wire.expiration = self.expiration
+        wire.reply_to, wire.correlation_id, wire.type = message.reply_to, message.correlation_id, message.type
+        wire.group_id, wire.group_sequence = message.group, message.group_sequence
+        if message.properties or self.delay:
+            _encode_properties(wire, dict(message.properties), self.delay)
+        if wire.group_id is not None or wire.correlation_id is not None or wire.type is not None or wire.group_sequence:
+            _check_headers(wire.group_sequence, group=wire.group_id, correlation_id=wire.correlation_id, type=wire.type)
+        return wire
+
+
+def _encode_properties(wire: WireMessage, properties: dict[str, Any], delay: float) -> None:
+    # Brokers read the group from its header alone, where Java moves these two properties.
+    wire.group_id = properties.pop("JMSXGroupID", wire.group_id)
+    wire.group_sequence = properties.pop("JMSXGroupSeq", wire.group_sequence)
+    if delay:
+        properties[DELAY_PROPERTY] = Long(math.ceil(min(delay * 1000, 2**62)))
+        properties.pop("scheduledJobId", None)  # ActiveMQ would take the delay for one that is over
+    if properties:
+        wire.marshalled_properties = encode_properties(properties)
+
+
+def decode_message(wire: WireMessage, delivery_count: int) -> Message:
+    message = _CLASSES.get(wire.kind, Message).from_encoded(Received(wire))
+    message.message_id = str(wire.message_id)
+    message.destination = wire.destination
+    message.correlation_id = wire.correlation_id
+    message.reply_to = wire.reply_to
+    message.type = wire.type
+    message.group = wire.group_id
+    message.group_sequence = wire.group_sequence
+    message.timestamp = wire.timestamp
+    message.delivery_count = delivery_count
+    # The class holds the usual values of these four, so most messages need not set them.
+    if wire.original_destination or wire.expiration or wire.priority != DEFAULT_PRIORITY or not wire.persistent:
+        message.original_destination = wire.original_destination
+        message.expiration = wire.expiration
+        message.priority = wire.priority
+        message.persistent = wire.persistent
+    return message
+
+
+def _kind_of_other(message: Message) -> BodyKind:
+    if isinstance(message.encoded, Received) and message.encoded.wire.kind is BodyKind.BLOB:
+        raise UnsupportedError("A BlobMessage cannot be sent on from Python. Forward it with a Java client.")
+    for kind, message_class in _CLASSES.items():
+        if isinstance(message, message_class):
+            return kind
+    raise MessageFormatError(f"{type(message).__name__} is not a Message. Wrap it in one, such as TextMessage.")
+
+
+def _check_headers(group_sequence: object, **texts: object) -> None:
+    for name, text in texts.items():
+        if text is not None and not (isinstance(text, str) and len(text) <= _LONGEST_HEADER):
+            raise MessageFormatError(
+                f"The {name} must be a str of at most {_LONGEST_HEADER} characters. This {type(text).__name__} is not."
+            )
+    if not (isinstance(group_sequence, int) and abs(group_sequence) < 2**31):
+        raise MessageFormatError(f"The group sequence must be a 32-bit int, not {group_sequence!r}.")

@@ -1,0 +1,1 @@
+"""How messages reach the broker: confirmed, unconfirmed, or in a transaction."""

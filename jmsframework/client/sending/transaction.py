@@ -1,0 +1,166 @@
+"""A transaction as the broker has it: sends and acknowledgements that take effect together. For the I/O thread."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from jmsframework.client.delivery import Delivery
+from jmsframework.client.link.connection import WINDOW_BYTES
+from jmsframework.client.sending.acceptance import Acceptance, AcceptanceTracker
+from jmsframework.model.errors import (
+    CommitRefusedError,
+    JmsConnectionError,
+    JmsError,
+    JmsTimeoutError,
+    TransactionInDoubtError,
+    TransactionRolledBackError,
+)
+from jmsframework.wire.commands import TransactionInfo, TransactionStep, WireMessage
+
+# After this long with no ack, a full queue is taken to hold a message.
+_PATIENCE_SECONDS = 2.0
+_DISTRUST_SECONDS = 60.0
+
+
+class BrokerTransaction:
+    """Used once. It begins on the broker at its first send, and belongs to the link that it began on."""
+
+    def __init__(self, tracker: AcceptanceTracker, deliveries: Sequence[Delivery] = ()) -> None:
+        #: Acknowledged by the commit. A rollback leaves them with their consumer.
+        self.deliveries = list(deliveries)
+        self._tracker = tracker
+        self._connection = tracker.connection
+        self._id = self._connection.new_transaction_id()
+        self._acceptance: Acceptance | None = None
+        self._counts_acks = True
+        self._error: BaseException | None = None
+        self._is_finished = False
+        self._written_bytes = 0
+        # All that was written, for as long as it fits one window, so that the transaction can start over.
+        self._written: list[WireMessage] = []
+
+    def write(self, messages: list[WireMessage]) -> None:
+        """A failure shows at the next `catch_up` or `commit`."""
+        if self._error is None and not self._is_finished:
+            try:
+                acceptance = self._begin()
+                for message in messages:
+                    message.transaction_id = self._id
+                    self._tracker.send(acceptance, message)
+                    self._written_bytes += message.size
+            except JmsError as error:
+                self._error = error
+            if self._written_bytes <= WINDOW_BYTES:
+                self._written += messages
+
+    async def write_and_catch_up(self, messages: list[WireMessage], deadline: float) -> None:
+        if self._acceptance is None and not any(delivery.is_stale for delivery in self.deliveries):
+            try:
+                await self._connection.connected(deadline)
+            except JmsError as error:
+                self._error = error
+                raise type(error)(f"{error} The message was not sent.") from None
+        self.write(messages)
+        await self.catch_up(deadline)
+
+    async def catch_up(self, deadline: float, distrust_seconds: float = _DISTRUST_SECONDS) -> None:
+        """Wait until the broker has accepted every send so far, or else roll back and raise."""
+        started = time.monotonic()
+        while (acceptance := self._acceptance) and not (acceptance.is_complete or self._error or self._is_finished):
+            acks_due, is_repeatable = acceptance.acks_due, self._written_bytes <= WINDOW_BYTES
+            if acceptance.doubt and acks_due and is_repeatable:
+                self._start_over()  # Responses will tell whether the refusal was ours
+                continue
+            patience = min(deadline, time.monotonic() + _PATIENCE_SECONDS)
+            has_news = await self._connection.io.within(acceptance.news(), patience)
+            if self._acceptance is not acceptance or self._is_finished or acceptance.is_complete:
+                continue  # another caller may have started over, or ended the transaction
+            is_stalled = not has_news and 0 < acks_due <= acceptance.acks_due
+            is_dropped = acceptance.channel.dialect.is_dropped_send(acceptance.error)
+            is_late = time.monotonic() >= deadline
+            if is_stalled or is_late:
+                for count in acceptance.counts.values():
+                    if count.due:
+                        self._tracker.distrust(count.queue, distrust_seconds)
+            if (is_stalled or is_dropped) and self._written_bytes <= WINDOW_BYTES and not is_late:
+                self._start_over()
+            elif (acceptance.error and not is_dropped) or (is_stalled and acceptance.doubt):
+                self._error = acceptance.error or acceptance.doubt
+            elif is_dropped or is_late:
+                self._error = JmsTimeoutError(
+                    f"The broker at {acceptance.channel.endpoint} did not accept a message within "
+                    f"{time.monotonic() - started:.0f}s. Its destination is full, or it is frozen. A transaction "
+                    f"must fit in its queue's memoryLimit, and this one had {self._written_bytes // 1024} KiB so far."
+                )
+        if self._error is not None:
+            raise self.abandon(self._error) from self._error
+
+    async def commit(self, deadline: float) -> None:
+        """Raises TransactionRolledBackError, or TransactionInDoubtError if the commit gets no answer."""
+        if self._acceptance is None and self._error is None and not self.deliveries:
+            return
+        await self.catch_up(deadline)
+        try:
+            acceptance = self._begin()
+        except JmsError as error:
+            raise self.abandon(error) from error
+        channel = acceptance.channel
+        self._is_finished = True
+        self._tracker.end(acceptance)
+        for delivery in self.deliveries:
+            delivery.owner.acknowledge_in(self._id, delivery)
+        try:
+            await channel.ask(self._step(TransactionStep.COMMIT), deadline)
+        except (JmsConnectionError, JmsTimeoutError) as error:
+            # Ending the link makes the broker settle the transaction, and deliver again whatever was not consumed.
+            channel.link.abort(JmsConnectionError("a commit got no answer"))
+            await channel.closed  # so that the caller finds its deliveries stale
+            raise TransactionInDoubtError(
+                f"The commit got no answer, so the transaction may have taken effect, all of it or none. {error}"
+            ) from error
+        except JmsError as error:
+            raise CommitRefusedError(f"The broker refused the commit; nothing took effect. {error}") from error
+        for delivery in self.deliveries:
+            delivery.owner.committed(delivery)
+
+    def rollback(self) -> None:
+        if not self._is_finished:
+            self._undo()
+        self._is_finished = True
+
+    def abandon(self, cause: BaseException) -> TransactionRolledBackError:
+        """Roll back, and have a later commit fail for this cause."""
+        self._error = cause
+        self.rollback()
+        return TransactionRolledBackError(f"The transaction was rolled back; nothing of it took effect. {cause}")
+
+    def _begin(self) -> Acceptance:
+        """Begin if need be, and check that the link is still the one that everything came and went on."""
+        if self.deliveries and any(delivery.is_stale for delivery in self.deliveries):
+            # The broker would ignore the ack and commit the sends, which would then happen twice.
+            raise JmsConnectionError("The link that the message came on was lost, so it will be delivered again.")
+        if self._acceptance is None:
+            channel = self._connection.channel
+            if channel is None:
+                raise self._connection.copy_of_problem()
+            self._acceptance = self._tracker.begin(channel, counts_acks=self._counts_acks)
+            channel.tell(self._step(TransactionStep.BEGIN))
+        if not self._acceptance.channel.is_open:
+            raise self._acceptance.channel.loss()
+        return self._acceptance
+
+    def _undo(self) -> None:
+        if acceptance := self._acceptance:
+            self._tracker.end(acceptance)
+            # Asked, because a refusal that names no command would put other transactions in doubt.
+            acceptance.channel.ask(self._step(TransactionStep.ROLLBACK), self._connection.options.deadline())
+
+    def _start_over(self) -> None:
+        """Write it all again in a new transaction, with Responses. Repeating one message would upset the order."""
+        self._undo()
+        messages, self._written, self._written_bytes, self._acceptance = self._written, [], 0, None
+        self._id, self._counts_acks = self._connection.new_transaction_id(), False
+        self.write([replace(message, response_required=False) for message in messages])
+
+    def _step(self, step: TransactionStep) -> TransactionInfo:
+        return self._connection.transaction_step(self._id, step)

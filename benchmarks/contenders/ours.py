@@ -25,7 +25,7 @@ def application(url: str, queue: str, handler: Callable[..., Any]) -> JmsApplica
 def connected(url: str, delivery_mode: str = "persistent") -> JmsTemplate:
     settings = {"spring.activemq.broker-url": url, "spring.jms.template.delivery-mode": delivery_mode}
     jms = JmsTemplate.from_settings(Settings.of(settings))
-    jms.receive("bench.nothing", timeout=0)
+    jms.send("topic://bench.nothing", "connects")
     return jms
 
 
@@ -58,7 +58,7 @@ def concurrent_tasks(url: str, queue: str, count: int) -> Stopwatch:
 
     async def main() -> Stopwatch:
         async with AsyncJmsTemplate.from_url(url) as jms:
-            await jms.receive("bench.nothing", timeout=0)
+            await jms.send("topic://bench.nothing", "connects")
             with Stopwatch() as watch:
                 await asyncio.gather(*(caller(jms, index) for index in range(CALLERS)))
         return watch

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from jmsframework.client.link.channel import Channel
-from jmsframework.client.messages import decode_message, why_missing
+from jmsframework.client.messages import DELAY_MARK, decode_message, why_missing
 from jmsframework.concurrency.waiting import Wait
 from jmsframework.model.destination import Destination
 from jmsframework.model.errors import MessageFormatError
@@ -79,6 +79,16 @@ class Delivery:
         """Raise if the body did not arrive, since acknowledging the message would then lose it."""
         if self.wire.kind is BodyKind.MISSING:
             raise MessageFormatError(f"Message {self.wire.message_id} stays where it is. {why_missing(self.wire)}")
+
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether it can be tried with no closer look: it cannot be stale, expired, suspect, early or unreadable."""
+        wire = self.wire
+        return (
+            self.channel.is_open
+            and self.broker_count <= SUSPECT_AFTER_DELIVERIES
+            and not (wire.expiration or wire.unreadable or DELAY_MARK in (wire.marshalled_properties or b""))
+        )
 
     @property
     def is_stale(self) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from jmsframework.client.delivery import Delivery
 from jmsframework.client.receiving.config import ConsumerConfig
 from jmsframework.client.receiving.pull import PullConsumer
-from jmsframework.client.receiving.redelivery import Redelivery, RedeliveryPolicy, is_unusual
+from jmsframework.client.receiving.redelivery import Redelivery, RedeliveryPolicy
 from jmsframework.client.sending.acceptance import AcceptanceTracker
 from jmsframework.concurrency.future import Future
 from jmsframework.concurrency.waiting import Wait
@@ -71,7 +71,7 @@ class Subscription:
         while batch := self.queue.take(limit):
             admitted = []
             for delivery in batch:
-                if not (delivery.is_stale or is_unusual(delivery)) or await self._admit(delivery, wait):
+                if delivery.is_ordinary or await self._admit(delivery, wait):
                     admitted.append(delivery)
             if admitted:
                 return admitted

@@ -12,10 +12,9 @@ from jmsframework.client import ConsumerConfig, Delivery, Load, Session, Workers
 from jmsframework.concurrency.future import Future
 from jmsframework.concurrency.waiting import Wait, block, run_blocking, suspend_through_cancel, until
 from jmsframework.listener.handler import Handler
-from jmsframework.listener.processor import Environment, MessageProcessor
+from jmsframework.listener.processor import Environment, MessageProcessor, forget_message
 from jmsframework.listener.routing import Router
 from jmsframework.listener.workers import LoopClosedError, TaskPool, ThreadPool, WorkerPool
-from jmsframework.messaging.scope import current_scopes
 from jmsframework.model.errors import IllegalStateError, JmsError
 
 _TRY_AGAIN_SECONDS = 0.5
@@ -97,7 +96,7 @@ class ListenerContainer:
     def _make_workers(self, environment: Environment, is_async: bool) -> WorkerPool:
         context = environment.loop.context.copy()
         context.run(current_container.set, self)
-        context.run(current_scopes.set, ())
+        context.run(forget_message)
         arguments = self.subscription, self._work, self.router.concurrency, context, self._attention
         if is_async:
             tasks = TaskPool(*arguments)
@@ -178,4 +177,5 @@ class ListenerContainer:
             self.subscription.try_again_later(deliveries, _TRY_AGAIN_SECONDS)
             with suppress(Exception):
                 logger.exception("Internal error in listener %s, which tries the message again", self.router.name)
+        forget_message()
         return True

@@ -33,6 +33,12 @@ ErrorHandler = Callable[[BaseException, Message], object]
 current_ids: contextvars.ContextVar[tuple[str, str | None] | None] = contextvars.ContextVar("jms_ids", default=None)
 
 
+def forget_message() -> None:
+    """Give our own context variables the values that they have between two messages."""
+    current_ids.set(None)
+    current_scopes.set(())
+
+
 @dataclass(frozen=True, slots=True)
 class Environment:
     """What the listeners of one application share."""
@@ -86,8 +92,7 @@ class MessageProcessor:
             current_scopes.set((scope,))
         failure, started = None, time.perf_counter()
         try:
-            call = self._call_intercepted if self._context.interceptors else self._call
-            reply = await call(items, scope)
+            reply = await (self._call_intercepted if self._context.interceptors else self._call)(items, scope)
             if scope is not None and (committed := scope.commit()):
                 await self._wait(committed)
                 for item in items:

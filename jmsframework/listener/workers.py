@@ -4,13 +4,14 @@ Each message starts from a copy of the application's context, so that no variabl
 """
 
 import asyncio
-import contextvars
 import logging
+import sys
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from contextvars import Context, copy_context
 from typing import Any
 
 from jmsframework.client import Subscription
@@ -22,7 +23,6 @@ Work = Callable[[], Coroutine[Any, Any, bool]]
 
 # Handlers that never suspend leave the loop to others at least this often.
 _LONGEST_TURN_SECONDS = 0.002
-_MOST_TASKS_AHEAD = 128
 
 logger = logging.getLogger("jmsframework.listener")
 
@@ -35,7 +35,7 @@ class WorkerPool(ABC):
         subscription: Subscription,
         work: Work,
         concurrency: int,
-        context: contextvars.Context,
+        context: Context,
         attention: threading.Event,
     ) -> None:
         self._subscription = subscription
@@ -84,10 +84,10 @@ class ThreadPool(WorkerPool):
             self._threads += 1
 
     def _run(self) -> None:
-        me, copy_context, work = object(), self._context.copy, self._work
+        me, fresh_context, work = object(), self._context.copy, self._work
         while self._queue.error is None:
             self._busy.add(me)
-            while copy_context().run(run_blocking, work()):
+            while fresh_context().run(run_blocking, work()):
                 pass
             self._note_free(me)
             has_more: Future[bool] = Future()
@@ -96,22 +96,21 @@ class ThreadPool(WorkerPool):
 
 
 class TaskPool(WorkerPool):
-    """Each message gets a task of its own, so nothing that a handler does to its task can reach another message.
+    """No message gets a task that an earlier handler has left its mark on, so no cancellation can reach the next.
 
-    A turn of the loop for each would cost more than a quick handler does. So a turn starts several tasks, and each
-    takes a message only if, by then, fewer than `concurrency` are still busy.
+    A new task for every message would halve the speed of a quick handler. So a task goes on for one turn of the
+    loop, as long as nobody has cancelled it, kept a reference to it, or set a variable in its context.
     """
 
     loop: asyncio.AbstractEventLoop
-    _is_turn_due = False
+    _is_start_due = False
     _turn_ends = 0.0
-    _finished_in_turn = 0
 
     def note_backlog(self) -> None:
-        if not self._is_turn_due and len(self._busy) < self._concurrency:
-            self._is_turn_due = True
+        if not self._is_start_due and len(self._busy) < self._concurrency:
+            self._is_start_due = True
             try:
-                self.loop.call_soon_threadsafe(self._start_turn, context=self._context)
+                self.loop.call_soon_threadsafe(self._start_tasks, context=self._context)
             except RuntimeError:
                 self._attention.set()
 
@@ -125,36 +124,26 @@ class TaskPool(WorkerPool):
 
     # What follows runs on the loop.
 
-    def _start_turn(self) -> None:
-        free = self._concurrency - len(self._busy)
-        count = min(self._queue.ready, free + min(2 * self._finished_in_turn, _MOST_TASKS_AHEAD)) if free else 0
-        self._finished_in_turn, self._turn_ends = 0, 0.0
-        if not count:
-            self._is_turn_due = False
-            if free and self._queue.ready:  # they came just now, while a turn still seemed due
-                self.note_backlog()
-            return
-        create_task, copy_context = self.loop.create_task, self._context.copy
-        for _ in range(count):
-            create_task(self._run(), context=copy_context())
-        self.loop.call_soon(self._start_turn)
+    def _start_tasks(self) -> None:
+        self._is_start_due = False
+        self._turn_ends = time.monotonic() + _LONGEST_TURN_SECONDS
+        for _ in range(min(self._queue.ready, self._concurrency - len(self._busy))):
+            task = self.loop.create_task(self._run(), context=self._context.copy())
+            self._busy.add(task)
+            task.add_done_callback(self._replace, context=self._context)
 
     async def _run(self) -> None:
-        now = time.monotonic()
-        self._turn_ends = self._turn_ends or now + _LONGEST_TURN_SECONDS
-        if len(self._busy) >= self._concurrency or now > self._turn_ends:
-            return
         task = asyncio.current_task()
-        self._busy.add(task)
-        try:
-            await self._work()
-        finally:
-            self._note_free(task)
-        if self._is_turn_due:
-            self._finished_in_turn += 1
-        elif self._queue.ready:
-            self._is_turn_due = True
-            self.loop.call_soon(self._start_turn, context=self._context)
+        assert task is not None
+        references, turn_ends = sys.getrefcount(task), self._turn_ends
+        while await self._work():
+            is_marked = task.cancelling() or sys.getrefcount(task) != references or copy_context() != self._context
+            if is_marked or time.monotonic() > turn_ends:
+                return
+
+    def _replace(self, task: asyncio.Task[None]) -> None:
+        self._note_free(task)
+        self._start_tasks()
 
     def _cancel_all(self) -> None:
         for task in self._busy.copy():

@@ -13,18 +13,15 @@ from jmsframework.model.errors import IllegalStateError, TransactionRolledBackEr
 class TransactionScope:
     """One handler call or `transaction()` block. Tasks and threads that copy its context share it."""
 
-    __slots__ = (
-        "_deliveries",
-        "_lock",
-        "_open_session",
-        "_received",
-        "_session",
-        "_subscriptions",
-        "_transaction",
-        "is_open",
-        "options",
-        "rollback_only",
-    )
+    is_open = True
+    #: Why a joined block failed, so that its caller cannot commit half of it.
+    rollback_only: BaseException | None = None
+    # Most handlers never use their scope, so these get a value of their own only when they are needed.
+    _session: Session | None = None
+    _transaction: Transaction | None = None
+    _received: list[Delivery]
+    #: Each with what it was opened for, while it is free to be used again.
+    _subscriptions: dict[Subscription, object]
 
     def __init__(
         self,
@@ -34,23 +31,17 @@ class TransactionScope:
     ) -> None:
         #: Templates for this broker and user join.
         self.options = options
-        self.is_open = True
-        #: Why a joined block failed, so that its caller cannot commit half of it.
-        self.rollback_only: BaseException | None = None
         self._open_session = open_session
         self._deliveries = deliveries
-        self._session: Session | None = None
-        self._transaction: Transaction | None = None
-        self._received: list[Delivery] = []
-        #: Each with what it was opened for, while it is free to be used again.
-        self._subscriptions: dict[Subscription, object] = {}
         self._lock = threading.RLock()
 
     def session(self, purpose: Purpose) -> Session:
         """The purpose of the first call chooses it."""
         with self._lock:
             self.check_open()
-            self._session = self._session or self._open_session(purpose)
+            if self._session is None:
+                self._received, self._subscriptions = [], {}
+                self._session = self._open_session(purpose)
             return self._session
 
     def transaction(self) -> Transaction:

@@ -58,7 +58,7 @@ class Acknowledger:
         for run in _unbroken_runs(_in_order(finished)):
             ack_type = AckType.STANDARD if len(run) > 1 else AckType.INDIVIDUAL
             run[0].channel.tell(self._ack(ack_type, run[0], run[-1], len(run)))
-        self.forget(finished)
+        self._drop(finished)
 
     def acknowledge_in(self, transaction: TransactionId, delivery: Delivery) -> None:
         # Single, because ActiveMQ refuses a later range that spans an open transaction's messages.
@@ -76,11 +76,7 @@ class Acknowledger:
 
     def forget(self, deliveries: set[Delivery]) -> None:
         """The broker has heard the last of these."""
-        if deliveries := deliveries & self._unacknowledged:
-            self._unacknowledged -= deliveries
-            self._kept -= deliveries
-            self.unacknowledged_bytes -= sum([delivery.size for delivery in deliveries])
-            self._on_room()
+        self._drop(deliveries & self._unacknowledged)
 
     def keep(self, delivery: Delivery, credit_after: int) -> None:
         """Its taker keeps it unacknowledged. After this many such, they stop counting against the prefetch."""
@@ -99,6 +95,14 @@ class Acknowledger:
         """The broker's number for the last message that must come back marked as redelivered."""
         seen = _in_order(delivery for delivery in self._unacknowledged if delivery.seen)
         return seen[-1].wire.message_id.broker_sequence_id if seen else NONE_DELIVERED
+
+    def _drop(self, deliveries: set[Delivery]) -> None:
+        if deliveries:
+            self._unacknowledged -= deliveries
+            if self._kept:
+                self._kept -= deliveries
+            self.unacknowledged_bytes -= sum(map(attrgetter("size"), deliveries))
+            self._on_room()
 
     def _credit(self) -> None:
         self.report(self._uncredited, AckType.DELIVERED)

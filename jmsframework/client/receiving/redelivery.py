@@ -9,7 +9,7 @@ import time
 from collections.abc import Mapping
 
 from jmsframework.client.delivery import Delivery
-from jmsframework.client.messages import DELAY_MARK, DELAY_PROPERTY
+from jmsframework.client.messages import DELAY_PROPERTY
 from jmsframework.client.receiving.consumer import Consumer
 from jmsframework.client.receiving.dead_letters import dead_letter
 from jmsframework.client.sending.acceptance import AcceptanceTracker
@@ -122,13 +122,6 @@ class Redelivery:
         self._io.post(self._consumer.acks.flush)
         await wait(self._io.drive(self._consumer.connection.round_trip()))
         return is_first and suspect.broker_count > _MOST_BROKER_DELIVERIES
-
-
-def is_unusual(delivery: Delivery) -> bool:
-    """Whether `admit` has to look at it."""
-    wire = delivery.wire
-    properties = wire.marshalled_properties
-    return bool(wire.expiration or wire.unreadable or delivery.is_suspect or (properties and DELAY_MARK in properties))
 
 
 def _seconds_early(delivery: Delivery) -> float:

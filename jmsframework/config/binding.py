@@ -15,7 +15,8 @@ from pydantic_core import ErrorDetails
 from jmsframework.config.masking import MASK
 from jmsframework.config.placeholders import Expansion
 from jmsframework.config.properties import Branch, Property, Source
-from jmsframework.config.values import DURATION_FORM, match_choice, parse_duration
+from jmsframework.config.values import match_choice
+from jmsframework.model.durations import DURATION_FORM, parse_duration
 from jmsframework.model.errors import ConfigurationError
 
 T = TypeVar("T")

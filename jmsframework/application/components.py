@@ -37,6 +37,10 @@ class Component:
         """Why it cannot do its work right now. For any thread, and it never waits."""
         return None
 
+    def details(self) -> Mapping[str, object]:
+        """Its entries for `Health.details`, as plain data. For any thread, and it never waits."""
+        return {}
+
 
 class Infrastructure(ABC):
     """An object that serves any application which finds it, such as an Outbox or the management server."""

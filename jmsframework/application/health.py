@@ -1,7 +1,7 @@
 """Whether an application can do its work right now."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -15,6 +15,8 @@ class Health:
     listeners: dict[str, str] = field(default_factory=dict)
     #: Why it is DOWN.
     problem: str | None = None
+    #: Figures from the application's other parts, such as `{"outbox": {"pending": 3, "lag_seconds": 0.2}}`.
+    details: dict[str, Any] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return self.status == "UP"

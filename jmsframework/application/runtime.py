@@ -90,14 +90,16 @@ class Runtime:
 
     def health(self) -> Health:
         problem: str | None = "The application is not running."
-        if self._is_up and not self._is_inherited:
-            problem = next(filter(None, (component.problem() for component in self._components.copy())), None)
+        components = [] if self._is_inherited else self._components.copy()
+        if self._is_up and components:
+            problem = next(filter(None, (component.problem() for component in components)), None)
         connections = None if self._is_inherited else self._connections
         return Health(
             status="DOWN" if problem else "UP",
             broker=connections.sessions[0].address if connections else str(self._context.options.url),
             listeners={listener_id: listener.state for listener_id, listener in self.listeners.items()},
             problem=problem,
+            details={name: value for component in components for name, value in component.details().items()},
         )
 
     @property

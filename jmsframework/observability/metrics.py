@@ -41,6 +41,10 @@ _OF_POOLS = (
     (GaugeMetricFamily, "jms_pool_waiting", "waiting", "Callers that wait for a session."),
     (CounterMetricFamily, "jms_pool_exhausted", "times_exhausted", "Calls that got no session in time."),
 )
+_OF_OUTBOXES = (
+    ("jms_outbox_pending", "pending", "Messages that wait in the outbox."),
+    ("jms_outbox_lag_seconds", "lag_seconds", "The age of the oldest message that waits in the outbox."),
+)
 
 
 class Metrics(Interceptor):
@@ -132,5 +136,9 @@ class _Readings(Collector):
         reconnects.add_metric(["listeners"], sum(app.reconnects for app in self.applications))
         reconnects.add_metric(["pool"], sum(pool.reconnects for pool in pools))
         yield reconnects
-        if self.applications:
-            yield GaugeMetricFamily("jms_up", "1 while health is UP.", all(app.health() for app in self.applications))
+        if healths := [app.health() for app in self.applications]:
+            yield GaugeMetricFamily("jms_up", "1 while health is UP.", all(healths))
+        if outboxes := [health.details["outbox"] for health in healths if "outbox" in health.details]:
+            # The largest and not the sum, since several applications may relay one table.
+            for name, field, text in _OF_OUTBOXES:
+                yield GaugeMetricFamily(name, text, max(outbox[field] for outbox in outboxes))

@@ -1,7 +1,7 @@
 """Sends that commit with the database."""
 
 import uuid
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property, partial
@@ -29,7 +29,7 @@ from jmsframework.sql.claims import Claims
 from jmsframework.sql.database import AsyncDb, BlockingDb, Database, join
 from jmsframework.sql.dialects import change_outbox_rows, may_change_text
 from jmsframework.sql.relay import Relay
-from jmsframework.sql.relays import relays_of
+from jmsframework.sql.relays import relays_of, relays_run_by
 from jmsframework.sql.rows import ID_PROPERTY, to_row
 from jmsframework.sql.tables import OUTBOX, POSITIONS
 
@@ -53,6 +53,8 @@ class FailedMessage:
 class _RelayComponent(Component):
     """The relay is a task, so it starts and stops on the application's loop."""
 
+    app: JmsApplication
+    problem_of_relay: Callable[[], str | None]
     start_relay: Callable[[], object]
     stop_relay: Callable[[], object]
 
@@ -62,13 +64,23 @@ class _RelayComponent(Component):
     async def stop(self, loop: AppLoop, wait: Wait, deadline: float) -> None:
         await wait(loop.run(self.stop_relay))
 
+    def problem(self) -> str | None:
+        return self.problem_of_relay()
+
+    def details(self) -> Mapping[str, object]:
+        """Of all the application's outboxes together, since they share one entry."""
+        backlogs = [relay.backlog for relay in relays_run_by(self.app)]
+        lag = max((each.lag_seconds for each in backlogs), default=0.0)
+        return {"outbox": {"pending": sum(each.pending for each in backlogs), "lag_seconds": lag}}
+
 
 class Outbox(Infrastructure):
     """Keeps messages in the table `jms_outbox`. A JmsApplication that finds it relays them.
 
     `send` takes its converter, defaults and interceptors from `template`, else from that application once it has
     started, else from `Settings.load()`. The relay looks for other processes' rows every `poll_interval`, and takes
-    over from a relay that has been silent for `takeover_after`.
+    over from a relay that has been silent for `takeover_after`. Health is DOWN while a message is older than
+    `max_lag`.
     """
 
     def __init__(
@@ -79,11 +91,13 @@ class Outbox(Infrastructure):
         create_table: bool = True,
         poll_interval: Duration = 0.5,
         takeover_after: Duration = 5.0,
+        max_lag: Duration = 60.0,
     ) -> None:
         self._poll_seconds = to_seconds(poll_interval, "poll_interval")
         self._takeover_seconds = to_seconds(takeover_after, "takeover_after")
-        if not (self._poll_seconds and self._takeover_seconds):
-            raise ConfigurationError("poll_interval and takeover_after must be more than zero.")
+        self._max_lag_seconds = to_seconds(max_lag, "max_lag")
+        if not (self._poll_seconds and self._takeover_seconds and self._max_lag_seconds):
+            raise ConfigurationError("poll_interval, takeover_after and max_lag must be more than zero.")
         self._database = Database(engine)
         self._given_template = self._template = template
         self._relays = relays_of(self._database.engine)
@@ -146,7 +160,13 @@ class Outbox(Infrastructure):
         return self._database.run_blocking(lambda db: change_outbox_rows(db, OUTBOX.delete(), chosen) > 0)
 
     def component_for(self, app: JmsApplication) -> Component:
-        return _RelayComponent(partial(self._start_relay, app), partial(self._stop_relay, app))
+        return _RelayComponent(
+            app, partial(self._problem, app), partial(self._start_relay, app), partial(self._stop_relay, app)
+        )
+
+    def _problem(self, app: JmsApplication) -> str | None:
+        relay = self._relays.running.get(app)
+        return relay.problem(self._max_lag_seconds) if relay else None
 
     def _start_relay(self, app: JmsApplication) -> None:
         if self._database.has_one_connection:

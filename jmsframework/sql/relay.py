@@ -25,6 +25,7 @@ from jmsframework import (
     TransactionRolledBackError,
     UnsupportedError,
 )
+from jmsframework.sql.backlog import Backlog
 from jmsframework.sql.claims import Claims
 from jmsframework.sql.database import Database
 from jmsframework.sql.rows import to_message
@@ -60,17 +61,28 @@ class Relay:
     """A task on the application's event loop, from construction until `stop`."""
 
     def __init__(self, database: Database, template: AsyncJmsTemplate, claims: Claims, poll_seconds: float) -> None:
+        self.backlog = Backlog()
         self._database = database
         self._template = template
         self._claims = claims
         self._poll_seconds = poll_seconds
         self._batch_size = _BatchSize()
         self._wake = asyncio.Event()
-        self._stop_at = math.inf
+        self._stop_at = self._failing_since = math.inf
+        self._last_problem: str | None = None
         self._pid = os.getpid()
         self._loop = asyncio.get_running_loop()
         # An empty context, so that it joins no transaction and no trace of whoever started the application.
         self._task = asyncio.create_task(self._run(), name="jms-outbox", context=contextvars.Context())
+
+    def problem(self, max_lag_seconds: float) -> str | None:
+        """Safe from any thread."""
+        cause = self._last_problem or ""
+        if (lag := self.backlog.lag_seconds) > max_lag_seconds:
+            return f"The outbox's oldest message has waited for {lag:.0f} s, which is past its max_lag. {cause}".strip()
+        if (seconds := time.monotonic() - self._failing_since) > max_lag_seconds:  # the backlog may be unreadable
+            return f"The outbox's relay has been failing for {seconds:.0f} s. {cause}"
+        return None
 
     def note_commit(self, transaction: Transaction) -> None:
         """Safe from any thread."""
@@ -92,22 +104,23 @@ class Relay:
             self._wake.set()
 
     async def _run(self) -> None:
-        last_problem = None
         while True:
             is_last_round = self._stop_at < math.inf
             self._wake.clear()
             try:
                 while await self._relay_batch() and time.monotonic() < self._stop_at:
                     pass
+                if self.backlog.pending:
+                    await self._database.run(self.backlog.measure)
             except Exception as error:
-                if (problem := " ".join([str(error) or repr(error), *getattr(error, "__notes__", [])])) != last_problem:
+                problem = " ".join([str(error) or repr(error), *getattr(error, "__notes__", [])])
+                if problem != self._last_problem:
                     logger.warning("The outbox keeps its messages, and will try again. %s", problem)
-                last_problem = problem
+                self._last_problem, self._failing_since = problem, min(self._failing_since, time.monotonic())
                 if self._stop_at < math.inf:
                     return
                 await asyncio.sleep(_PAUSE_SECONDS)
                 continue
-            last_problem = None
             if is_last_round:
                 return
             with suppress(TimeoutError):
@@ -117,13 +130,16 @@ class Relay:
     async def _relay_batch(self) -> bool:
         """False if there is nothing to take."""
         database, claims = self._database, self._claims
+        await self._measure_if_stale()
         positions = await database.run(lambda db: claims.next_batch(db, self._batch_size.rows))
         if not positions or not (rows := await self._claim(positions)):
+            self._last_problem, self._failing_since = None, math.inf
             return False
         delivery = asyncio.create_task(self._deliver(rows))
         try:
             while not (await asyncio.wait([delivery], timeout=claims.seconds / 3))[0]:
                 await database.run(lambda db: claims.extend(db, positions))
+                await self._measure_if_stale()
             delivery.result()
         except BaseException:
             delivery.cancel()
@@ -131,7 +147,12 @@ class Relay:
             await database.run(lambda db: claims.release(db, positions))  # another relay may have better luck
             raise
         self._batch_size.note_sent()
+        self._last_problem, self._failing_since = None, math.inf
         return True
+
+    async def _measure_if_stale(self) -> None:
+        if self.backlog.is_stale:
+            await self._database.run(self.backlog.measure)
 
     async def _claim(self, positions: list[int]) -> Sequence[Row[Any]]:
         claiming = asyncio.create_task(self._database.run(lambda db: self._claims.claim(db, positions)))

@@ -39,6 +39,12 @@ class Relays:
 _BY_ENGINE = WeakKeyDictionary[Engine, Relays]()
 
 
+def relays_run_by(app: JmsApplication) -> list[Relay]:
+    """One for each engine. Safe from any thread."""
+    everywhere = (_BY_ENGINE.get(engine) for key in _BY_ENGINE.keyrefs() if (engine := key()))
+    return [relay for relays in everywhere if relays and (relay := relays.running.get(app))]
+
+
 def relays_of(engine: Engine) -> Relays:
     new = Relays()
     if (relays := _BY_ENGINE.setdefault(engine, new)) is new:

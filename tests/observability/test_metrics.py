@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from prometheus_client import CollectorRegistry, generate_latest
+from sqlalchemy import NullPool, create_engine
 
 from jmsframework import (
     ConfigurationError,
@@ -16,6 +17,7 @@ from jmsframework import (
 )
 from jmsframework.observability import Metrics
 from jmsframework.observability.metrics import MOST_DESTINATIONS
+from jmsframework.sql import Outbox
 from tests.support.waiting import wait_until
 
 
@@ -126,9 +128,9 @@ def test_reconnects_are_counted(embedded_broker, proxy):
         wait_until(lambda: value(metrics, "reconnects_total", connection="pool") == 1)
 
 
-def test_the_manual_lists_every_metric(jms):
+def test_the_manual_lists_every_metric(jms, tmp_path):
     metrics = Metrics()
-    jms.start(bill, metrics)
+    jms.start(bill, metrics, Outbox(create_engine(f"sqlite:///{tmp_path}/app.db", poolclass=NullPool)))
     page = (Path(__file__).parents[2] / "docs/observability.md").read_text()
 
     served = re.findall(r"^# TYPE (\w+)", generate_latest(metrics.registry).decode(), re.MULTILINE)

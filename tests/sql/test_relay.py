@@ -6,9 +6,10 @@ import time
 from contextlib import ExitStack
 
 import pytest
-from sqlalchemy import event, text
+from sqlalchemy import NullPool, create_engine, event, text
 
 from jmsframework import BrokerService, ConfigurationError, JmsApplication, JmsTemplate, MapMessage, Settings
+from jmsframework.observability import Metrics
 from jmsframework.sql import Outbox
 from tests.support.activemq import ADMIN, GUEST, MIB
 from tests.support.waiting import TIMEOUT, async_wait_until, wait_until
@@ -251,3 +252,39 @@ def test_one_outbox_is_not_relayed_to_two_brokers(engine, broker_url, name):
     outbox, other = Outbox(engine), BrokerService(f"{name}-other", persistent=False)
     with other, relaying(outbox, broker_url), pytest.raises(ConfigurationError, match="wrong broker"):
         relaying(outbox, f"vm://{other.name}").start()
+
+
+@pytest.mark.brokers("vm")
+def test_the_lag_is_part_of_health_and_metrics(engine, settings, tmp_path):
+    outbox, metrics = Outbox(engine, poll_interval=0.01), Metrics()
+    empty = Outbox(create_engine(f"sqlite:///{tmp_path}/other.db", poolclass=NullPool))
+    write(engine, outbox, "q", "first", "second")
+    with engine.begin() as db:  # written 100 s ago, and taken by a relay that hangs
+        db.execute(text("UPDATE jms_outbox SET created_ms = created_ms - 100000"))
+        db.execute(text("UPDATE jms_outbox SET claimed_by = 'other', claimed_until_ms = created_ms * 2"))
+
+    with JmsApplication(outbox, Outbox(engine), empty, metrics, settings=settings) as app:
+        wait_until(lambda: not app.health())
+        health = app.health()
+        assert "The outbox's oldest message has waited" in health.problem
+        assert health.details["outbox"]["pending"] == metrics.registry.get_sample_value("jms_outbox_pending") == 2
+        assert (
+            100
+            <= health.details["outbox"]["lag_seconds"]
+            <= metrics.registry.get_sample_value("jms_outbox_lag_seconds")
+        )
+
+        with engine.begin() as db:
+            db.execute(text("UPDATE jms_outbox SET claimed_until_ms = 0"))
+        wait_until(app.health)
+        assert app.health().details == {"outbox": {"pending": 0, "lag_seconds": 0}}
+
+
+@on_sqlite
+@pytest.mark.brokers("vm")
+def test_a_relay_that_cannot_read_its_table_is_down(engine, settings):
+    with JmsApplication(Outbox(engine, create_table=False, max_lag=0.01), settings=settings) as app:
+        assert "no such table" in wait_until(lambda: app.health().problem)
+
+        Outbox(engine)
+        wait_until(app.health)

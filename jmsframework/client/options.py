@@ -3,21 +3,24 @@
 import math
 import random
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
 from jmsframework.model.destination import Destination
+from jmsframework.model.errors import ConfigurationError
 from jmsframework.model.retry import Retry
 from jmsframework.transport.socket_link import HANDSHAKE_SECONDS
 from jmsframework.transport.sockets import SocketDialer
 from jmsframework.transport.tls import TlsOptions
-from jmsframework.transport.url import BrokerUrl, UrlOptions, parse_broker_url
+from jmsframework.transport.url import BrokerAddress, BrokerUrl, UrlOptions, parse_broker_url
 from jmsframework.transport.vm import VmDialer
 
 Dialer = SocketDialer | VmDialer
+#: A user and a password.
+Login = tuple[str | None, str | None]
 
 MAX_TRANSACTION_BYTES = 256 * 1024 * 1024
 _LOOPBACK = {"localhost", "127.0.0.1", "::1"}
@@ -33,9 +36,12 @@ class ReconnectPolicy:
     max_attempts: int
     max_attempts_at_start: int
     randomize: bool
+    #: The brokers that each attempt tries first.
+    preferred: tuple[BrokerAddress, ...]
 
     @classmethod
-    def from_url(cls, options: UrlOptions) -> "ReconnectPolicy":
+    def from_url(cls, url: BrokerUrl) -> "ReconnectPolicy":
+        options = url.options
         max_attempts = options.integer("maxReconnectAttempts", -1)
         at_start = options.integer("startupMaxReconnectAttempts", -1)
         multiplier = 1.0
@@ -50,13 +56,29 @@ class ReconnectPolicy:
             max_attempts=max_attempts,
             max_attempts_at_start=max_attempts if at_start == -1 else at_start,
             randomize=options.flag("randomize", True),
+            preferred=_preferred_brokers(url),
         )
+
+    def in_order(self, dialers: Sequence[Dialer]) -> list[Dialer]:
+        """For one attempt."""
+        dialers = random.sample(dialers, len(dialers)) if self.randomize else dialers
+        return sorted(dialers, key=lambda dialer: dialer.endpoint not in self.preferred)
 
     def delays(self) -> Iterator[float]:
         delay = max(self.initial_delay, 0.001)
         while True:
             yield delay * random.uniform(0.75, 1.25)  # so that clients do not all return at once
             delay = max(self.initial_delay, 0.001, min(delay * self.multiplier, self.max_delay))
+
+
+def _preferred_brokers(url: BrokerUrl) -> tuple[BrokerAddress, ...]:
+    is_wanted, listed = url.options.flag("priorityBackup", False), url.options.text("priorityURIs")
+    if not (is_wanted and listed):
+        return url.endpoints[:1] if is_wanted else ()
+    names = {str(each) for each in parse_broker_url(f"failover:({listed})").endpoints}
+    if unknown := names.difference(map(str, url.endpoints)):
+        raise ConfigurationError(f"priorityURIs names {min(unknown)}, which is not among the brokers of {url}.")
+    return tuple(each for each in url.endpoints if str(each) in names)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -105,6 +127,12 @@ def _retry_from_url(options: UrlOptions) -> Retry:
     )
 
 
+def _choose_login(*sources: Login) -> Login:
+    """The first user, and the first password that was not written for another user."""
+    user = next((name for name, _ in sources if name), None)
+    return user, next((password for name, password in sources if password and (not name or name == user)), None)
+
+
 @dataclass(frozen=True, kw_only=True)
 class ConnectionOptions:
     """Times are seconds, and infinite where the user asked for no limit."""
@@ -114,6 +142,7 @@ class ConnectionOptions:
 
     url: BrokerUrl
     dialers: tuple[Dialer, ...] = field(repr=False)
+    #: For all of the brokers. `login_at` adds what an address says.
     user: str | None
     password: str | None = field(repr=False)
     client_id: str | None
@@ -152,8 +181,13 @@ class ConnectionOptions:
     ) -> "ConnectionOptions":
         """An option in the URL beats the argument of the same meaning, but for the login."""
         parsed = parse_broker_url(url)
-        options, first = parsed.options, parsed.endpoints[0]
-        url_user, url_password = options.text("jms.userName"), options.text("jms.password")
+        options = parsed.options
+        if any(each.scheme == "vm" and each.options.text("brokerConfig") is not None for each in parsed.endpoints):
+            raise ConfigurationError(
+                "The broker URL has a brokerConfig, which the embedded broker cannot read. Run that broker and give "
+                "its tcp:// URL, or leave brokerConfig out and use the broker.* options."
+            )
+        user, password = _choose_login((user, password), (options.text("jms.userName"), options.text("jms.password")))
         login_timeout = options.seconds("jms.connectResponseTimeout", HANDSHAKE_SECONDS) or math.inf
         return cls(
             url=parsed,
@@ -163,14 +197,14 @@ class ConnectionOptions:
                 else SocketDialer(endpoint, tls or TlsOptions(), login_timeout)
                 for endpoint in parsed.endpoints
             ),
-            user=user or url_user or first.user,
-            password=password or url_password or first.password,
+            user=user,
+            password=password,
             client_id=options.text("jms.clientID"),
             login_timeout=login_timeout,
             send_timeout=options.seconds("jms.sendTimeout", send_timeout) or math.inf,
             hold_timeout=options.seconds("timeout", math.inf) or math.inf,
             close_timeout=options.seconds("jms.closeTimeout", close_timeout) or math.inf,
-            reconnect=ReconnectPolicy.from_url(options),
+            reconnect=ReconnectPolicy.from_url(parsed),
             prefetch=PrefetchPolicy.from_url(options),
             retry=_retry_from_url(options),
             non_blocking_redelivery=options.flag("jms.nonBlockingRedelivery", non_blocking_redelivery),
@@ -189,15 +223,23 @@ class ConnectionOptions:
     def with_detour(self) -> "ConnectionOptions":
         return self if self.detour is None else replace(self, url=self.detour.url, dialers=self.detour.dialers)
 
+    def login_at(self, endpoint: BrokerAddress) -> Login:
+        """An address with no login of its own takes the first that another has."""
+        source = next((each for each in (endpoint, *self.url.endpoints) if each.user or each.password), endpoint)
+        return _choose_login((self.user, self.password), (source.user, source.password))
+
     def has_same_login(self, other: "ConnectionOptions") -> bool:
         """Whether both lead to one broker as one user, so that a connection of either can do the other's work."""
         if other is self or self.detour is not None:
             return True
-        return self.user == other.user and not self._addresses.isdisjoint(other._addresses)
+        return not self._accounts.isdisjoint(other._accounts)
 
     @cached_property
-    def _addresses(self) -> set[tuple[str, int]]:
-        return {("localhost" if each.host in _LOOPBACK else each.host, each.port) for each in self.url.endpoints}
+    def _accounts(self) -> set[tuple[str, int, str | None]]:
+        return {
+            ("localhost" if each.host in _LOOPBACK else each.host, each.port, self.login_at(each)[0])
+            for each in self.url.endpoints
+        }
 
     def deadline(self) -> float:
         """When a call that starts now must have its answer."""

@@ -7,10 +7,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jmsframework import ConfigurationError, JmsConnectionError, JmsTemplate, Message, Settings, jms_listener
+from jmsframework import (
+    BrokerService,
+    ConfigurationError,
+    JmsConnectionError,
+    JmsTemplate,
+    Message,
+    Settings,
+    jms_listener,
+)
 from jmsframework.client.options import ConnectionOptions
 from tests.fuzz import url as fuzz
-from tests.support.activemq import ActiveMQ
+from tests.support.activemq import ADMIN, ActiveMQ
 from tests.support.brokers import application_at, bodies, collector, queue_statistics, template_at
 from tests.support.waiting import wait_until
 
@@ -47,6 +55,8 @@ def test_a_url_is_understood_and_shown_without_its_options_or_login(typed, under
         ("tcp://a:99999", "port"),
         ("tcp://user:hunter2/x@a", "port"),
         ("tcp://a/orders", "no path"),
+        ("vm://a?brokerConfig=xbean:activemq.xml", "has a brokerConfig"),
+        ("failover:(tcp://a,tcp://b)?priorityBackup=true&priorityURIs=tcp://c", "names tcp://c:61616"),
         ("tcp://a?jms.sendTimeout=5s", "jms.sendTimeout must be a whole number"),
         ("tcp://a?jms.redeliveryPolicy.redeliveryDelay=-1", "from 0 up"),
         ("tcp://a?jms.redeliveryPolicy.initialRedeliveryDelay=-1", "from 0 up"),
@@ -64,7 +74,7 @@ def test_a_malformed_url_is_refused_with_the_cause_and_is_not_quoted(url, cause)
 @pytest.mark.parametrize(
     ("url", "notice"),
     [
-        ("failover:(tcp://a)?priorityBackup=true", "priorityBackup has no effect"),
+        ("failover:(tcp://a)?backup=true", "backup has no effect"),
         ("failover:(tcp://a?soTimeout=1)", "soTimeout has no effect"),
         ("failover:(tcp://a?randomize=false)", "randomize has no effect"),
         ("tcp://a?jms.sendTimout=1", "Did you mean jms.sendTimeout?"),
@@ -197,3 +207,52 @@ def test_a_destination_takes_a_selector_and_reports_what_it_does_not_know(templa
         template.receive_and_convert(f"{name}?consumer.selector=JMSPriority%3E5&consumer.dispatchAsync=true") == "high"
     )
     assert "consumer.dispatchAsync has no effect" in caplog.text
+
+
+@pytest.mark.brokers("vm", "activemq-tcp", "activemq-stomp")
+def test_a_message_must_match_the_destination_s_selector_and_the_call_s(template, name):
+    for size, region in (("small", "eu"), ("large", "us"), ("large", "eu")):
+        template.send(name, f"{size} {region}", properties={"size": size, "region": region})
+
+    source = f"{name}?consumer.selector=region='eu' OR region='uk'"
+    assert template.receive_and_convert(source, str, selector="size = 'large'", timeout=30) == "large eu"
+
+
+@pytest.mark.parametrize("preferred", ["first", "second"])
+def test_priority_backup_prefers_its_broker_on_each_connect(name, preferred):
+    url = f"failover:(vm://first{name},vm://second{name})?priorityBackup=true"
+    url += f"&priorityURIs=vm://second{name}" if preferred == "second" else ""
+    with BrokerService(f"first{name}", persistent=False), BrokerService(f"second{name}", persistent=False):
+        for _ in range(20):
+            with JmsTemplate.from_url(url) as template:
+                template.send("q", "text")
+
+        with JmsTemplate.from_url(f"vm://{preferred}{name}") as template:
+            assert len(list(template.browse("q"))) == 20
+
+
+def test_each_broker_of_a_failover_url_gets_its_own_login(secured_activemq, proxy, name):
+    down = proxy(secured_activemq.url)
+    down.refuse()
+    first = down.url.replace("://", "://other:wrong@")
+    second = secured_activemq.url.replace("://", f"://{ADMIN.name}:{ADMIN.password}@")
+
+    with JmsTemplate.from_url(f"failover:({first},{second})?randomize=false") as template:
+        template.send(name, "text")
+        assert template.receive_and_convert(name, str, timeout=30) == "text"
+
+
+@pytest.mark.parametrize(
+    ("url", "given", "login"),
+    [
+        ("tcp://bob:secret@a", ("ann", None), ("ann", None)),
+        ("tcp://a?jms.userName=bob&jms.password=secret", ("ann", None), ("ann", None)),
+        ("tcp://bob:secret@a?jms.userName=ann", (None, None), ("ann", None)),
+        ("tcp://bob:secret@a", ("bob", None), ("bob", "secret")),
+        ("tcp://bob@a", (None, "secret"), ("bob", "secret")),
+        ("failover:(tcp://bob:secret@a,tcp://b)", (None, None), ("bob", "secret")),
+    ],
+)
+def test_a_password_is_never_sent_for_another_user(url, given, login):
+    options = ConnectionOptions.parse(url, *given)
+    assert options.login_at(options.url.endpoints[-1]) == login

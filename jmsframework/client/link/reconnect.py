@@ -2,7 +2,6 @@
 
 import logging
 import math
-import random
 import time
 from collections.abc import Callable
 
@@ -70,11 +69,8 @@ class Reconnector:
         policy = self._options.reconnect
         delays, failures = policy.delays(), 0
         while True:
-            dialers = list(self._options.dialers)
-            if policy.randomize:
-                random.shuffle(dialers)
             problems: list[JmsError] = []
-            for dialer in dialers:
+            for dialer in policy.in_order(self._options.dialers):
                 started = time.monotonic()
                 try:
                     lost = await self._use(dialer, outage=failures > 0 or self._was_connected)
@@ -132,13 +128,14 @@ class Reconnector:
                 await suspend(channel.closed)
 
     async def _log_in(self, channel: Channel) -> None:
+        user, password = self._options.login_at(channel.endpoint)
         # The same ConnectionId evicts our half-dead link. `failover_reconnect` stays off: with it,
         # ActiveMQ confirms and then drops a resent message that it never stored.
         login = ConnectionInfo(
             connection_id=self._connection_id,
             client_id=self._client_id,
-            user_name=self._options.user,
-            password=self._options.password,
+            user_name=user,
+            password=password,
         )
         limit = self._options.login_timeout
         # The link gives up on a missing greeting at the same limit, and names the better cause. So this comes later.
@@ -173,7 +170,8 @@ class Reconnector:
             return JmsConnectionError(f"Cannot connect to {dialer.endpoint}: {error!r}. {lack}.")
         reason = str(error).rstrip(".")
         if isinstance(error, JmsSecurityError):
-            who = f"the user {self._options.user!r}" if self._options.user else "a login without a user"
+            user, _ = self._options.login_at(dialer.endpoint)
+            who = f"the user {user!r}" if user else "a login without a user"
             reason = f"it refused {who}. Check spring.activemq.user and spring.activemq.password"
         elif isinstance(error, InvalidClientIdError):
             reason += ". Give each running instance its own client id (spring.jms.client-id)"

@@ -66,7 +66,7 @@ def describe_consumer(connection: Connection, config: ConsumerConfig) -> tuple[C
         browser=config.browser,
         # Without it ActiveMQ tells of what exists before it confirms the consumer, so no time-out must mark the end.
         dispatch_async=not name.startswith("ActiveMQ.Advisory."),
-        selector=(config.selector or options.text("consumer.selector") or "").strip() or None,
+        selector=_all_of(config.selector, options.text("consumer.selector")),
         client_id=connection.client_id if is_durable else None,
         subscription_name=config.subscription,
         no_local=options.flag("consumer.noLocal", config.no_local),
@@ -77,3 +77,8 @@ def describe_consumer(connection: Connection, config: ConsumerConfig) -> tuple[C
     for notice in options.notices():
         logger.warning("On %s: %s", info.destination, notice)
     return info, None if fixed is None or not config.user_may_fix_prefetch else min(fixed, LARGEST_PREFETCH)
+
+
+def _all_of(*selectors: str | None) -> str | None:
+    given = [each.strip() for each in selectors if each and each.strip()]
+    return given[0] if len(given) == 1 else " AND ".join(f"({each})" for each in given) or None

@@ -8,6 +8,7 @@ from typing import Any, TypedDict, TypeVar
 from jmsframework.client import OutgoingMessage
 from jmsframework.messaging.context import MessagingContext
 from jmsframework.messaging.conversion import MessageConverter
+from jmsframework.messaging.identity import settle_identity
 from jmsframework.model.destination import Destination
 from jmsframework.model.durations import Duration, to_seconds
 from jmsframework.model.message import Message
@@ -46,6 +47,7 @@ def prepare(
     if isinstance(payload, Message):
         message = copy.copy(payload)
         message.properties = payload.properties
+        settle_identity(message)
     else:
         message = (converter or context.converter).to_message(payload)
     priority = message.priority if context.priority is None else context.priority

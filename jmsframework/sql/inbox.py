@@ -24,11 +24,11 @@ from jmsframework import (
     TextMessage,
 )
 from jmsframework.client import ORIGINAL_ID_PROPERTY, body_as_received
+from jmsframework.messaging.identity import OUTBOX_ID_PROPERTY
 from jmsframework.model.durations import Duration, to_seconds
 from jmsframework.sql.atomicity import require_transactional_table
 from jmsframework.sql.database import AsyncDb, BlockingDb, Database, join
 from jmsframework.sql.dialects import is_mysql
-from jmsframework.sql.rows import ID_PROPERTY
 from jmsframework.sql.tables import INBOX, LONGEST_KEY, epoch_ms
 
 _PRUNE_EVERY_SECONDS = 60.0
@@ -139,11 +139,12 @@ def _stable_id(message: Message) -> str:
             "Give the handler a parameter `message: Message`."
         )
     properties = message.properties
-    found = str(properties.get(ID_PROPERTY) or properties.get(ORIGINAL_ID_PROPERTY) or message.message_id or "")
+    carried = properties.get(OUTBOX_ID_PROPERTY) or properties.get(ORIGINAL_ID_PROPERTY)
+    found = str(carried or message.message_id or "")
     if not 0 < len(found) <= LONGEST_KEY:
         raise MessageFormatError(
             f"The inbox needs an id of 1 to {LONGEST_KEY} characters, and this message's has {len(found)}. "
-            f"Pass a message that was received, or set its property {ID_PROPERTY}."
+            f"Pass a message that was received, or set its property {OUTBOX_ID_PROPERTY}."
         )
     return found
 

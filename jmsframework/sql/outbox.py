@@ -21,6 +21,7 @@ from jmsframework.application.components import Component, Infrastructure
 from jmsframework.client import ORIGINAL_ID_PROPERTY
 from jmsframework.concurrency.app_loop import AppLoop
 from jmsframework.concurrency.waiting import Wait, run_blocking
+from jmsframework.messaging.identity import OUTBOX_ID_PROPERTY
 from jmsframework.messaging.operations import Where
 from jmsframework.messaging.outgoing import intercept, prepare
 from jmsframework.model.durations import Duration, to_seconds
@@ -30,7 +31,7 @@ from jmsframework.sql.database import AsyncDb, BlockingDb, Database, join
 from jmsframework.sql.dialects import change_outbox_rows, may_change_text
 from jmsframework.sql.relay import Relay
 from jmsframework.sql.relays import relays_of, relays_run_by
-from jmsframework.sql.rows import ID_PROPERTY, to_row
+from jmsframework.sql.rows import to_row
 from jmsframework.sql.tables import OUTBOX, POSITIONS
 
 _INSERT = OUTBOX.insert()
@@ -122,7 +123,7 @@ class Outbox(Infrastructure):
         # A received message that is sent on is a new one, and keeps none of its ids.
         message.message_id = None
         message.properties.pop(ORIGINAL_ID_PROPERTY, None)
-        message.properties[ID_PROPERTY] = outbox_id
+        message.properties[OUTBOX_ID_PROPERTY] = outbox_id
 
         def store(connection: Connection) -> str:
             async def insert() -> None:

@@ -9,11 +9,11 @@ from sqlalchemy import Row
 
 from jmsframework import InvalidPropertyError, Message, MessageFormatError, SendOptions
 from jmsframework.client import CRON_PROPERTY, OutgoingMessage, StoredMessage
+from jmsframework.messaging.identity import OUTBOX_ID_PROPERTY
 from jmsframework.model.destination import parse_destination
 from jmsframework.sql.tables import epoch_ms
 
 VERSION = 1
-ID_PROPERTY = "outboxId"
 _REPEAT_PROPERTY = "AMQ_SCHEDULED_REPEAT"
 _SCHEDULING_NUMBERS = ("AMQ_SCHEDULED_DELAY", "AMQ_SCHEDULED_PERIOD", _REPEAT_PROPERTY)
 
@@ -57,8 +57,8 @@ def _check_schedule(properties: dict[str, Any]) -> None:
     if int(properties.get(_REPEAT_PROPERTY, 0)) or properties.get(CRON_PROPERTY) not in (None, ""):
         raise InvalidPropertyError(
             f"The outbox takes no {_REPEAT_PROPERTY} or {CRON_PROPERTY}: all occurrences would share one "
-            f"{ID_PROPERTY}, and an inbox would drop all but the first. Call outbox.send with delay= for each "
-            "occurrence, or start the schedule with template.send."
+            f"{OUTBOX_ID_PROPERTY}, and an inbox would drop all but the first. Call outbox.send with delay= for "
+            "each occurrence, or start the schedule with template.send."
         )
 
 
@@ -84,6 +84,7 @@ def to_message(row: Row[Any]) -> tuple[Message, SendOptions] | None:
         if headers["time_to_live_ms"] and life_left_ms <= 0:
             return None
         return message, SendOptions(
+            properties=message.properties,  # or they would lose their id, as in a forward
             persistent=headers["persistent"],
             priority=headers["priority"],
             reply_to=headers["reply_to"],

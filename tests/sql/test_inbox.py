@@ -206,3 +206,37 @@ def test_the_id_survives_a_virtual_topic_and_a_replay_from_the_dead_letter_queue
         wait_until(lambda: len(answers) == 2)
 
     assert answers == [True, False]
+
+
+@on_sqlite
+@pytest.mark.brokers("vm")
+@pytest.mark.parametrize("carried", ["outboxId", "originalMessageId"])
+def test_each_forward_is_a_new_message_unless_it_is_given_an_id(engine, template, carried):
+    template.send("in", "text", properties={carried: "a"})
+    message = template.receive("in", timeout=30)
+    for user in ("ann", "bob"):
+        template.send("out", message, properties={"user": user})
+    for _ in range(2):
+        template.send("out", message, properties={carried: message.properties[carried]})
+
+    assert firsts(engine, Inbox(engine), *template.browse("out")) == [True, True, True, False]
+
+
+@on_sqlite
+@pytest.mark.brokers("vm", "activemq-tcp", "activemq-stomp")
+def test_a_dead_letter_that_is_sent_back_is_the_same_message_and_its_forward_is_not(engine, settings, template, name):
+    seen = []
+
+    @jms_listener(name, retry=Retry(max_redeliveries=0))
+    def fail(message: Message):
+        seen.append(message)
+        raise RuntimeError("after the commit")
+
+    with JmsApplication(fail, settings=settings):
+        template.send(name, "text", properties={"test": name})
+        letter = template.receive("ActiveMQ.DLQ", selector=f"test = '{name}'", timeout=30)
+    template.send(name, letter)
+    replayed = template.receive(name, timeout=30)
+    template.send(name, replayed)
+
+    assert firsts(engine, Inbox(engine), *seen, replayed, template.receive(name, timeout=30)) == [True, False, True]

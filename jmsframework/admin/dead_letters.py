@@ -1,5 +1,6 @@
 """Lists, replays and deletes dead letters."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -36,6 +37,8 @@ _ADDED_ON_DEATH = {
     "originalDeliveryMode",
     "originalExpiration",
 }
+# How Java writes a number or a boolean, which is all that STOMP shows of one.
+_MAY_BE_TYPED = re.compile(r"true|false|NaN|-?(Infinity|0|[1-9]\d{0,18}|\d+\.\d+(E-?\d+)?)", re.ASCII)
 
 
 @dataclass(frozen=True, slots=True)
@@ -172,6 +175,8 @@ def _replay(session: AdminSession, held: Delivery, to: Destination | None) -> Re
         return Refused(letter.id, f"{letter.obstacle} Name a queue to replay it to.")
     try:
         held.check_readable()
+        if not session.dialect.carries_every_body:
+            _refuse_to_lose_types(letter.message)
         return Replayed(letter.id, queue, session.move(held, _revived(letter), queue))
     except (MessageFormatError, UnsupportedError, TransactionRolledBackError) as error:
         return Refused(letter.id, str(error))
@@ -179,9 +184,23 @@ def _replay(session: AdminSession, held: Delivery, to: Destination | None) -> Re
         raise type(error)(f"Replaying {letter.id} failed. {error}") from error
 
 
+def _refuse_to_lose_types(message: Message) -> None:
+    """For STOMP, which shows and sends each property as a string. A selector such as `total > 5` would then miss it."""
+    if message.original_destination is None and ORIGINAL_ID_PROPERTY in message.properties:
+        return  # a copy that was made over STOMP, so the broker has only strings too
+    for name, value in _own_properties(message).items():
+        if _MAY_BE_TYPED.fullmatch(str(value)):
+            raise UnsupportedError(
+                f"Its property {name!r:.80} may be a number or a boolean, which a replay over STOMP would turn into "
+                "a string. Use a tcp:// URL, with the broker's OpenWire port."
+            )
+
+
 def _revived(letter: DeadLetter) -> Message:
     message = letter.message
-    message.properties = {ORIGINAL_ID_PROPERTY: letter.id} | {
-        name: value for name, value in without_schedule(message.properties).items() if name not in _ADDED_ON_DEATH
-    }
+    message.properties = {ORIGINAL_ID_PROPERTY: letter.id} | _own_properties(message)
     return message
+
+
+def _own_properties(message: Message) -> dict[str, Any]:
+    return {name: value for name, value in without_schedule(message.properties).items() if name not in _ADDED_ON_DEATH}

@@ -218,3 +218,18 @@ def test_purge_asks_first_and_deletes_only_what_was_named(own_dlq, template, nam
 
     own_dlq("purge", first, stdin="y\n")
     assert [each["body"] for each in own_dlq("list", "--json").objects] == ["b"]
+
+
+@pytest.mark.brokers("stomp")
+@pytest.mark.parametrize("value", [7, 2.5, True, "EU"])
+def test_a_replay_over_stomp_changes_no_property_s_type(cli, request, broker_id, settings, name, value):
+    url = request.getfixturevalue("activemq").url if broker_id.startswith("activemq") else f"vm://{name}"
+    kill(settings.with_overrides({"spring.activemq.broker-url": url}), name, name, "sms", properties={"p": value})
+
+    if value != "EU":
+        refused = cli("dlq", "replay", "--from", name, fails=True)
+        assert "'p' may be a number or a boolean" in refused.out + refused.err
+    cli("dlq", "replay", "--from", name, *([] if value == "EU" else ["--url", url]))
+
+    with JmsTemplate.from_url(url) as template:
+        assert template.receive(name).properties["p"] == value

@@ -11,6 +11,7 @@ from jmsframework import (
     JmsTemplate,
     JsonMessageConverter,
     Message,
+    Settings,
     TextMessage,
     jms_listener,
 )
@@ -156,3 +157,15 @@ def test_a_listener_for_a_union_gets_each_member_and_no_other_class(typed, name)
         assert app.template.send_and_receive(name, Cancelled(1), str) == "Cancelled"
         dead = app.template.receive("ActiveMQ.DLQ", timeout=10)
         assert "names another class" in dead.properties["dlqDeliveryFailureCause"]
+
+
+@pytest.mark.parametrize("key", ["PAIDBYCARD", "PAID_BY_CARD", "TESTS_MESSAGING_TEST_TYPE_IDS_PAIDBYCARD"])
+def test_a_mapping_from_the_environment_finds_its_class(broker_url, tmp_path, monkeypatch, key):
+    monkeypatch.setenv("SPRING_ACTIVEMQ_BROKER_URL", broker_url)
+    monkeypatch.setenv("SPRING_JMS_CONVERTER_TYPE_ID_PROPERTY", "_type")
+    monkeypatch.setenv(f"SPRING_JMS_CONVERTER_TYPE_ID_MAPPINGS_{key}", "card")
+    with JmsTemplate.from_settings(Settings.load(tmp_path)) as template:
+        template.send("q", PaidByCard(id=7))
+
+        assert next(template.browse("q")).properties["_type"] == "card"
+        assert template.receive_and_convert("q", Cancelled | PaidByCard) == PaidByCard(id=7)

@@ -12,6 +12,7 @@ from uuid import UUID
 import pytest
 from pydantic import (
     AliasChoices,
+    AliasPath,
     Base64Bytes,
     BaseModel,
     BeforeValidator,
@@ -404,3 +405,16 @@ def test_two_properties_that_fit_one_parameter_must_agree(settings, name):
         app.template.send(name, "", properties={"tenantId": "a", "TenantID": "b"})
 
         assert "differ" in app.template.receive("ActiveMQ.DLQ", timeout=10).properties["dlqDeliveryFailureCause"]
+
+
+def test_a_value_at_the_end_of_an_alias_path_is_read_as_any_other(template):
+    class Event(BaseModel):
+        at: datetime = Field(validation_alias=AliasPath("meta", "times", -1))
+        count: int = Field(validation_alias=AliasPath("meta", "times", 0))
+        total: Decimal = Field(validation_alias=AliasChoices("total", AliasPath("meta", "total")))
+        due: date | None = Field(None, validation_alias=AliasPath("meta", "missing", "due"))
+
+    template.send("q", f'{{"meta": {{"times": [{JUNE_1970_MS}, {JUNE_1970_MS}], "total": 19.90}}}}')
+
+    event = template.receive_and_convert("q", Event)
+    assert (event.at, event.count, str(event.total), event.due) == (JUNE_1970, JUNE_1970_MS, "19.90", None)

@@ -13,6 +13,8 @@ Node = Mapping[str, Any]
 #: The nodes that list the fields of a model, a dataclass and a TypedDict.
 RECORDS = ("model-fields", "dataclass-args", "typed-dict")
 TEMPORAL = ("datetime", "date", "time", "timedelta")
+#: A node of our own, for a value that fields reach into. `steps` has the schema at the end of each of its `paths`.
+ALIAS_PATHS = "alias-paths"
 _CHILD_KEYS = (
     *("schema", "json_schema", "lax_schema", "steps", "choices", "fields", "computed_fields", "return_schema"),
     *("items_schema", "values_schema", "extras_schema", "arguments_schema"),
@@ -79,11 +81,13 @@ class Schema:
 
     def _find_keys(self, record: Node, config: Node) -> Keys:
         keys = Keys({}, {}, {})
+        reached: dict[str, list[tuple[list[Any], Node]]] = {}
         for name, field in fields_of(record).items():
             paths = _alias_paths(field) if config.get("validate_by_alias", True) else []
             read_from = [path[0] for path in paths if len(path) == 1]
-            # A longer path reaches into a value of which the schema says nothing.
-            keys.accepted.update({path[0]: {"type": "any"} for path in paths if path[0] not in keys.accepted})
+            for key, *rest in paths:
+                if rest:
+                    reached.setdefault(key, []).append((rest, field["schema"]))
             if not paths or config.get("validate_by_name"):
                 read_from.append(name)
             keys.accepted.update(dict.fromkeys(read_from, field["schema"]))
@@ -97,6 +101,13 @@ class Schema:
                 # Jackson names the property of `isActive()` "active".
                 if name.startswith("is_") and "bool" in self.kinds(field["schema"], stop_at=RECORDS):
                     keys.relaxed.setdefault(relaxed(name.removeprefix("is_")), read_from)
+        for key, ends in reached.items():
+            # A part that several fields read is not translated for one of them, which would change it for the others.
+            own = [
+                (path, node) for path, node in ends if all(not _overlap(path, at) or its == node for at, its in ends)
+            ]
+            paths, steps = [path for path, _ in own], [node for _, node in own]
+            keys.accepted.setdefault(key, {"type": ALIAS_PATHS, "paths": paths, "steps": steps})
         for key in keys.accepted:
             keys.exact.pop(key, None)
         return keys
@@ -116,6 +127,10 @@ def has_own_serializer(node: Node) -> bool:
 
 def has_own_bytes_format(config: Node) -> bool:
     return "ser_json_bytes" in config or "val_json_bytes" in config
+
+
+def _overlap(this: list[Any], that: list[Any]) -> bool:
+    return this[: len(that)] == that[: len(this)]
 
 
 def _alias_paths(field: Node) -> list[list[Any]]:

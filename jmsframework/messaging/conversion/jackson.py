@@ -13,6 +13,7 @@ from pydantic_core import SchemaValidator, core_schema, to_json
 
 from jmsframework.messaging.conversion import jackson_values
 from jmsframework.messaging.conversion.core_schemas import (
+    ALIAS_PATHS,
     Node,
     Schema,
     has_own_bytes_format,
@@ -84,6 +85,8 @@ class Translation:
                 return self._union_once(value, node, config)
             case "function-before" | "function-wrap":
                 return self._behind_validator(value, node, config)
+        if kind == ALIAS_PATHS:
+            return self._along_paths(value, node, config)
         if isinstance(value, dict) and "values_schema" in node:
             entries = {key: self._value(each, node["values_schema"], config) for key, each in value.items()}
             return value if _same(entries.values(), value.values()) else entries
@@ -138,6 +141,25 @@ class Translation:
                     raise
                 is_changed = is_changed or key is not sent_key or result[key] is not sent
         return result if is_changed else value
+
+    def _along_paths(self, value: Any, node: Node, config: Node) -> Any:
+        for path, step in zip(node["paths"], node["steps"], strict=True):
+            value = self._at(value, path, step, config)
+        return value
+
+    def _at(self, value: Any, path: list[Any], node: Node, config: Node) -> Any:
+        """The value, with the part at the end of the path translated."""
+        if not path:
+            return self._value(value, node, config)
+        try:
+            part = value[path[0]] if isinstance(value, dict | list) else None
+        except (LookupError, TypeError):
+            return value
+        if (translated := self._at(part, path[1:], node, config)) is part:
+            return value
+        changed = copy.copy(value)
+        changed[path[0]] = translated
+        return changed
 
     def _union_once(self, value: Any, node: Node, config: Node) -> Any:
         """Each member of a recursive union goes through the same parts, which would double the work at each level."""

@@ -6,11 +6,11 @@ import re
 import string
 from collections.abc import Callable
 
-from jmsframework.messaging.conversion.core_schemas import RECORDS, TEMPORAL, Node, Schema, fields_of
+from jmsframework.messaging.conversion.core_schemas import ALIAS_PATHS, RECORDS, TEMPORAL, Node, Schema, fields_of
 from jmsframework.messaging.conversion.naming import camel_case, relaxed
 
 _TRANSLATED = {*TEMPORAL, "decimal", "bytes"}
-_MIXED_CONTAINERS = {"dict", "tuple", "named-tuple", "union"}
+_MIXED_CONTAINERS = {"dict", "tuple", "named-tuple", "union", ALIAS_PATHS}
 
 # With all else deleted and each of these turned into an A, a key that holds one of them ends in `A":`.
 _MARKS = (string.ascii_uppercase + "-").encode()

@@ -14,6 +14,7 @@ from uuid import UUID
 from pydantic import BaseModel
 
 from jmsframework.messaging.conversion.annotations import has_discriminator, members_of, narrow
+from jmsframework.messaging.conversion.naming import relaxed
 from jmsframework.model.errors import ConversionError
 from jmsframework.model.message import Message
 
@@ -49,6 +50,10 @@ class TypeIds:
     def __init__(self, property_name: str, mappings: Mapping[Any, str] | None = None) -> None:
         self.property_name = property_name
         self._mappings = dict(mappings or {})
+        # An environment variable's key arrives in lower case, and with a dot for each underscore.
+        self._caseless = {
+            _caseless(key): value for key, value in self._mappings.items() if isinstance(key, str) and key.islower()
+        }
         self._registered: frozenset[type] = frozenset()
         self._id_for = lru_cache(maxsize=1024)(self._find_id)
         self._named = lru_cache(maxsize=1024)(self._find_named)
@@ -89,7 +94,8 @@ class TypeIds:
     def _find_id(self, kind: type) -> str:
         plain = _JAVA_CLASSES.get(dict if issubclass(kind, dict) and not _is_users_class(kind) else kind)
         keys = (kind, f"{kind.__module__}.{kind.__qualname__}", kind.__name__)
-        return next((self._mappings[key] for key in keys if key in self._mappings), plain or kind.__name__)
+        ids = [self._mappings.get(key) for key in keys] + [self._caseless.get(_caseless(key)) for key in keys[1:]]
+        return next(filter(None, ids), plain or kind.__name__)
 
     def _narrow(self, type_id: str, target: Any) -> Any:
         classes = self.classes_in(target)
@@ -144,6 +150,10 @@ class TypeIds:
             and (issubclass(each, BaseModel) or dataclasses.is_dataclass(each))
         }
         return {each for root in named | neighbours for each in _with_subclasses(root)}
+
+
+def _caseless(name: str) -> str:
+    return relaxed(name).replace(".", "")
 
 
 def _with_subclasses(kind: type) -> Iterator[type]:

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from functools import reduce
 from operator import or_
@@ -16,7 +17,15 @@ from jmsframework.application.scanning import Found
 from jmsframework.listener.binding import MessagePart, message_parts, result_type
 from jmsframework.listener.config import ListenerConfig
 from jmsframework.listener.headers import is_standard_header
-from jmsframework.messaging.conversion import JsonMessageConverter, MessageConverter, is_message
+from jmsframework.messaging.conversion import (
+    JsonMessageConverter,
+    MessageConverter,
+    TypeIds,
+    is_message,
+    type_ids_of,
+    with_type_ids,
+)
+from jmsframework.messaging.conversion.naming import PropertyNaming
 from jmsframework.observability.schemas import Schemas
 
 Json = dict[str, Any]
@@ -28,6 +37,7 @@ def asyncapi_document(app: JmsApplication, *, title: str | None = None, version:
     for config, found in app.scan().listeners:
         with naming(f"Listener {config.id!r}"):
             document.add_listener(config, _function_of(found))
+    document.describe_shared_queues()
     servers: Json = {}
     for each in app.template.context.options.url.endpoints:
         servers[_free_key("broker", servers)] = {
@@ -41,7 +51,7 @@ def asyncapi_document(app: JmsApplication, *, title: str | None = None, version:
         "servers": servers,
         "channels": document.channels,
         "operations": document.operations,
-        "components": {"schemas": document.schemas.finish()},
+        "components": {"schemas": document.finish_schemas()},
     }
 
 
@@ -49,9 +59,11 @@ class _Document:
     def __init__(self, service_types: Collection[type], converter: MessageConverter) -> None:
         self.channels: Json = {}
         self.operations: Json = {}
-        json = converter if isinstance(converter, JsonMessageConverter) else JsonMessageConverter()
-        self.schemas = Schemas(json.property_naming)
-        self._sends_text_as_json = json.type_ids is not None
+        self._converter = converter
+        self._type_ids = type_ids_of(converter)
+        self._schemas = {_naming_of(converter): Schemas(_naming_of(converter))}
+        #: The listeners of each queue and selector, by their operation's key, with their classes and their message.
+        self._rivals = defaultdict[object, dict[str, tuple[tuple[type, ...], Json]]](dict)
         self._service_types = service_types
         self._channel_keys: dict[Destination | None, str] = {}
 
@@ -59,7 +71,8 @@ class _Document:
         is_batch = config.batch_size is not None
         parts = list(message_parts(function, batch=is_batch, service_types=self._service_types))
         payload = next((part.target for part in parts if part.header is None and not is_message(part.target)), Any)
-        received = self._message(payload, "validation") | self._headers(parts)
+        converter = with_type_ids(config.converter or self._converter, self._type_ids)
+        received = self._message(payload, "validation", converter) | self._headers(parts)
         details = {
             "description": inspect.getdoc(function),
             "x-selector": config.selector,
@@ -71,16 +84,38 @@ class _Document:
             **self._place(config.destination, key, received),
             **{name: value for name, value in details.items() if value},
         }
+        if not config.destination.is_topic:
+            self._rivals[config.destination, config.selector][key] = TypeIds.classes_in(payload), received
 
         result = _without_none(result_type(function))
         if result is NoneType:
             return
         if config.send_to is not None:
-            sent = self._place(config.send_to, f"{key}.result", self._message(result, "serialization"))
+            sent = self._place(config.send_to, f"{key}.result", self._message(result, "serialization", converter))
             self.operations[_free_key(f"{key}.result", self.operations)] = {"action": "send", **sent}
         elif result is not Any and not is_batch:
-            reply = self._place(None, f"{key}.reply", self._message(result, "serialization"))
+            reply = self._place(None, f"{key}.reply", self._message(result, "serialization", converter))
             operation["reply"] = {"address": {"location": "$message.header#/JMSReplyTo"}, **reply}
+
+    def describe_shared_queues(self) -> None:
+        """Name the listeners that take from one queue, and the type ids that pick among them."""
+        for rivals in self._rivals.values():
+            is_routed = len({frozenset(classes) for classes, _ in rivals.values()}) > 1
+            for key, (classes, message) in rivals.items():
+                if others := [each for each in rivals if each != key]:
+                    self.operations[key]["x-shares-queue-with"] = others
+                if is_routed and classes and self._type_ids is not None:
+                    name, ids = self._type_ids.property_name, dict.fromkeys(map(self._type_ids.id_for, classes))
+                    headers = message.setdefault("headers", {"type": "object", "properties": {}, "required": []})
+                    headers["properties"][name] = {"type": "string", "enum": list(ids)}
+                    headers["required"] = list(dict.fromkeys([*headers["required"], name]))
+
+    def finish_schemas(self) -> Json:
+        return {name: schema for each in self._schemas.values() for name, schema in each.finish().items()}
+
+    def _schemas_for(self, converter: MessageConverter) -> Schemas:
+        spelling = _naming_of(converter)
+        return self._schemas.setdefault(spelling, Schemas(spelling, f"-{spelling or 'as-declared'}"))
 
     def _place(self, destination: Destination | None, name: str, message: Json) -> Json:
         """Put a message in its channel, and give the references to both. None is wherever a requester asks."""
@@ -99,15 +134,17 @@ class _Document:
         messages[name] = message
         return {"channel": {"$ref": f"#/channels/{key}"}, "messages": [{"$ref": f"#/channels/{key}/messages/{name}"}]}
 
-    def _message(self, target: Any, mode: JsonSchemaMode) -> Json:
+    def _message(self, target: Any, mode: JsonSchemaMode, converter: MessageConverter) -> Json:
         bare = _without_none(get_args(target)[0] if get_origin(target) is Annotated else target)
         if bare is Any or is_message(bare):
             return {"payload": {}}
+        if not isinstance(converter, JsonMessageConverter):  # only its author knows the format
+            return {"payload": self._schemas_for(converter).of(target, mode)}
         if bare is bytes:
             return {"contentType": "application/octet-stream", "payload": {"type": "string", "format": "binary"}}
-        is_text = bare is str and not (self._sends_text_as_json and mode == "serialization")
+        is_text = bare is str and not (converter.type_ids is not None and mode == "serialization")
         content_type = "text/plain" if is_text else "application/json"
-        return {"contentType": content_type, "payload": self.schemas.of(target, mode)}
+        return {"contentType": content_type, "payload": self._schemas_for(converter).of(target, mode)}
 
     def _headers(self, parts: list[MessagePart]) -> Json:
         """The properties that the handler asks for. JMS's own headers are on every message."""
@@ -120,8 +157,13 @@ class _Document:
             for name, part in named.items()
             if part.parameter.default is inspect.Parameter.empty and not _allows_none(part.target)
         ]
-        properties = {name: self.schemas.of(part.target, "validation") for name, part in named.items()}
+        schemas = self._schemas_for(self._converter)
+        properties = {name: schemas.of(part.target, "validation") for name, part in named.items()}
         return {"headers": {"type": "object", "properties": properties, "required": required}}
+
+
+def _naming_of(converter: MessageConverter) -> PropertyNaming | None:
+    return converter.property_naming if isinstance(converter, JsonMessageConverter) else None
 
 
 def _function_of(found: Found) -> Any:

@@ -13,7 +13,9 @@ from jmsframework.messaging.conversion.naming import PropertyNaming, camel_case
 class Schemas:
     """Gathers types and describes them together, so that each model is defined once, under a name of its own."""
 
-    def __init__(self, naming: PropertyNaming | None) -> None:
+    def __init__(self, naming: PropertyNaming | None, suffix: str = "") -> None:
+        """The suffix goes on each definition's name, to keep it apart from the same model's in another naming."""
+        self._suffix = suffix
         self._generator = _CamelCaseDraft7 if naming == "camelCase" else _Draft7
         self._wanted: list[tuple[JsonSchemaValue, JsonSchemaMode, TypeAdapter[Any]]] = []
 
@@ -32,13 +34,12 @@ class Schemas:
         """Fill the schemas in, and give the definitions that they refer to."""
         found, shared = TypeAdapter.json_schemas(
             [(number, mode, adapter) for number, (_, mode, adapter) in enumerate(self._wanted)],
-            ref_template="#/components/schemas/{model}",
+            ref_template="#/components/schemas/{model}" + self._suffix,
             schema_generator=self._generator,
         )
         for (number, _), schema in found.items():
             self._wanted[number][0].update(schema)
-        definitions: dict[str, JsonSchemaValue] = shared.get("$defs", {})
-        return definitions
+        return {name + self._suffix: schema for name, schema in shared.get("$defs", {}).items()}
 
 
 class _Draft7(GenerateJsonSchema):

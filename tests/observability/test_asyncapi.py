@@ -12,6 +12,7 @@ from jmsframework import (
     Header,
     JmsApplication,
     JmsTemplate,
+    JsonMessageConverter,
     Message,
     Provide,
     Settings,
@@ -149,3 +150,50 @@ def test_a_listener_that_cannot_be_bound_is_named():
 
     with pytest.raises(ConfigurationError, match=r"confused.*'other'"):
         document_of(confused)
+
+
+def test_a_listener_is_described_with_its_own_converter():
+    class Refund(BaseModel):
+        order_id: int
+
+    class Xml:
+        def to_message(self, payload): ...
+
+        def from_message(self, message, target): ...
+
+    @jms_listener("plain", id="plain")
+    @jms_listener("java", id="java", converter=JsonMessageConverter(property_naming="camelCase"))
+    @jms_listener("xml", id="xml", converter=Xml())
+    def refund(refund: Refund): ...
+
+    document = asyncapi_document(JmsApplication(refund, settings=Settings.of()))
+
+    def describe(name):
+        message = document["channels"][name]["messages"][name]
+        schema = document["components"]["schemas"][message["payload"]["$ref"].rpartition("/")[2]]
+        return message.get("contentType"), list(schema["properties"])
+
+    assert describe("plain") == ("application/json", ["order_id"])
+    assert describe("java") == ("application/json", ["orderId"])
+    assert describe("xml") == (None, ["order_id"])
+
+
+def test_listeners_that_share_a_queue_are_told_apart_by_the_type_id():
+    @jms_listener("events")
+    def paid(payment: Card | Cash): ...
+
+    @jms_listener("events")
+    def billed(invoice: Invoice): ...
+
+    @jms_listener("events")
+    def rest(message: Message): ...
+
+    converter = JsonMessageConverter("_type", {Invoice: "invoice"})
+    document = asyncapi_document(JmsApplication(paid, billed, rest, converter=converter, settings=Settings.of()))
+
+    messages = document["channels"]["events"]["messages"]
+    assert messages["paid"]["headers"]["properties"]["_type"]["enum"] == ["Card", "Cash"]
+    assert messages["billed"]["headers"]["properties"]["_type"]["enum"] == ["invoice"]
+    assert messages["billed"]["headers"]["required"] == ["_type"]
+    assert "headers" not in messages["rest"]
+    assert document["operations"]["rest"]["x-shares-queue-with"] == ["paid", "billed"]

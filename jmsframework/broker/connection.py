@@ -14,6 +14,7 @@ from jmsframework.broker.router import Router
 from jmsframework.broker.statistics_queries import answer_query, is_query
 from jmsframework.broker.temporary_destinations import TemporaryDestinations, is_advisory_consumer
 from jmsframework.broker.topic import DurableName
+from jmsframework.concurrency.affinity import IO_THREAD_ONLY, this_thread
 from jmsframework.concurrency.io_thread import Timer
 from jmsframework.concurrency.logs import get_logger
 from jmsframework.model.errors import (
@@ -42,7 +43,7 @@ class Connection:
     def __init__(
         self, link: Link, router: Router, temporaries: TemporaryDestinations, logins: Logins, *, trusted: bool
     ) -> None:
-        #: Whether the client is in this process, and so needs no password.
+        #: Whether the client is in this process or on the local socket. It could read the store, so needs no password.
         self.trusted = trusted
         self.consumers: dict[ConsumerId, Consumer] = {}
         self._link = link
@@ -59,7 +60,14 @@ class Connection:
         self._login_timer: Timer | None = None
         self._await_login()
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether closing it now would cut a login, a transaction or the handling of a message short."""
+        holds_messages = any(each.unacknowledged for each in self.consumers.values() if not each.info.browser)
+        return self._id is None or holds_messages or self._flow_control.has_transactions
+
     def link_received(self, commands: Sequence[Command]) -> None:
+        assert this_thread.is_io, IO_THREAD_ONLY
         for command in commands:
             if self._closed or not self._context.running:
                 return
@@ -74,10 +82,12 @@ class Connection:
                     self.close()
 
     def link_drained(self) -> None:
+        assert this_thread.is_io, IO_THREAD_ONLY
         for consumer in self.consumers.values():
             consumer.wake()
 
     def link_closed(self, error: JmsError | None) -> None:
+        assert this_thread.is_io, IO_THREAD_ONLY
         if error is not None and not self._closed:
             level = logging.WARNING if isinstance(error, ProtocolError) else logging.INFO if self._id else logging.DEBUG
             logger.log(level, "The connection from %s has ended: %s", self._link.peer, error)

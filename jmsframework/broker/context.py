@@ -54,6 +54,8 @@ class Context:
         self.limits = limits
         self.cache = Cache()
         self.running = False
+        #: Whether it is about to stop, and leaves stored messages to the next broker.
+        self.draining = False
         #: New at each start, so that the broker's own message ids never repeat.
         self.broker_id = f"ID:broker-{uuid.uuid4().hex}"
         self.producer_id = ProducerId(self.broker_id, 0, 0)

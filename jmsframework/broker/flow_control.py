@@ -47,6 +47,10 @@ class ProducerFlowControl:
         self._unfinished_bytes = 0
         self._paused = False
 
+    @property
+    def has_transactions(self) -> bool:
+        return bool(self._transactions)
+
     def transaction(self, transaction_id: TransactionId | None) -> ClientTransaction:
         found = self._transactions.get(_local(transaction_id))
         if found is None:

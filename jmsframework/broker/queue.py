@@ -162,6 +162,8 @@ class MessageQueue(MessageLog):
         if not self._context.running:
             return
         self._dispatch_due, self._turn_bytes_left = False, _TURN_BYTES
+        if self._context.draining and self.stored and not self._unstored:
+            return
         for reader in self.readers:
             reader.searching = False
         for tier in self._tiers:

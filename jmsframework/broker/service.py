@@ -17,10 +17,11 @@ from jmsframework.concurrency.logs import get_logger
 from jmsframework.concurrency.waiting import suspend
 from jmsframework.model.durations import Duration, to_seconds
 from jmsframework.model.errors import ConfigurationError, IllegalStateError
+from jmsframework.transport.rendezvous import Place, RunningBroker, rendezvous
 from jmsframework.transport.sockets import SocketServer
 from jmsframework.transport.tls import TlsOptions
 from jmsframework.transport.url import BrokerAddress, parse_endpoint
-from jmsframework.transport.vm import rendezvous
+from jmsframework.transport.vm import resolve_data_dir
 
 _FARTHEST_SECONDS = 10.0**15
 
@@ -37,6 +38,8 @@ class _Connector:
 class BrokerService:
     """A broker in this process. Clients reach it at `vm://<name>`, and through its connectors.
 
+    If it is persistent, `vm://<name>` also leads to it from this user's other processes with the same data directory.
+
     Its methods block, and may be called from any thread.
     """
 
@@ -45,7 +48,7 @@ class BrokerService:
         name: str = "localhost",
         *,
         persistent: bool = True,
-        data_dir: Path | str = "jms-data",
+        data_dir: Path | str | None = None,
         users: Mapping[str, str] | None = None,
         tls: TlsOptions | None = None,
         limits: BrokerLimits | None = None,
@@ -54,12 +57,13 @@ class BrokerService:
             if not (user and password and isinstance(password, str)):
                 raise ConfigurationError(f"The broker's user {user!r} needs a name and a password, both as text.")
         self.name = name
-        self._data_dir = Path(data_dir).expanduser().absolute() if persistent else None
+        self._data_dir = resolve_data_dir(data_dir and Path(data_dir).expanduser()) if persistent else None
         self._users = dict(users or {})
         self._tls = tls or TlsOptions()
         self._limits = limits
         self._connectors: list[_Connector] = []
         self._broker: Broker | None = None
+        self._published: RunningBroker | None = None
         self._io: IoThread | None = None
         self._lock = threading.Lock()
 
@@ -97,7 +101,10 @@ class BrokerService:
         return str(server.endpoint)
 
     def start(self) -> None:
-        """Open the store and serve. Raises StoreError if the data directory is in use or damaged."""
+        """Open the store and serve. A broker that some client has started on that store hands it over.
+
+        Raises StoreError if the store is damaged, or another service has it.
+        """
         with self._lock:
             if not self.running:
                 io = self._own_io()
@@ -140,7 +147,7 @@ class BrokerService:
     def _own_io(self) -> IoThread:
         if self._io is None or self._io.inherited:
             # After a fork, the broker and its sockets are the parent's: closing them here would harm it.
-            self._io, self._broker = io_thread(), None
+            self._io, self._broker, self._published = io_thread(), None, None
             self._connectors = [_Connector(connector.endpoint, None) for connector in self._connectors]
         return self._io
 
@@ -157,7 +164,7 @@ class BrokerService:
     async def _start(self, io: IoThread) -> None:
         broker = Broker(self.name, self._data_dir, users=self._users, limits=self._limits)
         try:
-            await rendezvous().publish(self.name, broker)
+            self._published = await rendezvous().publish(Place(self.name, self._data_dir, is_service=True), broker)
             self._broker = broker
             io.at_exit(self._stop_soon)
             for connector in self._connectors:
@@ -182,6 +189,6 @@ class BrokerService:
             if connector.server is not None:
                 connector.server.close()
                 connector.server = None
-        broker, self._broker = self._broker, None
-        if broker is not None:
-            await rendezvous().withdraw(self.name, broker)
+        published, self._published, self._broker = self._published, None, None
+        if published is not None:
+            await rendezvous().withdraw(published)

@@ -1,7 +1,5 @@
 """The options that every command takes, before or after its name, and the settings that they lead to."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from typing import Annotated, Any
 
@@ -11,7 +9,6 @@ from typer.core import TyperCommand, TyperGroup
 from jmsframework.config import Settings
 from jmsframework.config.sections import URL_KEY
 from jmsframework.messaging.template import JmsTemplate
-from jmsframework.model.errors import StoreError
 from jmsframework.transport.url import parse_broker_url
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
@@ -65,17 +62,5 @@ def load_settings(context: typer.Context) -> Settings:
     return Settings.load(profiles=context.meta.get("profile"), overrides=url_overrides(context.meta.get("url")))
 
 
-@contextmanager
-def connect(context: typer.Context) -> Iterator[JmsTemplate]:
-    try:
-        with JmsTemplate.from_settings(load_settings(context)) as template:
-            yield template
-    except StoreError as error:
-        # The store's own advice is for a second application.
-        what, is_locked, _ = str(error).partition(" To share one")
-        if not is_locked:
-            raise
-        raise StoreError(
-            f"{what} If that is `jms broker`, add --url tcp://127.0.0.1:61616, or the connector that you gave it. "
-            "If it is an application, use its console, or stop it first."
-        ) from error
+def connect(context: typer.Context) -> JmsTemplate:
+    return JmsTemplate.from_settings(load_settings(context))

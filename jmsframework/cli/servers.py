@@ -54,8 +54,9 @@ def broker(
     no_console: Annotated[bool, typer.Option("--no-console", help="Do not serve the console.")] = False,
     allowed_hosts: AllowedHosts = None,
 ) -> None:
-    """Run the embedded broker for other processes.
+    """Run the embedded broker with network connectors.
 
+    It takes over from an application that serves the same store.
     Its users, TLS files and connectors are under spring.activemq.embedded.
     """
     if "url" in context.meta:
@@ -68,7 +69,7 @@ def broker(
     service = _make_service(settings.spring.activemq, data_dir)
     with StopRequest() as stop, ExitStack() as running:
         running.callback(service.stop)
-        service.start()  # ahead of the ports: a directory in use explains why they are, too
+        service.start()  # ahead of the ports: if another `jms broker` runs, that says more than a port in use
         for url in connectors or embedded.connectors or DEFAULT_CONNECTORS:
             service.add_connector(url)
         if not no_console:

@@ -173,7 +173,7 @@ class ConnectionOptions:
         password: str | None = None,
         *,
         tls: TlsOptions | None = None,
-        data_dir: Path = Path("jms-data"),
+        data_dir: Path | None = None,
         send_timeout: float = 25.0,
         close_timeout: float = 15.0,
         non_blocking_redelivery: bool = False,
@@ -189,14 +189,17 @@ class ConnectionOptions:
             )
         user, password = _choose_login((user, password), (options.text("jms.userName"), options.text("jms.password")))
         login_timeout = options.seconds("jms.connectResponseTimeout", HANDSHAKE_SECONDS) or math.inf
+        dialers = tuple(
+            VmDialer(endpoint, data_dir, login_timeout)
+            if endpoint.scheme == "vm"
+            else SocketDialer(endpoint, tls or TlsOptions(), login_timeout)
+            for endpoint in parsed.endpoints
+        )
+        # The process that serves an embedded broker may leave in the middle of our login.
+        takes_over = any(isinstance(dialer, VmDialer) and dialer.can_take_over for dialer in dialers)
         return cls(
             url=parsed,
-            dialers=tuple(
-                VmDialer(endpoint, data_dir)
-                if endpoint.scheme == "vm"
-                else SocketDialer(endpoint, tls or TlsOptions(), login_timeout)
-                for endpoint in parsed.endpoints
-            ),
+            dialers=dialers,
             user=user,
             password=password,
             client_id=options.text("jms.clientID"),
@@ -212,7 +215,7 @@ class ConnectionOptions:
             always_sync_send=options.flag("jms.alwaysSyncSend", False),
             compress=not all(each.is_stomp for each in parsed.endpoints) and options.flag("jms.useCompression", False),
             max_transaction_bytes=options.integer("jms.maxTransactionSize", max_transaction_bytes, least=1),
-            waits_for_broker=parsed.failover or options.text("startupMaxReconnectAttempts") is not None,
+            waits_for_broker=parsed.failover or takes_over or options.text("startupMaxReconnectAttempts") is not None,
         )
 
     @property

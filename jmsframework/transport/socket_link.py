@@ -1,4 +1,4 @@
-"""A link over a TCP or TLS socket, with the handshake limit and keep-alives. For the I/O thread."""
+"""A link over a TCP, TLS or Unix socket, with the handshake limit and keep-alives. For the I/O thread."""
 
 import asyncio
 import os
@@ -108,8 +108,10 @@ class SocketLink(Link, asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._transport.set_write_buffer_limits(_WRITE_BUFFER_BYTES)
-        host, port, *_ = transport.get_extra_info("peername") or ("unknown", 0)
-        self.peer = f"{host}:{port}"
+        peer = transport.get_extra_info("peername")
+        self.peer = (
+            f"{peer[0]}:{peer[1]}" if isinstance(peer, tuple) else "unknown" if peer is None else "a local process"
+        )
         self._descriptor = transport.get_extra_info("socket").fileno()
         self._io.descriptors.add(self._descriptor)
         silent = JmsConnectionError(f"the peer sent no greeting within {self._handshake_seconds:g}s")

@@ -1,205 +1,135 @@
-"""`vm://name`: where clients meet an embedded broker in their own process. Commands cross as objects."""
+"""`vm://name`: leads a client to its embedded broker, in this process or another, and starts it if need be."""
 
 import os
-from collections import defaultdict
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Protocol
 
 import anyio
 
 from jmsframework.concurrency.io_thread import IoThread
-from jmsframework.model.errors import IllegalStateError, JmsConnectionError, JmsError, MessageTooLargeError
+from jmsframework.model.errors import ConfigurationError, IllegalStateError, JmsConnectionError
+from jmsframework.transport import local_socket
 from jmsframework.transport.link import Link, LinkHandler
+from jmsframework.transport.rendezvous import (
+    POLL_SECONDS,
+    EmbeddedBroker,
+    Place,
+    RunningBroker,
+    parents_broker,
+    rendezvous,
+)
 from jmsframework.transport.url import BrokerAddress
-from jmsframework.wire.codec import MAX_FRAME_SIZE
-from jmsframework.wire.commands import Command, WireMessage
-
-
-class EmbeddedBroker(Protocol):
-    """Runs on the I/O thread."""
-
-    async def start(self) -> None: ...
-
-    async def stop(self) -> None: ...
-
-    def accept(self, link: Link) -> LinkHandler: ...
-
+from jmsframework.transport.vm_link import VmLink
 
 #: Makes a broker from its name and its data directory, which is None to keep all in memory.
 BrokerFactory = Callable[[str, Path | None], EmbeddedBroker]
-_factory: BrokerFactory
+
+_DEFAULT_FOLDER = "jms-data"
+
+_make_broker: BrokerFactory
+_find_data_dir: Callable[[], Path]
 
 
-def register_broker_factory(factory: BrokerFactory) -> None:
-    global _factory
-    _factory = factory
+def register_embedded_broker(make_broker: BrokerFactory, find_data_dir: Callable[[], Path]) -> None:
+    """Supply what lies in the layers above: the broker itself, and the search for the default data directory."""
+    global _make_broker, _find_data_dir
+    _make_broker, _find_data_dir = make_broker, find_data_dir
 
 
-@dataclass(slots=True)
-class _Name:
-    broker: EmbeddedBroker | None = None
-    users: int = 0
-    lock: anyio.Lock = field(default_factory=anyio.Lock)
-
-
-class Rendezvous:
-    """The embedded brokers of this process. One that a client started stops with its last client."""
-
-    def __init__(self) -> None:
-        self._names: defaultdict[str, _Name] = defaultdict(_Name)
-
-    def names_in_use(self) -> set[str]:
-        return {name for name, entry in self._names.copy().items() if entry.broker is not None}
-
-    async def publish(self, name: str, broker: EmbeddedBroker) -> None:
-        """Start a broker that stays until it is withdrawn."""
-        entry = self._names[name]
-        async with entry.lock:
-            if entry.broker is not None:
-                raise IllegalStateError(
-                    f"A broker named {name!r} already runs in this process. Give this one another name, "
-                    f"or start it before anything connects to vm://{name}."
-                )
-            await broker.start()
-            entry.broker, entry.users = broker, 1
-
-    async def withdraw(self, name: str, broker: EmbeddedBroker) -> None:
-        entry = self._names[name]
-        async with entry.lock:
-            if entry.broker is broker:
-                entry.broker = None
-                await broker.stop()
-
-    async def join(self, name: str, create: Callable[[], EmbeddedBroker] | None) -> EmbeddedBroker:
-        entry = self._names[name]
-        async with entry.lock:
-            if entry.broker is None:
-                if _parents_brokers.get(name) == os.getppid():
-                    raise IllegalStateError(
-                        "its broker runs in the parent of this forked process, and a second one would not have its "
-                        "messages. Give that broker a connector, and use a tcp:// URL"
-                    )
-                if create is None:
-                    raise JmsConnectionError("no broker of that name runs in this process")
-                broker = create()
-                await broker.start()
-                entry.broker, entry.users = broker, 0
-            entry.users += 1
-            return entry.broker
-
-    async def leave(self, name: str, broker: EmbeddedBroker) -> None:
-        entry = self._names[name]
-        async with entry.lock:
-            if entry.broker is broker:
-                entry.users -= 1
-                if not entry.users:
-                    entry.broker = None
-                    await broker.stop()
-
-
-_rendezvous = Rendezvous()
-# The brokers that ran when this process was forked, each with the id of the process that has it.
-_parents_brokers: dict[str, int] = {}
-
-
-def rendezvous() -> Rendezvous:
-    return _rendezvous
-
-
-def _forget_brokers() -> None:
-    global _rendezvous
-    _parents_brokers.update(dict.fromkeys(_rendezvous.names_in_use(), os.getppid()))
-    _never_finalized.append(_rendezvous)
-    _rendezvous = Rendezvous()
-
-
-# Finalizing a parent's broker would close its store.
-_never_finalized: list[Rendezvous] = []
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_brokers)
-
-
-class VmLink(Link):
-    """One of two ends."""
-
-    def __init__(self, io: IoThread, peer: str) -> None:
-        self.peer = peer
-        self.other: VmLink
-        #: Awaited before the handler hears that the link is closed.
-        self.before_closed: Callable[[], Awaitable[None]] | None = None
-        self._io = io
-        self._inbox: list[Command] = []
-        self._paused = False
-        self._closed = False
-
-    def send(self, command: Command) -> None:
-        if isinstance(command, WireMessage) and command.size > MAX_FRAME_SIZE:
-            raise MessageTooLargeError(
-                f"The message has {command.size} bytes, above the frame limit of {MAX_FRAME_SIZE}. "
-                "Split it, or send a reference to the data."
-            )
-        if not self._closed:
-            if not self.other._inbox:
-                # Through the loop, so that a busy pair of ends cannot starve the sockets.
-                self._io.loop.call_soon(self._io.run_batch, self.other._deliver)
-            self.other._inbox.append(command)
-
-    def close(self) -> None:
-        self._end(None)
-        self.other._end(JmsConnectionError("the peer closed the link"))
-
-    def abort(self, error: JmsError) -> None:
-        self._end(error)
-        self.close()
-
-    def pause_reading(self) -> None:
-        self._paused = True
-
-    def resume_reading(self) -> None:
-        self._paused = False
-        self._io.after_batch(self._deliver)
-
-    def _deliver(self) -> None:
-        if self._inbox and not self._paused:
-            commands, self._inbox = self._inbox, []
-            self.handler.link_received(commands)
-
-    def _end(self, error: JmsError | None) -> None:
-        async def tell_handler() -> None:
-            self._paused = False
-            self._deliver()
-            try:
-                if self.before_closed is not None:
-                    await self.before_closed()
-            finally:
-                self.handler.link_closed(error)
-
-        if not self._closed:
-            self._closed = True
-            self._io.run(tell_handler)
+def resolve_data_dir(given: Path | str | None) -> Path:
+    """One spelling for each directory, so that two can be compared."""
+    return Path(os.path.realpath(_find_data_dir() if given is None else given))
 
 
 class VmDialer:
-    def __init__(self, endpoint: BrokerAddress, data_dir: Path) -> None:
+    """Any thread may make one. `dial` is for the I/O thread."""
+
+    def __init__(self, endpoint: BrokerAddress, data_dir: Path | None, patience: float) -> None:
         self.endpoint = endpoint
         options = endpoint.options
+        self._patience = patience
         self._may_create = options.flag("create", True)
-        data_dir = Path(options.text("broker.dataDirectory") or data_dir).absolute()
-        self._data_dir = data_dir if options.flag("broker.persistent", True) else None
+        persistent, in_url = options.flag("broker.persistent", None), options.text("broker.dataDirectory")
+        self._wanted = Place(endpoint.host, None if persistent is False else resolve_data_dir(in_url or data_dir))
+        # The settings always give a directory. One with the default's name is taken for the default.
+        in_settings = self._may_create and data_dir is not None and data_dir.name != _DEFAULT_FOLDER
+        self._names_place = bool(persistent is False or in_url or in_settings)
+        self._names_persistence = persistent is True
+        #: Where the latest link went. All connections of one client stay with that broker.
+        self._place = self._wanted
+
+    @property
+    def can_take_over(self) -> bool:
+        """Whether this client would serve the store itself, if the process that serves it went away."""
+        return self._may_create and self._wanted.store is not None
 
     async def dial(self, io: IoThread, handler: LinkHandler, *, again: bool) -> Link:
-        name, brokers = self.endpoint.host, rendezvous()
-        # A broker that went away was someone's BrokerService: a new one in its place would not have its data.
-        may_create = self._may_create and not again
-        create = (lambda: _factory(name, self._data_dir)) if may_create else None
-        with anyio.CancelScope(shield=True):  # a half-started broker would keep its directory locked
-            broker = await brokers.join(name, create)
+        deadline = anyio.current_time() + self._patience
+        while (link := await self._try_once(io, handler, again, deadline)) is None:
+            if anyio.current_time() >= deadline and self._place.store is not None:
+                raise JmsConnectionError(local_socket.explain_silence(self._place.store))
+            await anyio.sleep(POLL_SECONDS)
+        return link
+
+    async def _try_once(self, io: IoThread, handler: LinkHandler, again: bool, deadline: float) -> Link | None:
+        """None while the store is changing hands."""
+        brokers = rendezvous()
+        async with brokers.locks[self.endpoint.host]:
+            place = self._place = self._choose(brokers.places_named(self.endpoint.host), again)
+            if running := brokers.running.get(place):
+                return self._link_to(running, io, handler)
+            connection = place.store and local_socket.connect(place.store)
+            if not connection:
+                # A service of this process may be started again, and a new broker in memory would have lost all.
+                if not self._may_create or (again and (place.is_service or place.store is None)):
+                    raise JmsConnectionError("no broker of that name runs")
+                running = await brokers.start_for_client(place, partial(_make_broker, place.name, place.data_dir))
+                return running and self._link_to(running, io, handler)
+        self._place = Place(place.name, place.data_dir)
+        with anyio.CancelScope(deadline=deadline):
+            return await local_socket.link_once_greeted(io, connection, handler)
+        return None
+
+    def _choose(self, running_here: list[Place], again: bool) -> Place:
+        place = self._place
+        if place in running_here or (again and not place.is_service):
+            return place
+        for other in running_here:
+            if not self._accepts(other):
+                raise ConfigurationError(
+                    f"this client asks for a broker {_describe(self._wanted)}, but the one of that name in this "
+                    f"process is {_describe(other)}. Give them different names, or the same broker.* options. "
+                    f"To join whichever one runs, use {self.endpoint}?create=false"
+                )
+            return other
+        if parents := parents_broker(place.name):
+            if parents.store is None:
+                raise IllegalStateError(
+                    "its broker is in the memory of the parent of this forked process, and a second one would not "
+                    "have its messages. Make that broker persistent, or give it a connector and use a tcp:// URL"
+                )
+            if not again and self._accepts(parents):
+                return parents
+        return place if again or place.store is not None else self._wanted
+
+    def _accepts(self, other: Place) -> bool:
+        """A service, or create=false, overrules this client's defaults. Nothing overrules what it has spelled out."""
+        if other == self._wanted:
+            return True
+        is_contradicted = self._names_place or (self._names_persistence and other.store is None)
+        return not is_contradicted and (other.is_service or not self._may_create)
+
+    def _link_to(self, running: RunningBroker, io: IoThread, handler: LinkHandler) -> Link:
+        self._place = running.place
+        running.users += 1
         near, far = VmLink(io, str(self.endpoint)), VmLink(io, "vm")
         near.other, far.other = far, near
         near.handler = handler
-        near.before_closed = lambda: brokers.leave(name, broker)
-        far.handler = broker.accept(far)
+        near.before_closed = partial(rendezvous().leave, running)
+        far.handler = running.broker.accept(far)
         return near
+
+
+def _describe(place: Place) -> str:
+    return "in memory" if place.store is None else f"on the store {place.store}"

@@ -97,11 +97,9 @@ def test_a_message_sent_by_one_process_on_the_default_broker_is_handled_by_the_n
     with start_worker(tmp_path) as worker:
         worker.expect("done left behind")
         with start_worker(tmp_path) as second:
-            assert second.wait() == 1
-        assert worker.terminate() == 0
-
-    assert len(second.lines) == 1
-    assert "jms broker" in second.output
+            assert worker.terminate() == 0
+            assert python_script(send.replace("left behind", "shared"), cwd=tmp_path).wait() == 0
+            second.expect("done shared")
 
 
 def test_malformed_settings_end_the_process_with_one_line(tmp_path):

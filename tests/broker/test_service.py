@@ -61,7 +61,12 @@ def test_broker_that_is_left_running_closes_its_store_at_exit(tmp_path):
     with python_script(source, tmp_path) as process:
         assert (process.wait(), process.output) == (0, "")
 
-    assert {file.name for file in (tmp_path / "localhost").iterdir()} == {".gitignore", "lock", "messages.db"}
+    assert {file.name for file in (tmp_path / "localhost").iterdir()} == {
+        ".gitignore",
+        "lock",
+        "messages.db",
+        "service.lock",
+    }
 
 
 def test_name_is_one_brokers_alone(embedded_broker, name):

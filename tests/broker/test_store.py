@@ -184,10 +184,10 @@ def test_deliveries_are_counted_across_crashes_but_not_those_that_went_back_unse
     assert counts == [0, 0, 1]  # counting starts once there has been a crash
 
 
-def test_second_process_is_told_to_share_a_broker(serve, service):
+def test_second_service_on_a_store_is_refused(serve, service):
     serve()
 
-    with pytest.raises(StoreError, match="run `jms broker`"):
+    with pytest.raises(StoreError, match="BrokerService serves"):
         service.start()
 
 
@@ -197,7 +197,7 @@ def test_forked_child_neither_harms_the_store_nor_keeps_it_locked(serve, service
     client.send("q", "before")
     order(process, "fork-and-exit")
     dial(url).log_in().send("q", "after")
-    with pytest.raises(StoreError, match="Another broker"):
+    with pytest.raises(StoreError, match="BrokerService serves"):
         service.start()
     process.write_line("fork-and-stay")
     process.expect("forked")
@@ -277,12 +277,12 @@ def test_file_that_is_refused_after_a_crash_keeps_its_log_too(serve, service, di
     dial(url).log_in().send("q", "only in the log")
     process.kill()
     overwrite(file, 4096 * 10)
-    before = {each: each.read_bytes() for each in file.parent.iterdir()}
+    before = {each: each.read_bytes() for each in file.parent.glob("messages.*")}
 
     with pytest.raises(StoreError, match="is damaged"):
         service.start()
 
-    assert {each: each.read_bytes() for each in file.parent.iterdir()} == before
+    assert {each: each.read_bytes() for each in file.parent.glob("messages.*")} == before
 
 
 def test_message_with_a_flipped_byte_is_reported_and_never_delivered(service, file, caplog):

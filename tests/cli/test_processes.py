@@ -50,7 +50,7 @@ def test_the_broker_serves_the_messages_of_the_default_one_and_its_console(jms, 
         assert "stored" in httpx.get(f"{console}queue?name=q", trust_env=False, timeout=TIMEOUT).text
         assert jms("receive", "q", "--url", stomp).out == "stored\n"
         jms("send", "q", "over tcp", "--url", tcp)
-        assert "add --url" in jms("stats", fails=True).error
+        assert jms("browse", "q", "--json").objects[0]["body"] == "over tcp"
         assert broker.terminate() == 0
 
     assert jms("receive", "q").out == "over tcp\n"

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from zlib import crc32
@@ -15,6 +15,7 @@ from jmsframework.broker.entry import ID_BITS, ID_MASK, expiry_key
 from jmsframework.broker.limits import MIB
 from jmsframework.broker.store.records import Changes, Loaded, Recovered, StoredLog
 from jmsframework.model.errors import StoreError
+from jmsframework.transport.claim import StoreInUseError, cannot_open
 
 APPLICATION_ID = int.from_bytes(b"JMSF")
 FORMAT_VERSION = 1
@@ -37,12 +38,27 @@ CREATE TABLE entries (
 CREATE TABLE frames (id INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, frame BLOB NOT NULL);
 COMMIT;
 """
+# The ids of the latest consumed messages. A sender that lost its confirmation with the serving process sends again,
+# perhaps after the message was consumed. A trigger, since each statement makes this thread wait for the GIL.
+_CONSUMED_SENDS = 10_000
+_REMEMBER_CONSUMED = f"""
+CREATE TEMP TRIGGER remember_consumed AFTER DELETE ON entries BEGIN
+    INSERT INTO consumed (backlog, producer, sequence) VALUES (old.backlog, old.producer, old.sequence);
+    DELETE FROM consumed WHERE id = last_insert_rowid() - {_CONSUMED_SENDS};
+END
+"""
+_CONSUMED = (
+    "CREATE TABLE IF NOT EXISTS consumed (id INTEGER PRIMARY KEY, backlog INTEGER, producer INTEGER, sequence INTEGER)"
+)
 _ROWS_PER_INSERT = 100
 _PAGE_BYTES = 4 * MIB
 _RECENT_SENDS = 50_000
 # Reading a larger file from end to end would delay the start. Its bodies are checked as they are delivered.
 _WHOLE_CHECK_BYTES = 128 * MIB
 _NOT_DAMAGE = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY}
+
+# The files that SQLite has locked for this process, or for the one that it was forked from.
+_locked_by_sqlite: set[Path] = set()
 
 
 class Database:
@@ -60,20 +76,26 @@ class Database:
                 cleanup.enter_context(self._locked())
                 # SQLite deletes its log when it closes cleanly.
                 crashed = Path(f"{self._path}-wal").exists()
-                recovered = self._inspect(crashed) if self._path.exists() else None
-                self._sql = cleanup.enter_context(closing(sqlite3.connect(self._path, isolation_level=None)))
+                uri = f"{self._path.as_uri()}?"
+                if is_inherited := self._path in _locked_by_sqlite:
+                    # In a forked child, SQLite believes for ever that the parent's connection holds its lock.
+                    uri += "vfs=unix-none&"
+                else:
+                    _locked_by_sqlite.add(self._path)
+                    cleanup.callback(_locked_by_sqlite.discard, self._path)
+                recovered = self._inspect(uri, crashed, is_inherited) if self._path.exists() else None
+                self._sql = cleanup.enter_context(closing(sqlite3.connect(uri, uri=True, isolation_level=None)))
                 self._sql.executescript(
                     "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
                     f"PRAGMA fullfsync = ON; PRAGMA secure_delete = OFF; PRAGMA journal_size_limit = {16 * MIB};"
                 )
                 if recovered is None:
                     self._sql.executescript(_SCHEMA)
+                with suppress(sqlite3.OperationalError):  # on a full disk, consumers must still be able to make room
+                    self._sql.executescript(f"{_CONSUMED}; PRAGMA temp_store = MEMORY; {_REMEMBER_CONSUMED}")
                 self._cleanup = cleanup.pop_all()
         except (OSError, sqlite3.Error) as error:
-            raise StoreError(
-                f"Cannot open the message store in {self._directory}: {error}. "
-                "Check its permissions and free space, or choose another data directory."
-            ) from None
+            raise cannot_open(self._directory, error) from None
         return recovered or Recovered()
 
     def close(self) -> None:
@@ -118,9 +140,9 @@ class Database:
         self._descriptors.add(descriptor)
         try:
             if not filelock.lock_descriptor(descriptor, blocking=False):
-                raise StoreError(
-                    f"Another broker is using {self._directory}. To share one between processes, run `jms broker` "
-                    "and set spring.activemq.broker-url to tcp://127.0.0.1:61616. Or choose another data directory."
+                raise StoreInUseError(
+                    f"Another process is using {self._directory}. Without Unix sockets, share a broker by running "
+                    "`jms broker` and setting spring.activemq.broker-url to tcp://127.0.0.1:61616."
                 )
             ignore = self._directory / ".gitignore"
             if not ignore.exists():
@@ -130,11 +152,13 @@ class Database:
             self._descriptors.discard(descriptor)
             os.close(descriptor)
 
-    def _inspect(self, crashed: bool) -> Recovered | None:
+    def _inspect(self, uri: str, crashed: bool, is_inherited: bool) -> Recovered | None:
         """Check and read the file with no right to change it. None if it is still empty."""
-        uri = f"{self._path.absolute().as_uri()}?{'mode=ro' if crashed else 'immutable=1'}"
+        uri += "mode=ro" if crashed else "immutable=1"
         try:
             with closing(sqlite3.connect(uri, uri=True, timeout=0)) as sql:
+                if is_inherited:
+                    sql.execute("PRAGMA locking_mode = EXCLUSIVE")  # the only way to read the log without locks
                 application, version, tables = sql.execute(
                     "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
                 ).fetchone()
@@ -210,6 +234,8 @@ def _recover(sql: sqlite3.Connection, crashed: bool) -> Recovered:
     (recovered.highest_id,) = sql.execute("SELECT coalesce(max(id), 0) FROM entries").fetchone()
     newest = sql.execute("SELECT backlog, producer, sequence FROM entries ORDER BY id DESC LIMIT ?", (_RECENT_SENDS,))
     recovered.recent_sends = newest.fetchall()[::-1]
+    if sql.execute("SELECT 1 FROM sqlite_master WHERE name = 'consumed'").fetchone():
+        recovered.recent_sends[:0] = sql.execute("SELECT backlog, producer, sequence FROM consumed ORDER BY id")
     return recovered
 
 

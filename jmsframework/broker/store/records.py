@@ -59,7 +59,7 @@ class Recovered:
 
     definitions: dict[int, str] = field(default_factory=dict)
     logs: dict[int, StoredLog] = field(default_factory=dict)
-    #: (log, producer, sequence) of the newest messages, oldest first.
+    #: (log, producer, sequence) of the latest consumed and the newest stored messages, oldest first.
     recent_sends: list[tuple[int, int, int]] = field(default_factory=list)
     highest_id: int = 0
     #: Whether the last process to use the store ended without closing it.

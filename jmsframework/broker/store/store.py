@@ -1,5 +1,6 @@
 """The store as the I/O thread uses it. Changes that arrive during one write to the disk share the next write."""
 
+import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -26,6 +27,11 @@ RETRY_SECONDS = 1.0
 _LINGER_SECONDS = 0.002
 
 logger = get_logger(__name__)
+
+# A fork waits for the job in hand. The child may take the store over, and must not inherit a mutex that SQLite holds.
+_no_fork = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_no_fork.acquire, after_in_parent=_no_fork.release, after_in_child=_no_fork.release)
 
 
 class Store:
@@ -191,7 +197,8 @@ class DiskStore(Store):
     def _run_jobs(self) -> None:
         # A forked child never unwinds this frame, so it never closes the parent's database.
         while job := self._jobs.get():
-            job()
+            with _no_fork:
+                job()
             del job  # or its messages would stay in memory until the next job
 
     def _write_and_read(self, batch: _Batch) -> None:

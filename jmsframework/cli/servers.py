@@ -14,6 +14,7 @@ from jmsframework.admin.statistics import read_statistics
 from jmsframework.application.signals import StopRequest
 from jmsframework.cli.options import connect, load_settings
 from jmsframework.cli.output import start_logging
+from jmsframework.concurrency.logs import flush_logs
 from jmsframework.config.sections import ActiveMq
 from jmsframework.messaging.context import tls_options
 from jmsframework.messaging.template import JmsTemplate
@@ -72,6 +73,7 @@ def broker(
         service.start()  # ahead of the ports: if another `jms broker` runs, that says more than a port in use
         for url in connectors or embedded.connectors or DEFAULT_CONNECTORS:
             service.add_connector(url)
+        flush_logs()  # the broker's lines come from another thread, and belong ahead of the console's
         if not no_console:
             try:
                 if embedded.users and not (address or os.environ.get(_PASSWORD_VARIABLE)):

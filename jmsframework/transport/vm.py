@@ -85,7 +85,7 @@ class VmDialer:
                 if not self._may_create or (again and (place.is_service or place.store is None)):
                     raise JmsConnectionError("no broker of that name runs")
                 running = await brokers.start_for_client(place, partial(_make_broker, place.name, place.data_dir))
-                return running and self._link_to(running, io, handler)
+                return self._link_to(running, io, handler) if running else None
         self._place = Place(place.name, place.data_dir)
         with anyio.CancelScope(deadline=deadline):
             return await local_socket.link_once_greeted(io, connection, handler)

@@ -53,6 +53,9 @@ from jmsframework.model.errors import (
 from jmsframework.model.java_types import Byte, Char, Float, Long, Short
 from jmsframework.model.message import BytesMessage, MapMessage, Message, ObjectMessage, StreamMessage, TextMessage
 from jmsframework.model.retry import Retry
+from jmsframework.scheduling.declaration import scheduled
+from jmsframework.scheduling.job import Job
+from jmsframework.scheduling.tick import Tick
 from jmsframework.transport import vm
 from jmsframework.transport.rendezvous import EmbeddedBroker
 from jmsframework.transport.tls import TlsOptions
@@ -151,6 +154,7 @@ __all__ = [
     "JmsSecurityError",
     "JmsTemplate",
     "JmsTimeoutError",
+    "Job",
     "JsonMessageConverter",
     "Listener",
     "ListenerStats",
@@ -181,6 +185,7 @@ __all__ = [
     "TemporaryQueue",
     "TemporaryTopic",
     "TextMessage",
+    "Tick",
     "TlsError",
     "TlsOptions",
     "Topic",
@@ -191,4 +196,5 @@ __all__ = [
     "jms_listener",
     "on_shutdown",
     "on_startup",
+    "scheduled",
 ]

@@ -38,6 +38,7 @@ from jmsframework.model.errors import (
     JmsSecurityError,
     StoreError,
 )
+from jmsframework.scheduling.job import Job
 
 if TYPE_CHECKING:  # slow to import, and most applications have no container
     from jmsframework.listener.injection import Injector
@@ -112,6 +113,11 @@ class JmsApplication:
     def listeners(self) -> Mapping[str, Listener]:
         """By id. Empty until the application has started."""
         return self._runtime.listeners if self._runtime else {}
+
+    @property
+    def jobs(self) -> Mapping[str, Job]:
+        """The `@scheduled` ones, by id. Each is among the listeners too."""
+        return self._runtime.jobs if self._runtime else {}
 
     @property
     def injectables(self) -> Mapping[type, object]:
@@ -263,7 +269,7 @@ class JmsApplication:
         except BaseException:
             await self._stop(wait)
             raise
-        logger.info("%s", _summary(self.health().broker, list(self.listeners.values())))
+        logger.info("%s", _summary(self.health().broker, list(self.listeners.values()), self.jobs))
 
     async def _stop(self, wait: Wait) -> None:
         if not (self._is_started and self._runtime):
@@ -289,9 +295,10 @@ def _refuse_interceptor_classes(sources: Sequence[object], in_use: Sequence[Inte
             raise ConfigurationError(f"{kind!r} is a class, and would intercept nothing. Pass an object of it.")
 
 
-def _summary(broker: str, listeners: list[Listener]) -> str:
+def _summary(broker: str, listeners: list[Listener], jobs: Mapping[str, Job]) -> str:
+    sources = {each.id: jobs[each.id].schedule if each.id in jobs else each.config.destination for each in listeners}
     rows = [("LISTENER", "DESTINATION", "WORKERS", "ACK", "STATE")] + [
-        (each.id, str(each.config.destination), str(each.config.concurrency), each.config.ack.value, each.state)
+        (each.id, str(sources[each.id]), str(each.config.concurrency), each.config.ack.value, each.state)
         for each in listeners
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -5,6 +5,7 @@ import time
 from jmsframework.application.components import Component, Connections, Hooks, Listeners
 from jmsframework.application.health import Health
 from jmsframework.application.scan_result import ScanResult
+from jmsframework.application.tickers import Tickers
 from jmsframework.application.wiring import Wiring
 from jmsframework.concurrency.future import Future
 from jmsframework.concurrency.logs import get_logger
@@ -14,6 +15,7 @@ from jmsframework.listener.listener import Lifecycle, Listener
 from jmsframework.listener.processor import Environment
 from jmsframework.listener.routing import make_routers
 from jmsframework.model.errors import ConfigurationError, JmsError
+from jmsframework.scheduling.job import Job
 
 # Each component gets this long to stop, even when the handlers have used up the deadline.
 _LEAST_STOP_SECONDS = 2.0
@@ -24,6 +26,7 @@ logger = get_logger("jmsframework.application")
 class Runtime:
     def __init__(self, environment: Environment) -> None:
         self.listeners: dict[str, Listener] = {}
+        self.jobs: dict[str, Job] = {}
         #: Settled when a connection or a listener has failed for good.
         self.failure: Future[JmsError] = Future()
         self.stopped: Future[None] = Future()
@@ -49,7 +52,10 @@ class Runtime:
     async def run(self, found: ScanResult, binder: Binder, infrastructure: list[Component], wait: Wait) -> None:
         """Start all that the scan found. Every mistake that needs no broker shows before the first connection."""
         wiring = Wiring(binder, self._context, self._environment.loop, wait)
-        handlers = [await wiring.handler(config, each) for config, each in found.listeners]
+        handlers = [
+            await (wiring.job(job, each) if (job := found.jobs.get(config.id)) else wiring.handler(config, each))
+            for config, each in found.listeners
+        ]
         routers = make_routers(handlers, self._context.type_ids)
         hooks = Hooks(
             [await wiring.hook(each) for each in found.startup_hooks],
@@ -64,8 +70,11 @@ class Runtime:
             lifecycles.update(dict.fromkeys(router.handlers, lifecycle))
         self.listeners = {handler.config.id: Listener(handler, lifecycles[handler]) for handler in handlers}
         self._listeners = Listeners(list(dict.fromkeys(lifecycles.values())))
+        if found.jobs:
+            session = connections.session_for(durable=False)
+            self.jobs = {name: Job(job, self.listeners[name], session) for name, job in found.jobs.items()}
 
-        for component in (connections, *infrastructure, hooks, self._listeners):
+        for component in (connections, *infrastructure, hooks, self._listeners, Tickers(self.jobs.values())):
             await self.add(component, wait)
         self._is_up = True
 

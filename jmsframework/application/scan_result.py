@@ -11,6 +11,8 @@ from jmsframework.listener.config import ListenerConfig, resolve_config
 from jmsframework.listener.declaration import Declaration
 from jmsframework.messaging.context import MessagingContext
 from jmsframework.model.errors import ConfigurationError, JmsError
+from jmsframework.scheduling.config import JobConfig, resolve_job
+from jmsframework.scheduling.declaration import JobDeclaration
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,15 +22,17 @@ class ScanResult:
     startup_hooks: list[Found]
     shutdown_hooks: list[Found]
     infrastructure: list[Infrastructure]
+    #: By id. Each job is among the listeners too.
+    jobs: dict[str, JobConfig]
 
 
 def scan_sources(sources: Sequence[object], context: MessagingContext) -> ScanResult:
     everything = scan(sources)
-    declared = [(found.mark, found) for found in everything if isinstance(found.mark, Declaration)]
+    declared = [(found.mark, found) for found in everything if isinstance(found.mark, Declaration | JobDeclaration)]
     given_ids = [context.settings.resolve(declaration.id or "") for declaration, _ in declared]
     _refuse_repeats("id", [each for each in given_ids if each])
 
-    listeners, taken = [], set(given_ids)
+    listeners, jobs, taken = [], {}, set(given_ids)
     for (declaration, found), listener_id in zip(declared, given_ids, strict=True):
         if not listener_id:
             listener_id, number = found.label, 1
@@ -36,6 +40,11 @@ def scan_sources(sources: Sequence[object], context: MessagingContext) -> ScanRe
                 number += 1
                 listener_id = f"{found.label}-{number}"
             taken.add(listener_id)
+        if isinstance(declaration, JobDeclaration):
+            with naming(f"Job {listener_id!r}"):
+                jobs[listener_id] = resolve_job(declaration, listener_id, context)
+            listeners.append((jobs[listener_id].listener, found))
+            continue
         with naming(f"Listener {listener_id!r}"):
             listeners.append((resolve_config(declaration, listener_id, context), found))
     _refuse_repeats("subscription", [config.subscription for config, _ in listeners if config.subscription])
@@ -48,6 +57,7 @@ def scan_sources(sources: Sequence[object], context: MessagingContext) -> ScanRe
         [found for hook, found in hooks if hook.phase == "startup"],
         [found for hook, found in reversed(hooks) if hook.phase == "shutdown"],
         [source for source in sources if isinstance(source, Infrastructure)],
+        jobs,
     )
 
 

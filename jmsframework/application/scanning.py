@@ -52,7 +52,8 @@ def expand(sources: Sequence[object]) -> list[object]:
         found = [each for each in _contents_of(source) if _is_infrastructure(each) or any(_marks_in(each))]
         if not found:
             raise ConfigurationError(
-                f"{source!r} has no @jms_listener, @on_startup or @on_shutdown, and is no Interceptor object. "
+                f"{source!r} has no @jms_listener, @scheduled, @on_startup or @on_shutdown, "
+                "and is no Interceptor object. "
                 "Pass decorated functions, objects or classes with such methods, modules, or package names."
             )
         candidates.update((id(each), each) for each in found if each is source or id(each) not in placed)

@@ -14,6 +14,8 @@ from jmsframework.listener.config import ListenerConfig
 from jmsframework.listener.handler import Handler
 from jmsframework.messaging.context import MessagingContext
 from jmsframework.messaging.conversion import with_type_ids
+from jmsframework.scheduling.config import JobConfig
+from jmsframework.scheduling.tick import bind_job
 
 
 class Wiring:
@@ -30,6 +32,12 @@ class Wiring:
             function = await self._function_of(found)
             binding = self._binder.bind_handler(function, converter, batch=config.batch_size is not None)
         return Handler(config, function, binding, converter)
+
+    async def job(self, config: JobConfig, found: Found) -> Handler:
+        with naming(f"Job {config.listener.id!r}"):
+            function = await self._function_of(found)
+            binding = bind_job(self._binder, function, config.zone)
+        return Handler(config.listener, function, binding, self._context.converter)
 
     async def hook(self, found: Found) -> BoundHook:
         with naming(f"The hook {found.label!r}"):

@@ -34,7 +34,10 @@ Json = dict[str, Any]
 def asyncapi_document(app: JmsApplication, *, title: str | None = None, version: str = "1.0.0") -> Json:
     """What the listeners receive and return. It connects to nothing, starts no resource and holds no login."""
     document = _Document(app.injectables, app.template.context.converter)
-    for config, found in app.scan().listeners:
+    scanned = app.scan()
+    for config, found in scanned.listeners:
+        if config.id in scanned.jobs:  # its queue is no part of the application's interface
+            continue
         with naming(f"Listener {config.id!r}"):
             document.add_listener(config, _function_of(found))
     document.describe_shared_queues()

@@ -16,6 +16,7 @@ from jmsframework import (
     JmsApplication,
     JmsError,
     JmsTemplate,
+    Job,
     ListenerStats,
     Message,
     on_startup,
@@ -128,6 +129,8 @@ class _Readings(Collector):
                 family.add_metric([listener_id], sum(getattr(each, field) for each in stats))
             yield family
 
+        yield from _job_metrics([job for app in self.applications for job in app.jobs.values()])
+
         pools = [template.pool_stats() for template in self.templates]
         for kind, name, field, text in _OF_POOLS:
             yield kind(name, text, sum(getattr(pool, field) for pool in pools))
@@ -142,3 +145,15 @@ class _Readings(Collector):
             # The largest and not the sum, since several applications may relay one table.
             for name, field, text in _OF_OUTBOXES:
                 yield GaugeMetricFamily(name, text, max(outbox[field] for outbox in outboxes))
+
+
+def _job_metrics(jobs: Sequence[Job]) -> Iterator[Metric]:
+    """A job's runs are counted as its listener's messages."""
+    skipped = CounterMetricFamily("jms_ticks_skipped", "Ticks that the leader did not run.", labels=["listener"])
+    upcoming = GaugeMetricFamily("jms_next_tick_timestamp_seconds", "When a job is due next.", labels=["listener"])
+    for job_id in dict.fromkeys(job.id for job in jobs):
+        namesakes = [job for job in jobs if job.id == job_id]
+        skipped.add_metric([job_id], sum(job.skipped for job in namesakes))
+        if ticks := [tick for job in namesakes if (tick := job.next_tick)]:
+            upcoming.add_metric([job_id], min(ticks).timestamp())
+    yield from (skipped, upcoming)

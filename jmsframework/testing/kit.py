@@ -6,6 +6,7 @@ import time
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from datetime import datetime
 from typing import Any, Self, TypeVar, Unpack, overload
 
 from jmsframework import (
@@ -26,6 +27,7 @@ from jmsframework.concurrency.logs import flush_logs
 from jmsframework.concurrency.waiting import running_loop
 from jmsframework.messaging.conversion import read_payload
 from jmsframework.model.durations import Duration, to_seconds
+from jmsframework.scheduling.ticker import holding_tickers
 from jmsframework.testing.idleness import NotIdleError, OtherWork, look, outboxes_of
 from jmsframework.testing.overrides import isolated_settings, overridden
 from jmsframework.testing.records import DeadLetter, Failures, Publications, is_failed_assertion
@@ -57,6 +59,7 @@ class JmsTestKit:
         with ExitStack() as undo:
             undo.enter_context(self.broker)
             undo.enter_context(detour(self.url))
+            undo.enter_context(holding_tickers())
             undo.enter_context(self._recorder)
             self._undo = undo.pop_all()
         return self
@@ -121,6 +124,16 @@ class JmsTestKit:
 
     def send(self, destination: Destination | str | None, payload: Any, **options: Unpack[SendOptions]) -> str:
         return self.template.send(destination, payload, **options)
+
+    def fire(self, job: Callable[..., Any] | str, due: datetime | None = None) -> None:
+        """Give a `@scheduled` function, or the job with this id, one tick. Then wait until idle, as after a send."""
+        jobs = [each for app in self._applications for each in app.jobs.values()]
+        for each in jobs:
+            function = each.listener.function
+            if job in (each.id, function, getattr(function, "__func__", function)):
+                return each.fire(due)
+        known = ", ".join(each.id for each in jobs) or "none"
+        raise ConfigurationError(f"{job!r} is no @scheduled job of a started application. The jobs are: {known}.")
 
     def wait_until_idle(self, timeout: Duration = 10, *, skip_delays: bool = False, tolerate: Tolerated = ()) -> None:
         """Return once no listener has anything to do, or raise NotIdleError with what is still busy.

@@ -5,9 +5,10 @@ import time
 
 from sqlalchemy import Connection, func, select
 
+from jmsframework.sql.reach import is_waiting
 from jmsframework.sql.tables import OUTBOX, epoch_ms
 
-_MEASURE = select(func.count(), func.min(OUTBOX.c.created_ms)).where(OUTBOX.c.error.is_(None))
+_MEASURE = select(func.count(), func.min(OUTBOX.c.created_ms))
 _MEASURE_EVERY_SECONDS = 1.0
 
 
@@ -30,5 +31,9 @@ class Backlog:
         return time.monotonic() - self._measured_at >= _MEASURE_EVERY_SECONDS
 
     def measure(self, connection: Connection) -> None:
-        self.pending, self._oldest_ms = connection.execute(_MEASURE).one()
+        self.pending, self._oldest_ms = connection.execute(_MEASURE.where(is_waiting(connection))).one()
         self._measured_at = time.monotonic()
+
+
+def count_waiting(connection: Connection) -> int:
+    return connection.execute(select(func.count()).where(is_waiting(connection))).scalar_one()

@@ -1,19 +1,25 @@
 """How relays take turns, with no database lock held while one of them talks to the broker.
 
-A relay always takes the oldest rows, all of them or none, and deletes them only once the broker has them. That
-alone keeps order and loses nothing. A claim only spares the duplicates, so it may safely run out.
+A relay always takes a destination's oldest rows, all of them or none, and deletes them only once the broker has them.
+That alone keeps order and loses nothing. A claim only spares the duplicates, so it may safely run out.
 """
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, func, select
 
-from jmsframework.sql.dialects import byte_length, is_mysql
+from jmsframework.sql.dialects import byte_length, comparable, is_mysql
+from jmsframework.sql.reach import is_waiting
 from jmsframework.sql.tables import MYSQL, OUTBOX, epoch_ms
 
 _BATCH_BYTES = 1024 * 1024
+_FEW_RUNS = 8
+#: Starts the `claimed_by` of rows that wait for a full destination. Other relays go on with the other destinations.
+_HELD_BACK = "held"
 _UNCLAIMED = {"claimed_by": None, "claimed_until_ms": 0}
 _LONGEST_ERROR = 4000
 
@@ -26,31 +32,50 @@ _DELETE_ONE = OUTBOX.delete().where(OUTBOX.c.position == bindparam("at"), OUTBOX
 
 
 class Claims:
-    """One relay's statements. Each method is a short transaction of its own."""
+    """One lane's statements. Each method is a short transaction of its own.
 
-    def __init__(self, seconds: float) -> None:
+    With a `destination`, it takes only that one's rows, and marks its claims as held back.
+    """
+
+    def __init__(self, seconds: float, destination: str | None = None) -> None:
         self.seconds = seconds
-        self._owner = str(uuid.uuid4())
+        self._destination = destination
+        own = str(uuid.uuid4())
+        self._held_back_owner = _HELD_BACK + own[len(_HELD_BACK) :]
+        self._owner = own if destination is None else self._held_back_owner
+        self._owners = self._owner, self._held_back_owner
 
-    def next_batch(self, connection: Connection, most: int) -> list[int]:
-        """The positions of the oldest rows, or none while another relay has any of them."""
+    def next_batch(self, connection: Connection, most: int, without: Collection[str] = ()) -> list[int]:
+        """The positions of the oldest rows, or none while another lane has any of them.
+
+        The destinations in `without` are passed over, and so are those that another lane is held back on.
+        """
+        destination = comparable(connection, OUTBOX.c.destination)
         size = byte_length(connection, OUTBOX.c.properties) + func.coalesce(byte_length(connection, OUTBOX.c.body), 0)
-        oldest = select(OUTBOX.c.position, size, OUTBOX.c.claimed_by, OUTBOX.c.claimed_until_ms)
-        oldest = oldest.where(OUTBOX.c.error.is_(None)).order_by(OUTBOX.c.position).limit(most)
-        positions, total, now = list[int](), 0, epoch_ms()
-        for position, length, owner, until_ms in connection.execute(oldest).all():
-            if owner != self._owner and until_ms > now:
+        oldest = select(size.label("size"), *OUTBOX.c["position", "destination", "claimed_by", "claimed_until_ms"])
+        oldest = oldest.where(is_waiting(connection)).order_by(OUTBOX.c.position).limit(most)
+        if self._destination is not None:
+            oldest = oldest.where(destination == self._destination)
+        elif without:
+            oldest = oldest.where(destination.not_in(without))
+        rows, total, now = list[Row[Any]](), 0, epoch_ms()
+        for row in connection.execute(oldest).all():
+            if row.claimed_until_ms > now and row.claimed_by not in self._owners:
+                if self._destination is None and str(row.claimed_by).startswith(_HELD_BACK):
+                    return self.next_batch(connection, most, [*without, row.destination])
                 return []
-            total += length
-            if positions and total > _BATCH_BYTES:
+            total += row.size
+            if rows and total > _BATCH_BYTES:
                 break
-            positions.append(position)
-        return positions
+            rows.append(row)
+        # A full queue holds up its whole transaction. So destinations share one only where that saves many commits.
+        runs = [list(run) for _, run in groupby(rows, attrgetter("destination"))]
+        return [row.position for row in (runs[0] if 0 < len(runs) <= _FEW_RUNS else rows)]
 
     def claim(self, connection: Connection, positions: list[int]) -> Sequence[Row[Any]]:
         """The rows, or none if another relay was quicker."""
         chosen = OUTBOX.c.position.in_(positions)
-        is_free = (OUTBOX.c.claimed_by == self._owner) | (OUTBOX.c.claimed_until_ms <= epoch_ms())
+        is_free = OUTBOX.c.claimed_by.in_(self._owners) | (OUTBOX.c.claimed_until_ms <= epoch_ms())
         claimed = connection.execute(
             _UPDATE.where(chosen, is_free, OUTBOX.c.error.is_(None)).values(
                 claimed_by=self._owner, claimed_until_ms=epoch_ms(self.seconds)
@@ -61,8 +86,9 @@ class Claims:
             return []
         return connection.execute(OUTBOX.select().where(chosen).order_by(OUTBOX.c.position)).all()
 
-    def extend(self, connection: Connection, positions: list[int]) -> None:
-        self._update_own(connection, positions, claimed_until_ms=epoch_ms(self.seconds))
+    def extend(self, connection: Connection, positions: list[int], is_held_back: bool) -> None:
+        owner = self._held_back_owner if is_held_back else self._owner
+        self._update_own(connection, positions, claimed_by=owner, claimed_until_ms=epoch_ms(self.seconds))
 
     def release(self, connection: Connection, positions: list[int]) -> None:
         self._update_own(connection, positions, **_UNCLAIMED)
@@ -80,5 +106,5 @@ class Claims:
             connection.execute(OUTBOX.delete().where(OUTBOX.c.position.in_([row.position for row in rows])))
 
     def _update_own(self, connection: Connection, positions: list[int], **values: object) -> None:
-        own = _UPDATE.where(OUTBOX.c.position.in_(positions), OUTBOX.c.claimed_by == self._owner)
+        own = _UPDATE.where(OUTBOX.c.position.in_(positions), OUTBOX.c.claimed_by.in_(self._owners))
         connection.execute(own.values(values))

@@ -20,6 +20,11 @@ def byte_length(connection: Connection, column: ColumnElement[Any]) -> ColumnEle
     return func.datalength(column) if connection.dialect.name == "mssql" else func.length(column)
 
 
+def comparable(connection: Connection, text: ColumnElement[str]) -> ColumnElement[str]:
+    """Oracle cannot compare a CLOB."""
+    return func.to_char(text) if connection.dialect.name == "oracle" else text
+
+
 def change_outbox_rows(connection: Connection, change: Update | Delete, condition: ColumnElement[bool]) -> int:
     """Apply `change` to the rows that meet `condition`, and count them.
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from functools import cached_property, partial
 from typing import Any, Unpack, overload
 
-from sqlalchemy import Connection, Engine, func, select
+from sqlalchemy import Connection, Engine, select, true
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from jmsframework import (
@@ -26,9 +26,10 @@ from jmsframework.messaging.operations import Where
 from jmsframework.messaging.outgoing import intercept, prepare
 from jmsframework.model.durations import Duration, to_seconds
 from jmsframework.sql.atomicity import require_transactional_table
-from jmsframework.sql.claims import Claims
+from jmsframework.sql.backlog import count_waiting
 from jmsframework.sql.database import AsyncDb, BlockingDb, Database, join
 from jmsframework.sql.dialects import change_outbox_rows, may_change_text
+from jmsframework.sql.reach import has_failed, note_rows_before_test
 from jmsframework.sql.relay import Relay
 from jmsframework.sql.relays import relays_of, relays_run_by
 from jmsframework.sql.rows import to_row
@@ -36,7 +37,6 @@ from jmsframework.sql.tables import OUTBOX, POSITIONS
 
 _INSERT = OUTBOX.insert()
 _INSERT_NUMBERED = _INSERT.values(position=POSITIONS.next_value())
-_HAS_FAILED = OUTBOX.c.error.is_not(None)
 _SAFE_LENGTH = 65_535  # of MySQL's TEXT
 
 
@@ -102,6 +102,8 @@ class Outbox(Infrastructure):
         self._database = Database(engine)
         self._given_template = self._template = template
         self._relays = relays_of(self._database.engine)
+        if template is not None:
+            self._relays.note_template(template)
         if create_table:
             self._database.create(OUTBOX)
             if self._database.engine.dialect.name == "oracle":
@@ -137,13 +139,12 @@ class Outbox(Infrastructure):
 
     def pending(self) -> int:
         """How many messages wait for the relay. This and the three below block, on an async engine too."""
-        count = select(func.count()).where(~_HAS_FAILED)
-        return self._database.run_blocking(lambda db: db.execute(count).scalar_one())
+        return self._database.run_blocking(count_waiting)
 
     def failed(self) -> list[FailedMessage]:
         """The messages that were set aside, oldest first."""
-        query = select(*OUTBOX.c["outbox_id", "destination", "created_ms", "error"]).where(_HAS_FAILED)
-        rows = self._database.run_blocking(lambda db: db.execute(query.order_by(OUTBOX.c.position)).all())
+        query = select(*OUTBOX.c["outbox_id", "destination", "created_ms", "error"]).order_by(OUTBOX.c.position)
+        rows = self._database.run_blocking(lambda db: db.execute(query.where(has_failed(db))).all())
         return [
             FailedMessage(row.outbox_id, row.destination, datetime.fromtimestamp(row.created_ms / 1000, UTC), row.error)
             for row in rows
@@ -151,9 +152,9 @@ class Outbox(Infrastructure):
 
     def retry(self, id: str | None = None) -> int:
         """Give one failed message, or all of them, back to the relay. Returns how many."""
-        chosen = _HAS_FAILED if id is None else _HAS_FAILED & (OUTBOX.c.outbox_id == id)
+        chosen = true() if id is None else OUTBOX.c.outbox_id == id
         revive = OUTBOX.update().values(error=None)
-        return self._database.run_blocking(lambda db: change_outbox_rows(db, revive, chosen))
+        return self._database.run_blocking(lambda db: change_outbox_rows(db, revive, chosen & has_failed(db)))
 
     def discard(self, id: str) -> bool:
         """Delete a message for good, failed or waiting. Returns whether there was one."""
@@ -178,7 +179,7 @@ class Outbox(Infrastructure):
         self._relays.require_same_broker(app)
         self._template = self._given_template or app.template
         if app not in self._relays.running:
-            relay = Relay(self._database, app.async_template, Claims(self._takeover_seconds), self._poll_seconds)
+            relay = Relay(self._database, app.template.context, self._takeover_seconds, self._poll_seconds)
             self._relays.running[app] = relay
             self._relays.watchdog.watch(self._database, look_now=False)
 
@@ -202,6 +203,7 @@ class Outbox(Infrastructure):
 
 def _insert(connection: Connection, row: dict[str, Any]) -> None:
     require_transactional_table(connection, OUTBOX)
+    note_rows_before_test(connection)
     insert = _INSERT_NUMBERED if connection.dialect.name == "oracle" else _INSERT
     texts = (row["destination"], row["headers"])
     if not may_change_text(connection) or all(text.isascii() and len(text) <= _SAFE_LENGTH for text in texts):

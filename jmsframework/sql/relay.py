@@ -1,4 +1,8 @@
-"""Moves the outbox's rows to the broker."""
+"""Moves the outbox's rows to the broker.
+
+The main lane takes all rows in order. A destination that holds a batch back gets a lane of its own until it has
+caught up, and the main lane passes over its rows.
+"""
 
 import asyncio
 import contextvars
@@ -6,70 +10,65 @@ import logging
 import math
 import os
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from sqlalchemy import Row, Transaction
 
-from jmsframework import (
-    AsyncJmsTemplate,
-    BrokerError,
-    CommitRefusedError,
-    InvalidDestinationError,
-    JmsConnectionError,
-    JmsError,
-    JmsSecurityError,
-    JmsTimeoutError,
-    MessageFormatError,
-    TransactionRolledBackError,
-    UnsupportedError,
-)
-from jmsframework.sql.backlog import Backlog
+from jmsframework.messaging.context import MessagingContext
+from jmsframework.sql.backlog import Backlog, count_waiting
+from jmsframework.sql.batch import Batch, BatchSize
 from jmsframework.sql.claims import Claims
 from jmsframework.sql.database import Database
-from jmsframework.sql.rows import to_message
 
-_BATCH_ROWS = 500
-_SMALL_BATCHES_SECONDS = 60.0
-_SENDS_PER_TURN = 25  # then the application's other tasks get the loop
 _PAUSE_SECONDS = 1.0
-_REFUSALS_TO_SET_ASIDE = 3
+# Each takes one of the pool's sessions. Further lanes take turns.
+_MOST_SIDE_BATCHES = 32
 # A stop starts new batches for the first time, and abandons the last one after the second.
 _DRAIN_SECONDS, _STOP_SECONDS = 0.5, 1.5
+_WILL_TRY_AGAIN = "The outbox keeps its messages, and will try again. %s"
 
 logger = logging.getLogger("jmsframework.sql")
 
 
-class _BatchSize:
-    """A transaction that outgrows its queue's memory never commits, however fast the consumers are."""
+@dataclass
+class _Lane:
+    """Sends one batch at a time."""
 
-    def __init__(self) -> None:
-        self.rows = self._ceiling = _BATCH_ROWS
-        self._ceiling_until = 0.0
+    claims: Claims
+    size: BatchSize = field(default_factory=BatchSize)
+    problem: str | None = None
+    failing_since: float = math.inf
 
-    def note_held_up(self, rows: int) -> None:
-        self.rows = 1
-        if rows > 1:
-            self._ceiling, self._ceiling_until = rows // 2, time.monotonic() + _SMALL_BATCHES_SECONDS
+    def note_failure(self, error: BaseException) -> None:
+        if (problem := _describe(error)) != self.problem:
+            logger.warning(_WILL_TRY_AGAIN, problem)
+        self.problem, self.failing_since = problem, min(self.failing_since, time.monotonic())
 
-    def note_sent(self) -> None:
-        self.rows = min(2 * self.rows, self._ceiling if time.monotonic() < self._ceiling_until else _BATCH_ROWS)
+    def note_success(self) -> None:
+        self.problem, self.failing_since = None, math.inf
 
 
 class Relay:
     """A task on the application's event loop, from construction until `stop`."""
 
-    def __init__(self, database: Database, template: AsyncJmsTemplate, claims: Claims, poll_seconds: float) -> None:
+    def __init__(
+        self, database: Database, context: MessagingContext, takeover_seconds: float, poll_seconds: float
+    ) -> None:
         self.backlog = Backlog()
         self._database = database
-        self._template = template
-        self._claims = claims
+        self._context = context
         self._poll_seconds = poll_seconds
-        self._batch_size = _BatchSize()
+        self._main = _Lane(Claims(takeover_seconds))
+        #: By destination.
+        self._side_lanes: dict[str, _Lane] = {}
+        self._side_turns = asyncio.Semaphore(_MOST_SIDE_BATCHES)
+        self._tasks = asyncio.TaskGroup()
         self._wake = asyncio.Event()
-        self._stop_at = self._failing_since = math.inf
-        self._last_problem: str | None = None
+        self._stop_at = math.inf
         self._pid = os.getpid()
         self._loop = asyncio.get_running_loop()
         # An empty context, so that it joins no transaction and no trace of whoever started the application.
@@ -77,12 +76,17 @@ class Relay:
 
     def problem(self, max_lag_seconds: float) -> str | None:
         """Safe from any thread."""
-        cause = self._last_problem or ""
+        main, held_back = self._main, ", ".join(list(self._side_lanes)[:5])
+        cause = main.problem or (held_back and f"The broker is holding back its messages to {held_back}.")
         if (lag := self.backlog.lag_seconds) > max_lag_seconds:
             return f"The outbox's oldest message has waited for {lag:.0f} s, which is past its max_lag. {cause}".strip()
-        if (seconds := time.monotonic() - self._failing_since) > max_lag_seconds:  # the backlog may be unreadable
+        if (seconds := time.monotonic() - main.failing_since) > max_lag_seconds:  # the backlog may be unreadable
             return f"The outbox's relay has been failing for {seconds:.0f} s. {cause}"
         return None
+
+    def count_pending(self) -> int:
+        """Asks the database, and blocks."""
+        return self._database.run_blocking(count_waiting)
 
     def note_commit(self, transaction: Transaction) -> None:
         """Safe from any thread."""
@@ -104,114 +108,104 @@ class Relay:
             self._wake.set()
 
     async def _run(self) -> None:
+        async with self._tasks:
+            self._tasks.create_task(self._run_main_lane())
+
+    async def _run_main_lane(self) -> None:
         while True:
             is_last_round = self._stop_at < math.inf
             self._wake.clear()
             try:
-                while await self._relay_batch() and time.monotonic() < self._stop_at:
-                    pass
-                if self.backlog.pending:
+                while await self._relay_main_batch() and time.monotonic() < self._stop_at:
+                    self._main.note_success()
+                if self.backlog.pending and not self._side_lanes:
                     await self._database.run(self.backlog.measure)
             except Exception as error:
-                problem = " ".join([str(error) or repr(error), *getattr(error, "__notes__", [])])
-                if problem != self._last_problem:
-                    logger.warning("The outbox keeps its messages, and will try again. %s", problem)
-                self._last_problem, self._failing_since = problem, min(self._failing_since, time.monotonic())
+                self._main.note_failure(error)
                 if self._stop_at < math.inf:
                     return
                 await asyncio.sleep(_PAUSE_SECONDS)
                 continue
+            self._main.note_success()
             if is_last_round:
                 return
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._poll_seconds):
                     await self._wake.wait()
 
-    async def _relay_batch(self) -> bool:
+    async def _relay_main_batch(self) -> bool:
         """False if there is nothing to take."""
-        database, claims = self._database, self._claims
         await self._measure_if_stale()
-        positions = await database.run(lambda db: claims.next_batch(db, self._batch_size.rows))
-        if not positions or not (rows := await self._claim(positions)):
-            self._last_problem, self._failing_since = None, math.inf
+        if (batch := await self._take_batch(self._main)) is None:
             return False
-        delivery = asyncio.create_task(self._deliver(rows))
-        try:
-            while not (await asyncio.wait([delivery], timeout=claims.seconds / 3))[0]:
-                await database.run(lambda db: claims.extend(db, positions))
+        relaying = self._tasks.create_task(_failure_of(batch))
+        while not batch.is_done_or_held_back.is_set():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_PAUSE_SECONDS):
+                    await batch.is_done_or_held_back.wait()
+            with suppress(Exception):  # no other batch may start while this one is under way
                 await self._measure_if_stale()
-            delivery.result()
-        except BaseException:
-            delivery.cancel()
-            await asyncio.wait([delivery])
-            await database.run(lambda db: claims.release(db, positions))  # another relay may have better luck
-            raise
-        self._batch_size.note_sent()
-        self._last_problem, self._failing_since = None, math.inf
+        if batch.is_held_back:
+            self._main.size = BatchSize()  # what the batch learns of sizes holds for its own destinations only
+            for destination, rows in Counter(row.destination for row in batch.rows).items():
+                lane = self._side_lanes[destination] = _Lane(Claims(self._main.claims.seconds, destination))
+                lane.size.note_held_up(rows)
+                self._tasks.create_task(self._run_side_lane(destination, lane, relaying))
+        elif failure := await relaying:
+            raise failure
         return True
+
+    async def _run_side_lane(self, destination: str, lane: _Lane, held_back: asyncio.Task[Exception | None]) -> None:
+        """Ends when the destination has no more rows, or another relay has taken them."""
+        # Shielded, or the batch would be cancelled twice at a stop, the second time while it releases its rows.
+        await asyncio.shield(held_back)
+        while time.monotonic() < self._stop_at:
+            try:
+                async with self._side_turns:
+                    if (batch := await self._take_batch(lane)) is None:
+                        break
+                    await batch.relay()
+                lane.note_success()
+            except Exception as error:
+                lane.note_failure(error)
+                await asyncio.sleep(_PAUSE_SECONDS)
+        del self._side_lanes[destination]
+        self._wake.set()
 
     async def _measure_if_stale(self) -> None:
         if self.backlog.is_stale:
             await self._database.run(self.backlog.measure)
 
-    async def _claim(self, positions: list[int]) -> Sequence[Row[Any]]:
-        claiming = asyncio.create_task(self._database.run(lambda db: self._claims.claim(db, positions)))
+    async def _take_batch(self, lane: _Lane) -> Batch | None:
+        without = list(self._side_lanes)
+        positions = await self._database.run(lambda db: lane.claims.next_batch(db, lane.size.rows, without))
+        if not positions or not (rows := await self._claim(lane.claims, positions)):
+            return None
+        return Batch(rows, self._database, lane.claims, self._context, lane.size)
+
+    async def _claim(self, claims: Claims, positions: list[int]) -> Sequence[Row[Any]]:
+        claiming = asyncio.create_task(self._database.run(lambda db: claims.claim(db, positions)))
         try:
             return await asyncio.shield(claiming)
         except asyncio.CancelledError:
             # The claim may yet commit, so the release must follow it. If that fails, the claim runs out.
             with suppress(Exception):
-                async with asyncio.timeout(self._claims.seconds):
+                async with asyncio.timeout(claims.seconds):
                     await claiming
-                    await self._database.run(lambda db: self._claims.release(db, positions))
+                    await self._database.run(lambda db: claims.release(db, positions))
             raise
 
-    async def _deliver(self, rows: Sequence[Row[Any]], tries: int = _REFUSALS_TO_SET_ASIDE) -> None:
-        """Send the rows and delete them, but for those that the broker refuses."""
-        positions = [row.position for row in rows]
-        try:
-            await self._send(rows)
-        except JmsError as error:
-            if isinstance(error.__cause__, JmsTimeoutError):
-                self._batch_size.note_held_up(len(rows))
-            elif isinstance(error.__cause__, JmsConnectionError):
-                self._batch_size.rows = 1  # if a message ends the link, those before it go, and the log names it
-            if (refusal := _refusal_in(error)) is None:
-                error.add_note(f"The next in line is {rows[0].outbox_id}, to {rows[0].destination}.")
-                raise
-            if half := len(rows) // 2:  # a refusal does not name its message
-                await self._deliver(rows[:half])
-                await self._deliver(rows[half:])
-            elif tries > 1:  # it may have been meant for another sender on the same connection
-                await self._deliver(rows, tries - 1)
-            else:
-                await self._database.run(lambda db: self._claims.set_aside(db, positions, str(refusal)))
-                logger.error(
-                    "Outbox message %s to %s is set aside until outbox.retry(). %s",
-                    rows[0].outbox_id,
-                    rows[0].destination,
-                    refusal,
-                )
-        else:
-            await self._database.run(lambda db: self._claims.delete(db, rows))
 
-    async def _send(self, rows: Sequence[Row[Any]]) -> None:
-        async with self._template.transaction():
-            for count, row in enumerate(rows, 1):
-                if due := to_message(row):
-                    await self._template.send(row.destination, due[0], **due[1])
-                else:
-                    logger.warning("Outbox message %s to %s expired unsent.", row.outbox_id, row.destination)
-                if count % _SENDS_PER_TURN == 0:
-                    await asyncio.sleep(0)
+async def _failure_of(batch: Batch) -> Exception | None:
+    """As a result, since a task that raises would end its whole group."""
+    try:
+        await batch.relay()
+    except Exception as error:
+        if batch.is_held_back:  # the main lane has gone on, and will not look
+            logger.warning(_WILL_TRY_AGAIN, _describe(error))
+        return error
+    return None
 
 
-def _refusal_in(error: JmsError) -> BaseException | None:
-    """The cause, if it lies with a message: not with an outage, a full queue, the login or the broker's disk."""
-    is_rollback = isinstance(error, TransactionRolledBackError)
-    cause = error.__cause__ if is_rollback else error
-    if isinstance(cause, MessageFormatError | InvalidDestinationError | UnsupportedError):
-        return cause
-    if not is_rollback or type(cause) not in (JmsSecurityError, BrokerError):  # a refused login is no rollback
-        return None
-    return None if isinstance(error, CommitRefusedError) else cause  # a refused commit speaks of the broker's store
+def _describe(error: BaseException) -> str:
+    return " ".join([str(error) or repr(error), *getattr(error, "__notes__", [])])

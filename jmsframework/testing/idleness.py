@@ -43,10 +43,14 @@ class Activity:
         return "; ".join(self.busy + waits) or "messages keep moving"
 
 
-def outboxes_of(app: JmsApplication) -> list[OtherWork]:
-    sql = sys.modules.get("jmsframework.sql")  # with no outbox, SQLAlchemy need not be there
-    outboxes = [each for each in app.scan().infrastructure if sql is not None and isinstance(each, sql.Outbox)]
-    return [("The outbox", lambda: app.health() and any(outbox.pending() for outbox in outboxes))] if outboxes else []
+def outboxes_of(app: JmsApplication) -> OtherWork:
+    """Asked at each look, since an outbox from the container is known only once the application has started."""
+
+    def is_busy() -> bool:
+        relays = sys.modules.get("jmsframework.sql.relays")  # with no outbox, SQLAlchemy need not be there
+        return relays is not None and any(relay.count_pending() for relay in relays.relays_run_by(app))
+
+    return "The outbox", is_busy
 
 
 def look(broker: BrokerService, listeners: Iterable[Listener], others: Iterable[OtherWork]) -> Activity:

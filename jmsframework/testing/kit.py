@@ -104,7 +104,7 @@ class JmsTestKit:
             self._undo.callback(setattr, app, name, getattr(app, name))
             setattr(app, name, part)
         self._undo.callback(app.stop)
-        self._other_work += outboxes_of(app)
+        self._other_work.append(outboxes_of(app))
         converter = app.template.context.converter
         self.template = self._undo.enter_context(JmsTemplate.from_settings(app.settings, converter=converter))
         self._applications.append(app)

@@ -88,9 +88,10 @@ def test_one_event_is_one_trace_through_the_outbox_and_three_consumers(jms, trac
 
     for login in traces.named("login"):
         consumed = [span for span in traces.named("process") if span.context.trace_id == login.context.trace_id]
-        assert [traces.ancestry(span)[:-1] for span in consumed] == 3 * [
-            ["login", "create VirtualTopic.logins", "send VirtualTopic.logins"]
-        ]
+        assert [traces.ancestry(span)[:-1] for span in consumed] == 3 * [["login", "create VirtualTopic.logins"]]
+    assert [traces.ancestry(span)[:-1] for span in traces.named("send")] == 2 * [
+        ["login", "create VirtualTopic.logins"]
+    ]
     assert len(traces.named("")) == 12
     labels = {"destination": "topic://VirtualTopic.logins"}
     assert metrics.registry.get_sample_value("jms_messages_sent_total", labels) == 2

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
 
 import pytest
 from sqlalchemy import create_engine, event, text
@@ -261,3 +262,27 @@ async def test_sqlite_in_memory_takes_messages_but_cannot_be_relayed(settings):
 def test_without_sqlalchemy_the_import_says_what_to_install():
     with python_script("import sys; sys.modules['sqlalchemy'] = None; import jmsframework.sql") as process:
         process.expect(r'pip install "\.\[sql\]"')
+
+
+@on_sqlite
+def test_what_was_stored_wins_over_an_interceptor_at_the_relay(engine, settings):
+    outbox, tenant = Outbox(engine), ContextVar("tenant", default="none")
+
+    class Tenants(Interceptor):
+        @contextmanager
+        def sending(self, destination, message):
+            message.properties["tenant"] = message.group = tenant.get()
+            message.properties[f"seen_by_{tenant.get()}"] = True
+            yield
+
+    def write():
+        tenant.set("north")
+        with engine.begin() as db:
+            return outbox.send(db, "q", "text")
+
+    with JmsApplication(outbox, Tenants(), settings=settings) as app:
+        outbox_id = copy_context().run(write)
+        got = app.template.receive("q", timeout=TIMEOUT)
+
+    assert got.group == "north"
+    assert got.properties == {"outboxId": outbox_id, "tenant": "north", "seen_by_north": True, "seen_by_none": True}

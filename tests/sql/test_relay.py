@@ -288,3 +288,69 @@ def test_a_relay_that_cannot_read_its_table_is_down(engine, settings):
 
         Outbox(engine)
         wait_until(app.health)
+
+
+@on_sqlite
+@pytest.mark.brokers("vm")
+def test_an_outbox_is_relayed_only_to_its_template_s_broker(engine, broker_url):
+    other = JmsTemplate.from_url("vm://other?create=false")
+    with (
+        relaying(Outbox(engine, template=JmsTemplate.from_url(broker_url)), broker_url),
+        pytest.raises(ConfigurationError, match="template for vm://other"),
+    ):
+        Outbox(engine, template=other)
+
+    with pytest.raises(ConfigurationError, match="template for vm://other"):
+        relaying(Outbox(engine, template=other), broker_url).start()
+
+
+def test_a_full_queue_holds_up_only_its_own_rows_for_every_relay(engine, activemq, name, monkeypatch):
+    monkeypatch.setattr("jmsframework.sql.batch._PATIENCE_SECONDS", 0.3)
+    outbox, full, url = Outbox(engine, poll_interval=0.01), f"small.{name}", f"{activemq.url}?jms.sendTimeout=0"
+    # On an engine of its own it hears of no commit, so it relays only what it finds at its start.
+    sleepy = Outbox(create_engine(engine.url, poolclass=NullPool), poll_interval=3600)
+    with JmsTemplate.from_url(activemq.url) as template:
+        template.send(full, bytes(70_000))
+        write(engine, outbox, full, "first")
+        write(engine, outbox, name, "passes")
+        write(engine, outbox, full, "second")
+        with relaying(sleepy, url):
+            assert template.receive_and_convert(name, str, timeout=TIMEOUT) == "passes"
+            with relaying(outbox, url):
+                write(engine, outbox, name, "passes too")
+                assert template.receive_and_convert(name, str, timeout=TIMEOUT) == "passes too"
+                assert outbox.failed() == []
+
+                template.receive(full, timeout=TIMEOUT)
+                received = [template.receive_and_convert(full, str, timeout=TIMEOUT) for _ in range(2)]
+    assert received == ["first", "second"]
+
+
+@on_sqlite
+def test_a_stop_releases_the_rows_that_wait_for_a_full_queue(engine, activemq, name, monkeypatch):
+    monkeypatch.setattr("jmsframework.sql.batch._PATIENCE_SECONDS", 0.1)
+    outbox, full = Outbox(engine, takeover_after=3600), f"small.{name}"
+    with relaying(outbox, activemq.url) as app:
+        app.template.send(full, bytes(70_000))
+        write(engine, outbox, full, "text")
+        wait_until(lambda: any(owner.startswith("held") for owner, _ in claims(engine)))
+
+    assert (outbox.pending(), claims(engine)) == (1, set())
+
+
+@on_sqlite
+def test_rows_that_share_a_batch_with_a_full_queue_go_on_in_order(engine, activemq, name):
+    outbox, full, sent = Outbox(engine, max_lag=0.01), f"small.{name}", [str(number) for number in range(10)]
+    for each in sent:
+        write(engine, outbox, full, each)
+        write(engine, outbox, name, each)
+    with JmsTemplate.from_url(activemq.url) as template:
+        template.send(full, bytes(70_000))
+        with relaying(outbox, f"{activemq.url}?jms.sendTimeout=500") as app:
+            wait_until(lambda: outbox.pending() == 10)
+            wait_until(lambda: f"holding back its messages to queue://{full}." in app.health().problem)
+            template.receive(full, timeout=TIMEOUT)
+            wait_until(lambda: not outbox.pending())
+
+        # The short time-out covers a commit too, and a batch whose commit is in doubt is rightly sent again.
+        assert [list(dict.fromkeys(bodies(template, queue))) for queue in (name, full)] == [sent, sent]

@@ -257,3 +257,36 @@ async def test_idle_waits_for_an_outbox_on_an_async_engine(jms, tmp_path):
         await jms.async_wait_until_idle()
         assert jms.payloads("topic://billed", Order) == [Order(1)]
     await engine.dispose()
+
+
+def test_idle_waits_for_an_outbox_from_the_container(jms, tmp_path):
+    engine = create_engine(f"sqlite:///{tmp_path}/shop.db")
+    container = containers.DynamicContainer()
+    container.outbox = providers.Singleton(Outbox, engine)
+    jms.start(container=container)
+    with engine.begin() as db:
+        container.outbox().send(db, "orders", Order(1))
+        db.exec_driver_sql("UPDATE jms_outbox SET claimed_by = 'other', claimed_until_ms = created_ms * 2")
+
+    with pytest.raises(NotIdleError, match="The outbox is busy"):
+        jms.wait_until_idle(0.05)
+
+
+@pytest.mark.parametrize("writes_first", [True, False])
+def test_an_outbox_s_rows_from_before_the_test_are_left_alone(tmp_path, writes_first):
+    engine = create_engine(f"sqlite:///{tmp_path}/shop.db")
+    outbox = Outbox(engine, template=JmsTemplate.from_url("vm://real"))
+
+    def write(number):
+        with engine.begin() as db:
+            outbox.send(db, "orders", Order(number))
+
+    write(1)
+    with JmsTestKit() as kit:
+        steps = [lambda: write(2), lambda: kit.start(outbox)]
+        for step in steps if writes_first else reversed(steps):
+            step()
+        kit.wait_until_idle()
+        assert (kit.payloads("orders", Order), outbox.pending()) == ([Order(2)], 0)
+
+    assert outbox.pending() == 1

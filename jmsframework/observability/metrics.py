@@ -1,11 +1,13 @@
 """Prometheus metrics. What listeners and pools count anyway is read at the scrape, and costs nothing until then."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
 from jmsframework import (
@@ -19,8 +21,10 @@ from jmsframework import (
     Job,
     ListenerStats,
     Message,
+    on_shutdown,
     on_startup,
 )
+from jmsframework.observability.prefork import SharedReadings, is_multiprocess
 
 #: Every label value is a time series that stays for good, so further destinations share one.
 MOST_DESTINATIONS = 500
@@ -52,28 +56,32 @@ class Metrics(Interceptor):
     """Give it to an application as a source, or to a template as an interceptor.
 
     It has a registry of its own unless it is given one. Applications that share a Metrics are summed.
+    In prometheus-client's multiprocess mode, its own registry has the figures of all workers.
     """
 
     def __init__(self, registry: CollectorRegistry | None = None) -> None:
         self.registry = CollectorRegistry() if registry is None else registry
         self._destinations: set[str] = set()
         self._readings = _Readings()
+        self._shared = SharedReadings(self._readings) if is_multiprocess() else None
+        if self._shared and registry is None:
+            MultiProcessCollector(self.registry)  # type: ignore[no-untyped-call]
+            registry = CollectorRegistry()  # for this worker's own figures, which the files have too
+        registry = self.registry if registry is None else registry
         try:
-            self.registry.register(self._readings)
+            registry.register(self._readings)
         except ValueError:
             raise ConfigurationError(
                 "That registry has a Metrics already. Share that one, or give this one another registry."
             ) from None
-        self._sent = Counter("jms_messages_sent", "Sends that returned.", ["destination"], registry=self.registry)
-        self._send_failures = Counter(
-            "jms_send_failures", "Sends that raised.", ["destination"], registry=self.registry
-        )
+        self._sent = Counter("jms_messages_sent", "Sends that returned.", ["destination"], registry=registry)
+        self._send_failures = Counter("jms_send_failures", "Sends that raised.", ["destination"], registry=registry)
         self._handler_seconds = Histogram(
             "jms_handler_seconds",
             "The time of one call of a handler.",
             ["listener"],
             buckets=_HANDLER_BUCKETS,
-            registry=self.registry,
+            registry=registry,
         )
 
     def watch_pool(self, template: JmsTemplate | AsyncJmsTemplate) -> None:
@@ -82,11 +90,21 @@ class Metrics(Interceptor):
 
     @on_startup
     def watch_application(self, app: JmsApplication) -> None:
-        self._readings.applications |= {app}
+        self._readings.watch_application(app)
         self.watch_pool(app.template)
+        if self._shared:
+            self._shared.start()
+
+    @on_shutdown
+    def share_last_readings(self) -> None:
+        """A server may end its worker with a signal, which runs nothing at exit."""
+        if self._shared:
+            self._shared.copy()
 
     @contextmanager
     def sending(self, destination: Destination, message: Message) -> Iterator[None]:
+        if self._shared:
+            self._shared.start()
         earlier_id = message.message_id
         try:
             yield
@@ -112,8 +130,16 @@ class Metrics(Interceptor):
 class _Readings(Collector):
     def __init__(self) -> None:
         # Replaced and never changed, since a scrape reads them from another thread.
-        self.applications = frozenset[JmsApplication]()
+        self._started = frozenset[tuple[int, JmsApplication]]()
         self.templates = frozenset[JmsTemplate | AsyncJmsTemplate]()
+
+    @property
+    def applications(self) -> list[JmsApplication]:
+        """Those of this process. A forked child's copy of its parent's would count twice."""
+        return [app for pid, app in self._started if pid == os.getpid()]
+
+    def watch_application(self, app: JmsApplication) -> None:
+        self._started |= {(os.getpid(), app)}
 
     def describe(self) -> Iterator[Metric]:
         return self.collect()

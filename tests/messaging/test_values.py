@@ -418,3 +418,12 @@ def test_a_value_at_the_end_of_an_alias_path_is_read_as_any_other(template):
 
     event = template.receive_and_convert("q", Event)
     assert (event.at, event.count, str(event.total), event.due) == (JUNE_1970, JUNE_1970_MS, "19.90", None)
+
+
+@pytest.mark.parametrize("extra", ["ignore", "allow", "forbid"])
+@pytest.mark.parametrize("order_key", ["order_id", "orderId"])
+def test_a_flat_model_s_first_message_loses_no_field_to_its_default(template, extra, order_key):
+    model = create_model("Flat", __config__=ConfigDict(extra=extra), order_id=(int, ...), coupon_code=(str, ""))
+    template.send("q", {order_key: 7, "couponCode": "X"})
+
+    assert template.receive_and_convert("q", model).model_dump() == {"order_id": 7, "coupon_code": "X"}

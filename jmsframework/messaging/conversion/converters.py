@@ -78,6 +78,8 @@ class JsonMessageConverter:
         body = message.body
         try:
             reader = self._reader_for(target)
+            if type(body) is str and body and body[0] != '"':  # the usual body, which needs none of the checks below
+                return reader.read(body)
             if isinstance(body, bytes):
                 if reader.takes_bytes and (target is bytes or not self._is_java_string(message)):
                     return reader.read(body)

@@ -12,7 +12,7 @@ from jmsframework.messaging.conversion.annotations import members_of, name_of
 from jmsframework.messaging.conversion.core_schemas import Schema
 from jmsframework.messaging.conversion.jackson import Translation, UnreadableValueError
 from jmsframework.messaging.conversion.jackson_values import EpochUnit
-from jmsframework.messaging.conversion.screening import screen_for
+from jmsframework.messaging.conversion.screening import count_simple_fields, screen_for
 from jmsframework.messaging.conversion.writing import JsonWriter
 from jmsframework.model.errors import ConversionError
 
@@ -33,10 +33,21 @@ class Reader:
         self._epoch_unit = epoch_unit
         self._schema = Schema(adapter.core_schema)
         self._may_need_translating = screen_for(self._schema)
+        self._simple_fields = self._may_need_translating and count_simple_fields(self._schema)
         self._validate_json = adapter.validator.validate_json
         self._validate_python = adapter.validator.validate_python
 
     def read(self, body: Any) -> Any:
+        if self._simple_fields and type(body) is str:  # counting the fields is quicker than screening the text
+            try:
+                model = self._validate_json(body)
+            except ValidationError:
+                pass  # it may be Jackson's
+            else:
+                if len(model.__pydantic_fields_set__) == self._simple_fields:
+                    return model
+                if self._may_need_translating is None or not self._may_need_translating(body):
+                    return model
         if self._is_untyped:
             return body
         if self._is_raw:
@@ -71,6 +82,7 @@ class Reader:
         translated = self._translate(translation, data)
         if translated is data:
             return self._validate_json(text)
+        self._simple_fields = None  # its senders write as Jackson does, so trying pydantic first only costs time
         if translation.needs_objects:
             return self._validate_objects(translated)
         # As JSON again, since pydantic's strict mode and some types take other input from JSON than from Python.

@@ -11,6 +11,8 @@ from jmsframework.messaging.conversion.naming import camel_case, relaxed
 
 _TRANSLATED = {*TEMPORAL, "decimal", "bytes"}
 _MIXED_CONTAINERS = {"dict", "tuple", "named-tuple", "union", ALIAS_PATHS}
+# None of these is a user's validator, and each takes the same value from Jackson as from us.
+_SIMPLE = {"model-field", "default", "nullable", "list", "str", "int", "float", "bool", "literal", "enum", "uuid"}
 
 # With all else deleted and each of these turned into an A, a key that holds one of them ends in `A":`.
 _MARKS = (string.ascii_uppercase + "-").encode()
@@ -56,6 +58,18 @@ def screen_for(schema: Schema) -> Callable[[str], bool] | None:
         return False
 
     return may_need_translating
+
+
+def count_simple_fields(schema: Schema) -> int | None:
+    """For a flat model of simple values. A text that sets this many of its fields has nothing to translate."""
+    model = schema.root
+    if model["type"] != "model" or model["schema"]["type"] != "model-fields":
+        return None
+    if model.get("custom_init") or model.get("post_init") or model["config"].get("extra_fields_behavior") == "allow":
+        return None
+    fields = fields_of(model["schema"]).values()
+    is_simple = all(schema.kinds(field) <= _SIMPLE and "validation_alias" not in field for field in fields)
+    return len(fields) if is_simple else None
 
 
 def _records(schema: Schema) -> list[tuple[Node, Node]]:

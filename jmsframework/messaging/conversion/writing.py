@@ -68,7 +68,8 @@ class JsonWriter:
             return None
         if layout.doubtful:
             for name in layout.doubtful if "null" in text else layout.doubtful_without_null:
-                if _contains(getattr(payload, name, None), _is_doubtful):
+                value = getattr(payload, name, None)
+                if not math.isfinite(value) if type(value) is float else _contains(value, _is_doubtful):
                     return None
         # A search for one character is far quicker, and mostly settles it.
         return None if "*" in text and _MASK in text else text

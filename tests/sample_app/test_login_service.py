@@ -65,7 +65,8 @@ def test_an_sms_that_always_fails_is_dead_lettered_and_harms_nothing_else(jms, w
 def test_a_repeated_event_credits_nothing(jms, web):
     log_in(web, "demo")
     jms.wait_until_idle()
-    jms.send(POINTS_QUEUE, jms.messages(LOGIN_TOPIC)[0])
+    [event] = jms.messages(LOGIN_TOPIC)
+    jms.send(POINTS_QUEUE, event, properties={"outboxId": event.properties["outboxId"]})  # as a relay repeats it
     jms.wait_until_idle()
 
     assert what_followed(web) == (10, 1, 1)

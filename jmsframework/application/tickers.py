@@ -1,18 +1,12 @@
 """The component that fires an application's `@scheduled` jobs by the clock."""
 
-import time
 from collections.abc import Iterable
-from contextlib import suppress
 
 from jmsframework.application.components import Component
 from jmsframework.application.scan_result import naming
 from jmsframework.concurrency.app_loop import AppLoop
-from jmsframework.concurrency.waiting import Wait, until
-from jmsframework.model.errors import JmsTimeoutError
+from jmsframework.concurrency.waiting import Wait
 from jmsframework.scheduling.job import Job
-
-# A ticker that takes longer waits for a frozen broker. The listeners must not, and its connection ends after them.
-_STOP_SECONDS = 1.0
 
 
 class Tickers(Component):
@@ -27,10 +21,8 @@ class Tickers(Component):
                 await wait(ticker.start())
 
     async def stop(self, loop: AppLoop, wait: Wait, deadline: float) -> None:
-        briefly = until(time.monotonic() + _STOP_SECONDS, wait)
-        with suppress(JmsTimeoutError):
-            for stopped in [ticker.stop() for ticker in self._tickers.values()]:
-                await briefly(stopped)
+        for stopped in [ticker.stop() for ticker in self._tickers.values()]:
+            await wait(stopped)
 
     def problem(self) -> str | None:
         problems = ((job_id, ticker.problem) for job_id, ticker in self._tickers.items())

@@ -20,6 +20,8 @@ from jmsframework.scheduling.tick import tick_message
 # The wall clock can be set, or the machine suspended, so no wait is trusted for longer than this.
 _LONGEST_WAIT_SECONDS = 1.0
 _TRY_AGAIN_SECONDS = 0.5
+# A stop that takes longer waits for a frozen broker. The listeners must not, and the connection is closed after them.
+_STOP_SECONDS = 1.0
 
 logger = logging.getLogger("jmsframework.scheduling")
 
@@ -59,6 +61,9 @@ class Ticker:
     def stop(self) -> Future[None]:
         self._stopping.set()
         self.leader.subscription.stop_taking()
+        limit = threading.Timer(_STOP_SECONDS, self._stopped.succeed, [None])
+        limit.start()
+        self._stopped.on_done(limit.cancel)
         return self._stopped
 
     # What follows runs on the ticker's own thread.

@@ -14,6 +14,7 @@ from jmsframework import (
     ConfigurationError,
     Interceptor,
     JmsApplication,
+    JmsSecurityError,
     JmsTemplate,
     Provide,
     Retry,
@@ -101,6 +102,36 @@ def test_ticks_that_come_while_all_are_down_are_skipped(settings):
     assert [due for due in runs if stopped < due < restarted] == []
 
 
+@pytest.mark.brokers("embedded-tcp")
+def test_a_tick_that_comes_while_the_broker_is_away_runs_when_it_is_back(broker_url, proxy):
+    runs, link = [], proxy(broker_url)
+
+    @scheduled(cron=f"{(datetime.now(UTC).second + 2) % 60} * * * * ?", zone=UTC)
+    def poll(tick: Tick):
+        runs.append(tick.due)
+
+    with JmsApplication(poll, settings=settings_at(link.url)) as app:
+        link.refuse()
+        link.cut()
+        due = app.jobs["poll"].next_tick
+        wait_until(lambda: app.jobs["poll"].next_tick > due and not app.health(), timeout=90)
+        link.accept()
+        wait_until(lambda: due in runs and app.health())
+
+
+@pytest.mark.brokers("embedded-tcp")
+def test_the_stop_is_clean_while_the_broker_is_frozen(broker_url, proxy, caplog):
+    link = proxy(broker_url)
+    settings = settings_at(link.url, **{"close-timeout": "100ms"})
+
+    with JmsApplication(scheduled(every=0.1, id="poll")(lambda: None), settings=settings) as app:
+        wait_until(lambda: app.listeners["poll"].stats().handled)
+        link.stall()
+        wait_until(lambda: datetime.now(UTC) > app.jobs["poll"].next_tick + timedelta(seconds=0.2))
+
+    assert [record.message for record in caplog.records if record.levelno >= logging.ERROR] == []
+
+
 @on_one_broker
 async def test_an_async_method_is_injected_intercepted_and_read_from_the_settings(settings, caplog):
     seen, intercepted = [], []
@@ -185,7 +216,7 @@ def test_health_tells_of_a_last_tick_that_lies_in_the_future(settings, template,
 def test_a_user_who_may_not_use_the_jobs_queues_is_told_at_the_start(secured_activemq):
     settings = settings_at(secured_activemq.url, user=GUEST.name, password=GUEST.password)
 
-    with pytest.raises(Exception, match=r"not authorized.*jmsframework\.ticks\.test\.poll"):
+    with pytest.raises(JmsSecurityError, match=r"not authorized.*jmsframework\.ticks\.test\.poll"):
         JmsApplication(scheduled(every=60, id="poll")(lambda: None), settings=settings).start()
 
 
@@ -209,6 +240,7 @@ def test_a_user_who_may_not_use_the_jobs_queues_is_told_at_the_start(secured_act
         ({"every": 0}, "every is 0"),
         ({"every": float("inf")}, "every is inf"),
         ({"every": "often"}, "often"),
+        ({"every": "${poll.every:50ms}"}, "every is '50ms'"),
         ({"every": 5, "zone": "UTC"}, "zone has no effect"),
     ],
 )

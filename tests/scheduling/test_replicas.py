@@ -13,7 +13,7 @@ from tests.support.brokers import bodies, settings_at
 from tests.support.processes import python_script
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.brokers("network")
+pytestmark = pytest.mark.brokers("embedded-tcp", "activemq-tcp", "activemq-stomp")
 
 # It sends twice in each tick. While the file `hold` exists, it waits between the two.
 REPLICA = """
@@ -101,6 +101,7 @@ def test_each_tick_runs_once_through_a_rolling_deploy_and_kills_with_clocks_that
         running.append(replicas.start(skew))
         assert running.pop(0).terminate() == 0
     deployed = replicas.runs()
+    assert [replica.output for replica in replicas.all if "ERROR" in replica.output] == []
     assert len({due for due, _, _ in deployed}) == len(deployed)
 
     for skew in (0.6, -0.3, 0):

@@ -1,5 +1,9 @@
 spring:
   application:
-    name: catalog  # also the client id, under which the broker keeps the subscription
-  activemq:
-    broker-url: stomp://127.0.0.1:61613
+    name: stock  # the processes of one name share each tick
+  jms:
+    # A virtual topic keeps events only for queues that exist, and the warehouse may start first.
+    declare-queues: Consumer.purchasing.VirtualTopic.stock.low
+
+stock:
+  poll: "0 */2 * * * ?"

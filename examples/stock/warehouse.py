@@ -1,21 +1,15 @@
-"""Publishes a stock change with plain stomp.py: `python warehouse.py SKU QUANTITY [PORT]`."""
+"""Polls the stock table and publishes what is low. Start `jms run warehouse` here as often as you like."""
 
-import json
-import sys
+from stock import StockLow, database
 
-import stomp
-
-
-def publish(sku: str, quantity: int, port: int = 61613) -> None:
-    connection = stomp.Connection12([("127.0.0.1", port)])
-    confirmation = stomp.WaitingListener("stored")
-    connection.set_listener("confirmation", confirmation)
-    connection.connect(wait=True)
-    body = json.dumps({"sku": sku, "quantity": quantity}).encode()
-    connection.send("/topic/stock.changed", body, "application/json", persistent="true", receipt="stored")
-    confirmation.wait_on_receipt()
-    connection.disconnect()
+from jmsframework import JmsTemplate, Tick, scheduled
 
 
-if __name__ == "__main__":
-    publish(sys.argv[1], *map(int, sys.argv[2:]))
+# One process runs each tick, and its events are published all together or not at all.
+@scheduled(cron="${stock.poll}", zone="Asia/Shanghai")
+def check_stock(tick: Tick, jms: JmsTemplate) -> None:
+    with database() as db:
+        low = db.execute("SELECT sku, minimum - quantity FROM stock WHERE quantity < minimum").fetchall()
+    for sku, missing in low:
+        jms.send("topic://VirtualTopic.stock.low", StockLow(sku=sku, missing=missing))
+    print(f"{tick.due:%H:%M:%S}: {len(low)} product(s) are low")

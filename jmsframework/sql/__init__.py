@@ -7,8 +7,9 @@ except ImportError as error:
         'jmsframework.sql needs SQLAlchemy. In a clone of jmsframework, run: pip install ".[sql]"'
     ) from error
 
+from jmsframework.outbox.outbox import FailedMessage
 from jmsframework.sql.inbox import Inbox
-from jmsframework.sql.outbox import FailedMessage, Outbox
+from jmsframework.sql.outbox import Outbox
 from jmsframework.sql.tables import metadata
 
 __all__ = ["FailedMessage", "Inbox", "Outbox", "metadata"]

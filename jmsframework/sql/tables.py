@@ -1,6 +1,5 @@
 """The two tables. Users keep their rows across releases, and docs/outbox.md describes each column."""
 
-import time
 from typing import Any
 
 from sqlalchemy import (
@@ -18,7 +17,8 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.mysql import LONGTEXT
 
-LONGEST_KEY = 255
+from jmsframework.outbox.store import LONGEST_KEY
+
 MYSQL = ("mysql", "mariadb")
 # MySQL's plain BLOB and TEXT end at 64 KiB, and SQL Server's TEXT is not Unicode.
 _BYTES = LargeBinary().with_variant(LargeBinary(2**32 - 1), *MYSQL)
@@ -63,7 +63,3 @@ INBOX = Table(
     Column("keep_until_ms", BigInteger, nullable=False, index=True),
     **_OPTIONS,
 )
-
-
-def epoch_ms(seconds_from_now: float = 0) -> int:
-    return int(min((time.time() + seconds_from_now) * 1000, 2**62))

@@ -1,11 +1,11 @@
 """Decides whether a broker and its listeners have come to rest."""
 
-import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from jmsframework import BrokerService, JmsApplication, JmsError, Listener, ListenerStats
 from jmsframework.broker.statistics import BrokerStatistics
+from jmsframework.outbox.relays import relays_run_by
 
 #: A name, and a call that is true while there is work under that name.
 OtherWork = tuple[str, Callable[[], object]]
@@ -45,12 +45,7 @@ class Activity:
 
 def outboxes_of(app: JmsApplication) -> OtherWork:
     """Asked at each look, since an outbox from the container is known only once the application has started."""
-
-    def is_busy() -> bool:
-        relays = sys.modules.get("jmsframework.sql.relays")  # with no outbox, SQLAlchemy need not be there
-        return relays is not None and any(relay.count_pending() for relay in relays.relays_run_by(app))
-
-    return "The outbox", is_busy
+    return "The outbox", lambda: any(relay.count_pending() for relay in relays_run_by(app))
 
 
 def look(broker: BrokerService, listeners: Iterable[Listener], others: Iterable[OtherWork]) -> Activity:

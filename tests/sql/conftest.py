@@ -35,4 +35,4 @@ async def async_engine(database_url):
 @pytest.fixture
 def patient_stop(monkeypatch):
     """A relay that is stopped finishes its batch, however slow the machine is."""
-    monkeypatch.setattr("jmsframework.sql.relay._STOP_SECONDS", TIMEOUT)
+    monkeypatch.setattr("jmsframework.outbox.relay._STOP_SECONDS", TIMEOUT)

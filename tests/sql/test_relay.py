@@ -305,7 +305,7 @@ def test_an_outbox_is_relayed_only_to_its_template_s_broker(engine, broker_url):
 
 
 def test_a_full_queue_holds_up_only_its_own_rows_for_every_relay(engine, activemq, name, monkeypatch):
-    monkeypatch.setattr("jmsframework.sql.batch._PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr("jmsframework.outbox.batch._PATIENCE_SECONDS", 0.3)
     outbox, full, url = Outbox(engine, poll_interval=0.01), f"small.{name}", f"{activemq.url}?jms.sendTimeout=0"
     # On an engine of its own it hears of no commit, so it relays only what it finds at its start.
     sleepy = Outbox(create_engine(engine.url, poolclass=NullPool), poll_interval=3600)
@@ -328,7 +328,7 @@ def test_a_full_queue_holds_up_only_its_own_rows_for_every_relay(engine, activem
 
 @on_sqlite
 def test_a_stop_releases_the_rows_that_wait_for_a_full_queue(engine, activemq, name, monkeypatch):
-    monkeypatch.setattr("jmsframework.sql.batch._PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr("jmsframework.outbox.batch._PATIENCE_SECONDS", 0.1)
     outbox, full = Outbox(engine, takeover_after=3600), f"small.{name}"
     with relaying(outbox, activemq.url) as app:
         app.template.send(full, bytes(70_000))

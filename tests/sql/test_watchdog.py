@@ -16,7 +16,7 @@ on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
 @pytest.fixture
 def short_minute(monkeypatch):
-    monkeypatch.setattr("jmsframework.sql.watchdog._OVERDUE_SECONDS", 0.05)
+    monkeypatch.setattr("jmsframework.outbox.watchdog._OVERDUE_SECONDS", 0.05)
 
 
 def reports(caplog, outbox_id):
@@ -68,7 +68,8 @@ def test_a_short_script_reports_overdue_rows_of_its_earlier_runs(engine, databas
         db.execute(text("UPDATE jms_outbox SET created_ms = created_ms - :age"), {"age": age_ms})
     script = """
         from sqlalchemy import create_engine
-        from jmsframework.sql import Outbox, watchdog
+        from jmsframework.outbox import watchdog
+        from jmsframework.sql import Outbox
 
         watchdog._EXIT_WAIT_SECONDS = 30  # however slow the machine is
         engine = create_engine(sys.argv[1])

@@ -5,20 +5,20 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import Row
-
-from jmsframework import InvalidPropertyError, Message, MessageFormatError, SendOptions
 from jmsframework.client import CRON_PROPERTY, OutgoingMessage, StoredMessage
 from jmsframework.messaging.identity import OUTBOX_ID_PROPERTY
+from jmsframework.messaging.outgoing import SendOptions
 from jmsframework.model.destination import parse_destination
-from jmsframework.sql.tables import epoch_ms
+from jmsframework.model.errors import InvalidPropertyError, MessageFormatError
+from jmsframework.model.message import Message
+from jmsframework.outbox.store import Row, Values, epoch_ms
 
 VERSION = 1
 _REPEAT_PROPERTY = "AMQ_SCHEDULED_REPEAT"
 _SCHEDULING_NUMBERS = ("AMQ_SCHEDULED_DELAY", "AMQ_SCHEDULED_PERIOD", _REPEAT_PROPERTY)
 
 
-def to_row(outgoing: OutgoingMessage, outbox_id: str) -> dict[str, Any]:
+def to_row(outgoing: OutgoingMessage, outbox_id: str) -> Values:
     """Encodes as a send does, and so raises for whatever JMS cannot carry."""
     _check_schedule(outgoing.message.properties)
     undelayed = replace(outgoing, delay=0)
@@ -62,7 +62,7 @@ def _check_schedule(properties: dict[str, Any]) -> None:
         )
 
 
-def to_message(row: Row[Any]) -> tuple[Message, SendOptions] | None:
+def to_message(row: Row) -> tuple[Message, SendOptions] | None:
     """What to send now, or None if it has expired. Raises MessageFormatError."""
     if row.version != VERSION:
         raise MessageFormatError(f"The row has format {row.version}, and this release reads {VERSION}. Upgrade it.")

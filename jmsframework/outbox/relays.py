@@ -1,13 +1,13 @@
-"""The relays that this process runs for one engine. All Outbox objects on that engine share them."""
+"""The relays that this process runs for one database. All Outbox objects on that database share them."""
 
+from collections.abc import Callable
 from weakref import WeakKeyDictionary, WeakSet
 
-from sqlalchemy import Connection, Engine, event
-
-from jmsframework import AsyncJmsTemplate, ConfigurationError, JmsApplication, JmsTemplate
-from jmsframework.sql.database import Database
-from jmsframework.sql.relay import Relay
-from jmsframework.sql.watchdog import Watchdog
+from jmsframework.application.application import JmsApplication
+from jmsframework.messaging.template import AsyncJmsTemplate, JmsTemplate
+from jmsframework.model.errors import ConfigurationError
+from jmsframework.outbox.relay import Relay
+from jmsframework.outbox.watchdog import Watchdog
 
 Template = JmsTemplate | AsyncJmsTemplate
 
@@ -37,14 +37,10 @@ class Relays:
                     "sources, scanned modules and container."
                 )
 
-    def note_write(self, connection: Connection, database: Database) -> None:
-        connection.info[self] = True
-        self.watchdog.watch(database, look_now=not self.running)
-
-    def note_commit(self, connection: Connection) -> None:
-        if connection.info.pop(self, False) and (transaction := connection.get_transaction()):
-            for relay in list(self.running.values()):
-                relay.note_commit(transaction)
+    def note_commit(self, is_under_way: Callable[[], bool] = lambda: False) -> None:
+        """Of a transaction that has sent a message."""
+        for relay in list(self.running.values()):
+            relay.note_commit(is_under_way)
 
 
 def _require_broker_of(template: Template, app: JmsApplication) -> None:
@@ -57,17 +53,15 @@ def _require_broker_of(template: Template, app: JmsApplication) -> None:
         )
 
 
-_BY_ENGINE = WeakKeyDictionary[Engine, Relays]()
+_BY_DATABASE = WeakKeyDictionary[object, Relays]()
 
 
 def relays_run_by(app: JmsApplication) -> list[Relay]:
-    """One for each engine. Safe from any thread."""
-    everywhere = (_BY_ENGINE.get(engine) for key in _BY_ENGINE.keyrefs() if (engine := key()))
+    """One for each database. Safe from any thread."""
+    everywhere = (_BY_DATABASE.get(database) for key in _BY_DATABASE.keyrefs() if (database := key()))
     return [relay for relays in everywhere if relays and (relay := relays.running.get(app))]
 
 
-def relays_of(engine: Engine) -> Relays:
-    new = Relays()
-    if (relays := _BY_ENGINE.setdefault(engine, new)) is new:
-        event.listen(engine, "commit", relays.note_commit)
-    return relays
+def relays_of(database: object) -> Relays:
+    """They last as long as the object that stands for the database, such as an engine."""
+    return _BY_DATABASE.setdefault(database, Relays())

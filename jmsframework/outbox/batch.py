@@ -5,11 +5,13 @@ import copy
 import logging
 import time
 from collections.abc import Sequence
-from typing import Any
 
-from sqlalchemy import Row
-
-from jmsframework import (
+from jmsframework.client import OutgoingMessage, Purpose, Session, Transaction
+from jmsframework.concurrency.waiting import suspend
+from jmsframework.messaging.context import MessagingContext
+from jmsframework.messaging.operations import Operations
+from jmsframework.messaging.outgoing import intercept, prepare
+from jmsframework.model.errors import (
     BrokerError,
     CommitRefusedError,
     InvalidDestinationError,
@@ -18,18 +20,13 @@ from jmsframework import (
     JmsSecurityError,
     JmsTimeoutError,
     MessageFormatError,
+    ResourceAllocationError,
     TransactionRolledBackError,
     UnsupportedError,
 )
-from jmsframework.client import OutgoingMessage, Purpose, Session, Transaction
-from jmsframework.concurrency.waiting import suspend
-from jmsframework.messaging.context import MessagingContext
-from jmsframework.messaging.operations import Operations
-from jmsframework.messaging.outgoing import intercept, prepare
-from jmsframework.model.errors import ResourceAllocationError
-from jmsframework.sql.claims import Claims
-from jmsframework.sql.database import Database
-from jmsframework.sql.rows import to_message
+from jmsframework.outbox.claims import Claims
+from jmsframework.outbox.rows import to_message
+from jmsframework.outbox.store import OutboxStore, Row
 
 _BATCH_ROWS = 500
 _SMALL_BATCHES_SECONDS = 60.0
@@ -59,13 +56,13 @@ class BatchSize:
 
 class Batch:
     def __init__(
-        self, rows: Sequence[Row[Any]], database: Database, claims: Claims, context: MessagingContext, size: BatchSize
+        self, rows: Sequence[Row], store: OutboxStore, claims: Claims, context: MessagingContext, size: BatchSize
     ) -> None:
         self.rows = rows
         #: Set when the batch has ended, or has begun to wait for a full queue.
         self.is_done_or_held_back = asyncio.Event()
         self.is_held_back = False
-        self._database = database
+        self._store = store
         self._claims = claims
         self._context = context
         self._size = size
@@ -74,18 +71,18 @@ class Batch:
 
     async def relay(self) -> None:
         """Deliver the rows, and keep them claimed meanwhile. If this raises, those that are left are free again."""
-        database, claims, positions = self._database, self._claims, [row.position for row in self.rows]
+        store, claims, positions = self._store, self._claims, [row.position for row in self.rows]
         delivery = asyncio.create_task(self._deliver(self.rows))
         try:
             while not (await asyncio.wait([delivery], timeout=min(claims.seconds, _PATIENCE_SECONDS) / 3))[0]:
                 self._review()
-                await database.run(lambda db: claims.extend(db, positions, self.is_held_back))
+                await store.run(lambda table: claims.extend(table, positions, self.is_held_back))
             delivery.result()
             self._size.note_sent()
         except BaseException:
             delivery.cancel()
             await asyncio.wait([delivery])
-            await database.run(lambda db: claims.release(db, positions))  # another relay may have better luck
+            await store.run(lambda table: claims.release(table, positions))  # another relay may have better luck
             raise
         finally:
             self.is_done_or_held_back.set()
@@ -99,7 +96,7 @@ class Batch:
             self.is_held_back = True
             self.is_done_or_held_back.set()
 
-    async def _deliver(self, rows: Sequence[Row[Any]], tries: int = _REFUSALS_TO_SET_ASIDE) -> None:
+    async def _deliver(self, rows: Sequence[Row], tries: int = _REFUSALS_TO_SET_ASIDE) -> None:
         """Send the rows and delete them, but for those that the broker refuses."""
         positions = [row.position for row in rows]
         try:
@@ -119,7 +116,7 @@ class Batch:
             elif tries > 1:  # it may have been meant for another sender on the same connection
                 await self._deliver(rows, tries - 1)
             else:
-                await self._database.run(lambda db: self._claims.set_aside(db, positions, str(refusal)))
+                await self._store.run(lambda table: self._claims.set_aside(table, positions, str(refusal)))
                 logger.error(
                     "Outbox message %s to %s is set aside until outbox.retry(). %s",
                     rows[0].outbox_id,
@@ -127,9 +124,9 @@ class Batch:
                     refusal,
                 )
         else:
-            await self._database.run(lambda db: self._claims.delete(db, rows))
+            await self._store.run(lambda table: table.delete(rows))
 
-    async def _send(self, rows: Sequence[Row[Any]]) -> None:
+    async def _send(self, rows: Sequence[Row]) -> None:
         try:
             async with Operations(self._context, suspend).transaction() as scope:
                 self._session, self._sending_since = scope.session(Purpose.SEND), time.monotonic()

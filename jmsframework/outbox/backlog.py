@@ -3,12 +3,9 @@
 import math
 import time
 
-from sqlalchemy import Connection, func, select
+from jmsframework.outbox.reach import last_before_test
+from jmsframework.outbox.store import OutboxTable, epoch_ms
 
-from jmsframework.sql.reach import is_waiting
-from jmsframework.sql.tables import OUTBOX, epoch_ms
-
-_MEASURE = select(func.count(), func.min(OUTBOX.c.created_ms))
 _MEASURE_EVERY_SECONDS = 1.0
 
 
@@ -30,10 +27,10 @@ class Backlog:
     def is_stale(self) -> bool:
         return time.monotonic() - self._measured_at >= _MEASURE_EVERY_SECONDS
 
-    def measure(self, connection: Connection) -> None:
-        self.pending, self._oldest_ms = connection.execute(_MEASURE.where(is_waiting(connection))).one()
+    def measure(self, table: OutboxTable) -> None:
+        self.pending, self._oldest_ms = table.measure_waiting(last_before_test(table))
         self._measured_at = time.monotonic()
 
 
-def count_waiting(connection: Connection) -> int:
-    return connection.execute(select(func.count()).where(is_waiting(connection))).scalar_one()
+def count_waiting(table: OutboxTable) -> int:
+    return table.measure_waiting(last_before_test(table))[0]

@@ -5,19 +5,10 @@ import logging
 import threading
 from functools import partial
 
-from sqlalchemy import select
-
-from jmsframework.sql.database import Database
-from jmsframework.sql.tables import OUTBOX, epoch_ms
+from jmsframework.outbox.store import OutboxStore, epoch_ms
 
 _OVERDUE_SECONDS = 60.0
 _EXIT_WAIT_SECONDS = 2.0
-_OLDEST = (
-    select(*OUTBOX.c["outbox_id", "destination", "created_ms"])
-    .where(OUTBOX.c.error.is_(None))
-    .order_by(OUTBOX.c.position)
-    .limit(1)
-)
 
 logger = logging.getLogger("jmsframework.sql")
 
@@ -30,16 +21,16 @@ class Watchdog:
         self._stop = threading.Event()
         self._is_wanted = False
 
-    def watch(self, database: Database, *, look_now: bool) -> None:
+    def watch(self, store: OutboxStore, *, look_now: bool) -> None:
         """Safe from any thread, and cheap while the thread runs."""
         self._is_wanted = True
-        if (self._thread and self._thread.is_alive()) or database.has_one_connection:
+        if (self._thread and self._thread.is_alive()) or not store.allows_background:
             return
         stop = self._stop = threading.Event()
         looked = threading.Event()
         if look_now:  # a script that cron runs never lives for a minute, but it can report the rows of earlier runs
             atexit.register(looked.wait, _EXIT_WAIT_SECONDS)
-        run = partial(self._run, database, look_now, looked, stop)
+        run = partial(self._run, store, look_now, looked, stop)
         thread = threading.Thread(target=run, name="jms-outbox-watchdog", daemon=True)
         try:
             thread.start()
@@ -51,22 +42,22 @@ class Watchdog:
         self._thread = None
         self._stop.set()
 
-    def _run(self, database: Database, look_now: bool, looked: threading.Event, stop: threading.Event) -> None:
-        age = _look(database) if look_now else None
+    def _run(self, store: OutboxStore, look_now: bool, looked: threading.Event, stop: threading.Event) -> None:
+        age = _look(store) if look_now else None
         looked.set()
         atexit.unregister(looked.wait)
         # The next look is when the oldest row will be overdue, or else in a minute.
         while not stop.wait(_OVERDUE_SECONDS - (age if age and 0 < age < _OVERDUE_SECONDS else 0)):
             was_wanted, self._is_wanted = self._is_wanted, False
-            age = _look(database)
+            age = _look(store)
             if age is None and not (was_wanted or self._is_wanted):
                 return
 
 
-def _look(database: Database) -> float | None:
+def _look(store: OutboxStore) -> float | None:
     """Report the oldest waiting row if it is overdue, and give its age in seconds."""
     try:
-        oldest = database.run_outside_pool(lambda db: db.execute(_OLDEST).first())
+        oldest = store.run_in_background(lambda table: table.first_waiting())
     except Exception:  # the writers and the relay meet the same trouble, and raise or log it
         logger.debug("The outbox's table could not be read", exc_info=True)
         return None
@@ -75,7 +66,7 @@ def _look(database: Database) -> float | None:
     age: float = (epoch_ms() - oldest.created_ms) / 1000
     if age >= _OVERDUE_SECONDS:
         logger.warning(
-            "Nobody has relayed outbox message %s to %s for %d s. Check that a running JmsApplication has the Outbox "
+            "Nobody has relayed outbox message %s to %s for %d s. Check that a worker runs, that it has the Outbox "
             "among its sources, in a scanned module or in its container, and that its broker takes messages.",
             oldest.outbox_id,
             oldest.destination,

@@ -11,18 +11,15 @@ import math
 import os
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
-
-from sqlalchemy import Row, Transaction
 
 from jmsframework.messaging.context import MessagingContext
-from jmsframework.sql.backlog import Backlog, count_waiting
-from jmsframework.sql.batch import Batch, BatchSize
-from jmsframework.sql.claims import Claims
-from jmsframework.sql.database import Database
+from jmsframework.outbox.backlog import Backlog, count_waiting
+from jmsframework.outbox.batch import Batch, BatchSize
+from jmsframework.outbox.claims import Claims
+from jmsframework.outbox.store import OutboxStore, Row
 
 _PAUSE_SECONDS = 1.0
 # Each takes one of the pool's sessions. Further lanes take turns.
@@ -56,10 +53,10 @@ class Relay:
     """A task on the application's event loop, from construction until `stop`."""
 
     def __init__(
-        self, database: Database, context: MessagingContext, takeover_seconds: float, poll_seconds: float
+        self, store: OutboxStore, context: MessagingContext, takeover_seconds: float, poll_seconds: float
     ) -> None:
         self.backlog = Backlog()
-        self._database = database
+        self._store = store
         self._context = context
         self._poll_seconds = poll_seconds
         self._main = _Lane(Claims(takeover_seconds))
@@ -86,13 +83,13 @@ class Relay:
 
     def count_pending(self) -> int:
         """Asks the database, and blocks."""
-        return self._database.run_blocking(count_waiting)
+        return self._store.run_blocking(count_waiting)
 
-    def note_commit(self, transaction: Transaction) -> None:
-        """Safe from any thread."""
+    def note_commit(self, is_under_way: Callable[[], bool]) -> None:
+        """Look for new rows once the commit has ended. Safe from any thread."""
         if os.getpid() == self._pid:  # a forked child has no relay
             with suppress(RuntimeError):  # the loop has just closed
-                self._loop.call_soon_threadsafe(self._wake_after, transaction)
+                self._loop.call_soon_threadsafe(self._wake_after, is_under_way)
 
     async def stop(self) -> None:
         self._stop_at = time.monotonic() + _DRAIN_SECONDS
@@ -100,10 +97,9 @@ class Relay:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._task, _STOP_SECONDS)
 
-    def _wake_after(self, transaction: Transaction) -> None:
-        # SQLAlchemy announces a commit before it happens, and has no event for afterwards.
-        if transaction.is_active:
-            self._loop.call_later(0.001, self._wake_after, transaction)
+    def _wake_after(self, is_under_way: Callable[[], bool]) -> None:
+        if is_under_way():
+            self._loop.call_later(0.001, self._wake_after, is_under_way)
         else:
             self._wake.set()
 
@@ -119,7 +115,7 @@ class Relay:
                 while await self._relay_main_batch() and time.monotonic() < self._stop_at:
                     self._main.note_success()
                 if self.backlog.pending and not self._side_lanes:
-                    await self._database.run(self.backlog.measure)
+                    await self._store.run(self.backlog.measure)
             except Exception as error:
                 self._main.note_failure(error)
                 if self._stop_at < math.inf:
@@ -174,17 +170,17 @@ class Relay:
 
     async def _measure_if_stale(self) -> None:
         if self.backlog.is_stale:
-            await self._database.run(self.backlog.measure)
+            await self._store.run(self.backlog.measure)
 
     async def _take_batch(self, lane: _Lane) -> Batch | None:
         without = list(self._side_lanes)
-        positions = await self._database.run(lambda db: lane.claims.next_batch(db, lane.size.rows, without))
+        positions = await self._store.run(lambda table: lane.claims.next_batch(table, lane.size.rows, without))
         if not positions or not (rows := await self._claim(lane.claims, positions)):
             return None
-        return Batch(rows, self._database, lane.claims, self._context, lane.size)
+        return Batch(rows, self._store, lane.claims, self._context, lane.size)
 
-    async def _claim(self, claims: Claims, positions: list[int]) -> Sequence[Row[Any]]:
-        claiming = asyncio.create_task(self._database.run(lambda db: claims.claim(db, positions)))
+    async def _claim(self, claims: Claims, positions: list[int]) -> Sequence[Row]:
+        claiming = asyncio.create_task(self._store.run(lambda table: claims.claim(table, positions)))
         try:
             return await asyncio.shield(claiming)
         except asyncio.CancelledError:
@@ -192,7 +188,7 @@ class Relay:
             with suppress(Exception):
                 async with asyncio.timeout(claims.seconds):
                     await claiming
-                    await self._database.run(lambda db: claims.release(db, positions))
+                    await self._store.run(lambda table: claims.release(table, positions))
             raise
 
 

@@ -73,6 +73,7 @@ class SocketDialer:
         self.endpoint = endpoint
         self._handshake_seconds = handshake_seconds
         self._wire_options = endpoint.wire_options()
+        endpoint.is_like_activemq()  # needed only at the login, but a mistake in it should show now
         self._codec = _codec_class(endpoint, server=False)
         self._timeout = endpoint.options.seconds("connectionTimeout", HANDSHAKE_SECONDS) or float("inf")
         self._tls: ssl.SSLContext | None = None

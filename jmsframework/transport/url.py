@@ -13,6 +13,8 @@ from jmsframework.wire.codec import MAX_FRAME_SIZE, WireOptions
 T = TypeVar("T")
 D = TypeVar("D")
 
+LIKE_ACTIVEMQ_OPTION = "behavesAsActiveMQ"
+
 _DEFAULT_PORTS = {
     "tcp": 61616,
     "nio": 61616,
@@ -121,6 +123,10 @@ class BrokerAddress:
     @property
     def is_tls(self) -> bool:
         return self.scheme.endswith("ssl")
+
+    def is_like_activemq(self) -> bool:
+        """Whether the user vouches for a STOMP broker that we do not know."""
+        return self.is_stomp and self.options.flag(LIKE_ACTIVEMQ_OPTION, False)
 
     def wire_options(self) -> WireOptions:
         defaults = WireOptions()

@@ -285,3 +285,28 @@ def test_a_client_that_has_ceased_to_write_still_gets_all_of_a_large_message(cli
     client.socket.shutdown(socket.SHUT_WR)
 
     assert client.read().body == body
+
+
+@pytest.mark.parametrize("spelling", ["topic://{}", "/queue/{0}.other, /topic/{0}"])
+def test_a_topic_in_another_spelling_is_not_reached(client, name, spelling, broker_url, broker_id):
+    client.do("SUBSCRIBE", f"destination:/topic/{name}", "id:s")
+
+    with RawClient(broker_url) as sender:
+        answer = sender.ask("SEND", f"destination:{spelling.format(name)}", body=b"misspelt")
+        sender.do("SEND", f"destination:/topic/{name}", body=b"right")
+
+    assert client.read().body == b"right"
+    if broker_id == "embedded-stomp":
+        assert "Write /queue/NAME or /topic/NAME" in answer.headers["message"]
+
+
+def test_a_misspelt_subscription_header_makes_nothing_durable(broker_url, name, broker_id):
+    topic, login = f"destination:/topic/{name}", f"client-id:{name}"
+    with RawClient(broker_url, "1.2", login) as client:
+        answer = client.ask("SUBSCRIBE", topic, "id:s", "activemq.subcriptionName:s")
+        removal = client.ask("UNSUBSCRIBE", "id:s", "activemq.subscriptionName:s")
+
+    assert removal.command == "ERROR"
+    assert "in use" not in removal.headers["message"]
+    if broker_id == "embedded-stomp":
+        assert "Write 'activemq.subscriptionName'" in answer.headers["message"]

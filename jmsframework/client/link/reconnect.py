@@ -143,7 +143,7 @@ class Reconnector:
         timer = self._io.call_later(limit + 0.25, channel.link.abort, unanswered)
         try:
             await suspend(channel.ask(login, math.inf))
-            channel.dialect = choose_dialect(await suspend(channel.greeting))
+            channel.dialect = choose_dialect(await suspend(channel.greeting), channel.endpoint)
         except JmsConnectionError:
             cause = channel.closed.result()
             if cause is unanswered:

@@ -128,7 +128,8 @@ class StompClientCodec(StompPeer):
     def _connect(self, info: ConnectionInfo) -> None:
         # ActiveMQ drops a client whose heart-beat is late, so we send three times as often as we promise.
         inactivity = self.options.max_inactivity_ms
-        headers = {"accept-version": "1.1,1.2", "host": "localhost", "heart-beat": f"{inactivity},{inactivity // 3}"}
+        # ActiveMQ ignores the host. With this one RabbitMQ gets as far as naming itself, and can be refused by name.
+        headers = {"accept-version": "1.1,1.2", "host": "/", "heart-beat": f"{inactivity},{inactivity // 3}"}
         # A generated client id is not sent. After a half-dead link, the broker would refuse it as still in use.
         client_id = None if info.client_id == info.connection_id.value else info.client_id
         login = {"client-id": client_id, "login": info.user_name, "passcode": info.password}

@@ -33,6 +33,7 @@ from jmsframework.wire.stomp.destinations import DestinationNames
 from jmsframework.wire.stomp.frames import Frame, Version, encode_frame
 from jmsframework.wire.stomp.peer import StompPeer, read_heart_beat
 from jmsframework.wire.stomp.server_messages import (
+    read_destination,
     read_send,
     refuse_transformation,
     required_header,
@@ -195,7 +196,7 @@ class StompServerCodec(StompPeer):
         if self.version is not Version.V1_0:
             required_header(frame, "id")
         number = next(self._numbers)
-        destination = self._names.read(required_header(frame, "destination"))
+        destination = read_destination(frame, self._names)
         subscription = read_subscribe(frame, ConsumerId(self._id.value, _SESSION, number), destination)
         self._subscriptions[number] = subscription
 
@@ -216,7 +217,7 @@ class StompServerCodec(StompPeer):
             )
             return
         if self.version is Version.V1_0 and "id" not in frame.headers:
-            destination = self._names.read(required_header(frame, "destination"))
+            destination = read_destination(frame, self._names)
             named = [each for each in self._subscriptions.values() if each.info.destination == destination]
         else:
             name = required_header(frame, "id")

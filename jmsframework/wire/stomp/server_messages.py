@@ -3,12 +3,13 @@
 import time
 from contextlib import suppress
 
-from jmsframework.model.errors import MessageFormatError, UnsupportedError
+from jmsframework.model.destination import Destination
+from jmsframework.model.errors import InvalidDestinationError, MessageFormatError, UnsupportedError
 from jmsframework.wire.commands import BodyKind, WireMessage
 from jmsframework.wire.ids import MessageId
 from jmsframework.wire.java_text import java_text
 from jmsframework.wire.primitives import decode_properties
-from jmsframework.wire.stomp.destinations import DestinationNames
+from jmsframework.wire.stomp.destinations import DestinationNames, has_prefix
 from jmsframework.wire.stomp.frames import Frame, parse_number
 from jmsframework.wire.stomp.messages import (
     FRAME_HEADERS,
@@ -28,6 +29,18 @@ def required_header(frame: Frame, name: str) -> str:
     if name not in frame.headers:
         raise MessageFormatError(f"{frame.command} needs the header {name!r}.")
     return frame.headers[name]
+
+
+def read_destination(frame: Frame, names: DestinationNames) -> Destination:
+    """Refuses the spellings that ActiveMQ takes for a queue of that odd name, where nobody would look."""
+    name = required_header(frame, "destination")
+    for part in name.strip().split(","):
+        if not part.startswith("/") and ("://" in part or has_prefix(part)):
+            raise InvalidDestinationError(
+                f"ActiveMQ would take {part!r:.200} for the name of a queue. "
+                "Write /queue/NAME or /topic/NAME, with no space after a comma."
+            )
+    return names.read(name)
 
 
 def refuse_transformation(frame: Frame) -> None:
@@ -53,7 +66,7 @@ def read_send(frame: Frame, message_id: MessageId, names: DestinationNames) -> W
         raise MessageFormatError("The header 'amq-msg-type' must be text or bytes.")
 
     send = Frame(frame.command, headers, frame.body)
-    destination = names.read(required_header(send, "destination"))
+    destination = read_destination(send, names)
     return read_message(send, message_id, destination, read_reply_to(send, names))
 
 

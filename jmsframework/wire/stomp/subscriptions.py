@@ -57,8 +57,12 @@ def reopen(deliveries: list[Delivery]) -> None:
 
 
 def durable_name(frame: Frame) -> str | None:
-    # ActiveMQ takes its old misspelling too, and programs use it.
-    return frame.headers.get("activemq.subscriptionName") or frame.headers.get("activemq.subcriptionName")
+    if "activemq.subcriptionName" in frame.headers and "activemq.subscriptionName" not in frame.headers:
+        raise MessageFormatError(
+            "The header 'activemq.subcriptionName' is misspelt. ActiveMQ ignores it, and keeps nothing for the "
+            "subscription. Write 'activemq.subscriptionName'."
+        )
+    return frame.headers.get("activemq.subscriptionName")
 
 
 def read_subscribe(frame: Frame, consumer_id: ConsumerId, destination: Destination) -> Subscription:

@@ -1,11 +1,11 @@
-"""All that differs between brokers and protocols. Each link gets its dialect from the peer's greeting."""
+"""ActiveMQ Classic over OpenWire and STOMP, and the embedded broker, which is made to behave as it does."""
 
 import re
 
 from jmsframework.client.messages import CRON_PROPERTY, DELAY_MARK
 from jmsframework.model.destination import DEAD_LETTER_QUEUE, Destination, Queue
 from jmsframework.model.errors import InvalidPropertyError, InvalidSelectorError, JmsError
-from jmsframework.wire.commands import BrokerInfo, WireMessage
+from jmsframework.wire.commands import WireMessage
 from jmsframework.wire.primitives import decode_properties
 
 _CRON_FIELD = r"([*?]|[0-9][0-9,-]*)(/0*[1-9][0-9]*)?"
@@ -78,9 +78,3 @@ class Stomp(Dialect):
     def keeps_poisoned(self, message: WireMessage) -> bool:
         # A NACK has no room for the cause. But a map or an object shows as an empty body, which a copy would lose.
         return message.content in (None, b"", bytes(4))
-
-
-def choose_dialect(greeting: BrokerInfo) -> Dialect:
-    if greeting.stomp_server is not None:
-        return Stomp()
-    return Embedded() if (greeting.broker_url or "").startswith("vm://") else Dialect()

@@ -10,8 +10,9 @@ import typer
 
 from jmsframework.admin.extras import missing_extra
 from jmsframework.application.application import JmsApplication
+from jmsframework.cli.logs import start_logging
 from jmsframework.cli.options import load_settings, url_overrides
-from jmsframework.cli.output import show_json, start_logging, tell
+from jmsframework.cli.output import show_json, tell
 from jmsframework.cli.targets import find_application, running
 from jmsframework.model.errors import ConfigurationError
 
@@ -64,7 +65,7 @@ def asyncapi(context: typer.Context, target: Target) -> None:
 def _serve(target: str, url: str | None, profiles: str | None) -> None:
     with running(target):
         application = _load(target, url, profiles)
-        start_logging()
+        start_logging(application.settings)
         application.run()
 
 

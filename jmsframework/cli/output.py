@@ -1,6 +1,5 @@
 """All that the commands print. Names and bodies pass through here as text, never as markup or escapes."""
 
-import logging
 import os
 import stat
 import sys
@@ -9,7 +8,6 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from jmsframework.admin.display import as_json, as_line, as_text
-from jmsframework.observability.logs import LogContext
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -72,20 +70,3 @@ def wait_until_read() -> None:
                 raise BrokenPipeError(errno.EPIPE, "The reader has closed the pipe")
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
-
-
-class _TextOnlyFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        listener_id, message_id = vars(record)["listener_id"], vars(record)["message_id"]
-        # The framework's own lines name both already.
-        is_untold = listener_id != "-" and not record.name.startswith("jmsframework.")
-        record.handling = f"[{listener_id} {message_id}] " if is_untold else ""
-        return as_text(super().format(record))
-
-
-def start_logging() -> None:
-    """For the commands that keep running. It leaves alone what an application has set up."""
-    handler = logging.StreamHandler()
-    handler.addFilter(LogContext())
-    handler.setFormatter(_TextOnlyFormatter("%(asctime)s %(levelname)-7s %(handling)s%(message)s"))
-    logging.basicConfig(level=logging.INFO, handlers=[handler])

@@ -12,8 +12,8 @@ import typer
 
 from jmsframework.admin.statistics import read_statistics
 from jmsframework.application.signals import StopRequest
+from jmsframework.cli.logs import start_logging
 from jmsframework.cli.options import connect, load_settings
-from jmsframework.cli.output import start_logging
 from jmsframework.concurrency.logs import flush_logs
 from jmsframework.config.sections import ActiveMq
 from jmsframework.messaging.context import tls_options
@@ -64,7 +64,7 @@ def broker(
         raise typer.BadParameter("--url names a broker to connect to. To say where this one listens, use --connector.")
     settings = load_settings(context)
     embedded = settings.spring.activemq.embedded
-    start_logging()
+    start_logging(settings)
     for notice in settings.notices:
         logger.warning("%s", notice)
     service = _make_service(settings.spring.activemq, data_dir)
@@ -89,7 +89,7 @@ def broker(
 
 def console(context: typer.Context, address: Address = None, allowed_hosts: AllowedHosts = None) -> None:
     """Serve the web console for any broker."""
-    start_logging()
+    start_logging(load_settings(context))
     with connect(context) as template:
         read_statistics(template)  # so that a wrong URL or login is told now
         with StopRequest() as stop, _console(template, address, allowed_hosts):

@@ -11,6 +11,7 @@ from opentelemetry.trace import Link, Span, SpanKind, StatusCode, TracerProvider
 
 from jmsframework import Destination, Interceptor, Message, MessageFormatError
 from jmsframework.model.causes import describe
+from jmsframework.observability.logs import remember_failure
 
 # A JMS property name has no dash. This is how OpenTelemetry's Java agent spells one.
 _DASH = "__dash__"
@@ -61,8 +62,12 @@ class Tracing(Interceptor):
             attributes["messaging.batch.message_count"] = len(messages)
         destinations = {message.destination for message in messages}
         destination = destinations.pop() if len(destinations) == 1 else None
-        with self._span("process", SpanKind.CONSUMER, destination, parent, attributes, links):
-            yield
+        with self._span("process", SpanKind.CONSUMER, destination, parent, attributes, links) as span:
+            try:
+                yield
+            except BaseException:
+                remember_failure(listener_id, messages, span)
+                raise
 
     @contextmanager
     def _span(

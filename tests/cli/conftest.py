@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+import textwrap
 from dataclasses import dataclass
 from functools import partial
 from unittest import mock
@@ -9,6 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from jmsframework.cli import app
+from tests.support.processes import python
 
 
 @dataclass
@@ -43,6 +45,20 @@ def jms(tmp_path, monkeypatch):
         return Outcome(result.exit_code, result.stdout, result.stderr)
 
     return run
+
+
+@pytest.fixture
+def start(tmp_path):
+    return lambda *arguments, **options: python("-m", "jmsframework", *arguments, cwd=tmp_path, **options)
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(path, text):
+        (tmp_path / path).parent.mkdir(exist_ok=True)
+        (tmp_path / path).write_text(textwrap.dedent(text))
+
+    return write
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import pytest
 from jmsframework import ConnectionFactory, JmsSecurityError, JmsTemplate, TlsOptions
 from tests.support.activemq import ADMIN
 from tests.support.ports import HOST
-from tests.support.processes import python, python_script
+from tests.support.processes import python_script
 from tests.support.waiting import TIMEOUT, wait_until
 
 ANY_PORT = f"{HOST}:0"
@@ -25,20 +25,6 @@ LISTENER = """
     def echo(text: str):
         logging.info("handled %s", text)
 """
-
-
-@pytest.fixture
-def start(tmp_path):
-    return lambda *arguments, **options: python("-m", "jmsframework", *arguments, cwd=tmp_path, **options)
-
-
-@pytest.fixture
-def write(tmp_path):
-    def write(path, text):
-        (tmp_path / path).parent.mkdir(exist_ok=True)
-        (tmp_path / path).write_text(textwrap.dedent(text))
-
-    return write
 
 
 def test_the_broker_serves_the_messages_of_the_default_one_and_its_console(jms, start):

@@ -27,6 +27,7 @@ from jmsframework.model.errors import (
     CommitRefusedError,
     ConfigurationError,
     ConversionError,
+    HandlerTimeoutError,
     IllegalStateError,
     InvalidClientIdError,
     InvalidDestinationError,
@@ -41,6 +42,7 @@ from jmsframework.model.errors import (
     MessageTooLargeError,
     PoolExhaustedError,
     ProtocolError,
+    RemoteError,
     ResourceAllocationError,
     SendTimeoutError,
     StoreError,
@@ -52,7 +54,7 @@ from jmsframework.model.errors import (
 )
 from jmsframework.model.java_types import Byte, Char, Float, Long, Short
 from jmsframework.model.message import BytesMessage, MapMessage, Message, ObjectMessage, StreamMessage, TextMessage
-from jmsframework.model.retry import Retry
+from jmsframework.model.retry import Retry, RetryAfter
 from jmsframework.scheduling.declaration import scheduled
 from jmsframework.scheduling.job import Job
 from jmsframework.scheduling.tick import Tick
@@ -139,6 +141,7 @@ __all__ = [
     "DeliveryMode",
     "Destination",
     "Float",
+    "HandlerTimeoutError",
     "Header",
     "Health",
     "IllegalStateError",
@@ -173,8 +176,10 @@ __all__ = [
     "Provide",
     "Queue",
     "QueueBrowser",
+    "RemoteError",
     "ResourceAllocationError",
     "Retry",
+    "RetryAfter",
     "SendOptions",
     "SendTimeoutError",
     "Session",

@@ -15,7 +15,9 @@ from jmsframework.client import (
     CAUSE_PROPERTY,
     ORIGINAL_DESTINATION_PROPERTY,
     ORIGINAL_ID_PROPERTY,
+    REPLY_TIMEOUT_PROPERTY,
     SUBSCRIPTION_PROPERTY,
+    Cause,
     Delivery,
     without_schedule,
 )
@@ -34,6 +36,7 @@ _ADDED_ON_DEATH = {
     CAUSE_PROPERTY,
     ORIGINAL_DESTINATION_PROPERTY,
     SUBSCRIPTION_PROPERTY,
+    REPLY_TIMEOUT_PROPERTY,
     "originalDeliveryMode",
     "originalExpiration",
 }
@@ -69,10 +72,14 @@ class DeadLetter:
         return None
 
     @property
+    def failure(self) -> Cause | None:
+        """With when, where and how often it failed, if one of our consumers gave it up."""
+        stored = self._property(CAUSE_PROPERTY)
+        return None if stored is None else Cause.parse(str(stored))
+
+    @property
     def cause(self) -> str | None:
-        cause = self._property(CAUSE_PROPERTY)
-        # A poison ack can only carry a Java exception, so ours come wrapped in the plainest one.
-        return None if cause is None else str(cause).removeprefix("java.lang.Throwable: ")
+        return self.failure.text if self.failure else None
 
     @property
     def obstacle(self) -> str | None:

@@ -7,14 +7,14 @@ from dataclasses import replace
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from jmsframework.client import Session
+from jmsframework.client import ConnectionOptions, Session
 from jmsframework.concurrency.app_loop import AppLoop
 from jmsframework.concurrency.future import first_of
 from jmsframework.concurrency.waiting import Wait
-from jmsframework.listener.listener import Lifecycle
+from jmsframework.listener.container import ListenerContainer
+from jmsframework.listener.listener import Lifecycle, Listener
 from jmsframework.messaging.context import MessagingContext
-from jmsframework.model.destination import Destination
-from jmsframework.model.errors import JmsError
+from jmsframework.model.errors import InvalidClientIdError, JmsError
 
 if TYPE_CHECKING:  # slow to import, and most applications have no container
     from jmsframework.listener.injection import Injector
@@ -36,6 +36,14 @@ class Component:
     def problem(self) -> str | None:
         """Why it cannot do its work right now. For any thread, and it never waits."""
         return None
+
+    def hindrance(self) -> str | None:
+        """Why it does its work more slowly than it could. For any thread, and it never waits."""
+        return None
+
+    def needs_restart(self) -> bool:
+        """Whether it has a problem that will not pass, and that a new process would not have."""
+        return False
 
     def details(self) -> Mapping[str, object]:
         """Its entries for `Health.details`, as plain data. For any thread, and it never waits."""
@@ -83,7 +91,7 @@ class Resources(Component):
 class Connections(Component):
     """One for each listener, since a link that a full store blocks or a fault ends takes along all that is on it.
 
-    Durable listeners share the one that has the client id. Past the limit, the others share too.
+    Past the limit they share. So do the durable listeners, whose connection has the client id.
     """
 
     def __init__(
@@ -93,12 +101,16 @@ class Connections(Component):
         self._options = context.options
         self._limit = context.settings.spring.jms.listener.max_connections
         self._on_failure = on_failure
-        self._turns = count(1 if client_id else 0)
-        self._open(client_id, context.declared_queues())
+        self._turns = count()
+        self._plain = [self._open(replace(self._options, declared_queues=context.declared_queues()))]
+        self._durable = self._open(replace(self._options, stands_by=True), client_id) if client_id else None
 
     def session_for(self, *, durable: bool) -> Session:
-        index = 0 if durable else next(self._turns) % self._limit
-        return self.sessions[index] if index < len(self.sessions) else self._open(None, ())
+        if durable and self._durable is not None:
+            return self._durable
+        if (index := next(self._turns) % self._limit) == len(self._plain):
+            self._plain.append(self._open(self._options))
+        return self._plain[index]
 
     async def start(self, loop: AppLoop, wait: Wait) -> None:
         for session in self.sessions:
@@ -109,10 +121,14 @@ class Connections(Component):
             await wait(closed)
 
     def problem(self) -> str | None:
-        return next((str(problem) for session in self.sessions if (problem := session.problem)), None)
+        problems = (session.problem for session in self.sessions)
+        return next((str(each) for each in problems if each and not isinstance(each, InvalidClientIdError)), None)
 
-    def _open(self, client_id: str | None, declared_queues: tuple[Destination, ...]) -> Session:
-        session = Session(replace(self._options, declared_queues=declared_queues), client_id)
+    def needs_restart(self) -> bool:
+        return any(session.ended.done for session in self.sessions)
+
+    def _open(self, options: ConnectionOptions, client_id: str | None = None) -> Session:
+        session = Session(options, client_id)
         session.ended.on_done(lambda: self._on_failure(session.ended.result()))
         self.sessions.append(session)
         return session
@@ -136,12 +152,13 @@ class Hooks(Component):
 
 
 class Listeners(Component):
-    def __init__(self, lifecycles: Sequence[Lifecycle]) -> None:
+    def __init__(self, lifecycles: Sequence[Lifecycle], listeners: Mapping[str, Listener]) -> None:
         self._lifecycles = lifecycles
+        self._listeners = listeners
 
     @property
     def have_stuck_handlers(self) -> bool:
-        return any(each.container and each.container.workers.busy for each in self._lifecycles)
+        return any(each.workers.busy or each.workers.abandoned for each in self._containers())
 
     async def start(self, loop: AppLoop, wait: Wait) -> None:
         for started in [each.start() for each in self._lifecycles if each.router.handlers[0].config.auto_startup]:
@@ -152,5 +169,30 @@ class Listeners(Component):
             await wait(first_of(stopped))
 
     def problem(self) -> str | None:
-        troubled = (each for each in self._lifecycles if each.state in ("connecting", "failed"))
-        return next((str(each.problem or f"Listener {each.router.name!r} is connecting.") for each in troubled), None)
+        conditions = (lifecycle.condition() for lifecycle in self._lifecycles)
+        return next((each.reason for each in conditions if each.state in ("connecting", "failed")), None)
+
+    def hindrance(self) -> str | None:
+        for lifecycle in self._lifecycles:
+            if (condition := lifecycle.condition()).state in ("held back", "braking"):
+                return f"Listener {lifecycle.router.name!r} is {condition.state}: {condition.reason}"
+        return None
+
+    def needs_restart(self) -> bool:
+        has_failed = any(lifecycle.failure for lifecycle in self._lifecycles)
+        return has_failed or any(container.watchdog.is_exhausted for container in self._containers())
+
+    def details(self) -> Mapping[str, object]:
+        described = {
+            listener.id: {
+                "state": listener.state,
+                "reason": listener.reason,
+                "since": listener.since.isoformat(timespec="seconds"),
+                "oldest_call_seconds": round(listener.oldest_call_seconds, 3),
+            }
+            for listener in self._listeners.values()
+        }
+        return {"listeners": described} if described else {}
+
+    def _containers(self) -> list[ListenerContainer]:
+        return [lifecycle.container for lifecycle in self._lifecycles if lifecycle.container]

@@ -6,17 +6,21 @@ from typing import Any, Literal
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Health:
-    """UP when the broker is connected and every started listener is consuming. True when UP."""
+    """True unless it is DOWN, which is what a readiness probe asks."""
 
-    status: Literal["UP", "DOWN"]
+    #: DOWN without a broker, or with a listener that cannot consume. DEGRADED with one that is braking or held back.
+    status: Literal["UP", "DEGRADED", "DOWN"]
+    #: False only for what a restart would cure, which is what a liveness probe asks.
+    live: bool = True
     #: The broker's address, without credentials or options.
     broker: str
     #: The state of each listener, by id.
     listeners: dict[str, str] = field(default_factory=dict)
-    #: Why it is DOWN.
+    #: Why it is not UP.
     problem: str | None = None
-    #: Figures from the application's other parts, such as `{"outbox": {"pending": 3, "lag_seconds": 0.2}}`.
+    #: More on each listener under `listeners`, and on other parts, such as
+    #: `{"outbox": {"pending": 3, "lag_seconds": 0.2}}`.
     details: dict[str, Any] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
-        return self.status == "UP"
+        return self.status != "DOWN"

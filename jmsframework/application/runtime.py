@@ -34,7 +34,7 @@ class Runtime:
         self._context = environment.context
         self._components: list[Component] = []
         self._connections: Connections | None = None
-        self._listeners = Listeners([])
+        self._listeners = Listeners([], {})
         self._is_up = self._is_stopping = False
 
     @property
@@ -56,20 +56,21 @@ class Runtime:
             await (wiring.job(job, each) if (job := found.jobs.get(config.id)) else wiring.handler(config, each))
             for config, each in found.listeners
         ]
-        routers = make_routers(handlers, self._context.type_ids)
+        client_id, name = self._client_id(found), self._context.settings.spring.application.name
+        routers = make_routers(handlers, self._context.type_ids, name or client_id)
         hooks = Hooks(
             [await wiring.hook(each) for each in found.startup_hooks],
             [(each.label, await wiring.hook(each)) for each in found.shutdown_hooks],
         )
 
-        connections = self._connections = Connections(self._context, self._client_id(found), self._note_failure)
+        connections = self._connections = Connections(self._context, client_id, self._note_failure)
         lifecycles = {}
         for router in routers:
             session = connections.session_for(durable=router.handlers[0].config.subscription is not None)
             lifecycle = Lifecycle(router, self._environment, session, self._note_failure)
             lifecycles.update(dict.fromkeys(router.handlers, lifecycle))
         self.listeners = {handler.config.id: Listener(handler, lifecycles[handler]) for handler in handlers}
-        self._listeners = Listeners(list(dict.fromkeys(lifecycles.values())))
+        self._listeners = Listeners(list(dict.fromkeys(lifecycles.values())), self.listeners)
         if found.jobs:
             session = connections.session_for(durable=False)
             self.jobs = {name: Job(job, self.listeners[name], session) for name, job in found.jobs.items()}
@@ -98,16 +99,18 @@ class Runtime:
         self.stopped.succeed(None)
 
     def health(self) -> Health:
-        problem: str | None = "The application is not running."
         components = [] if self._is_inherited else self._components.copy()
+        connections = None if self._is_inherited else self._connections
+        problem: str | None = "The application is not running."
         if self._is_up and components:
             problem = next(filter(None, (component.problem() for component in components)), None)
-        connections = None if self._is_inherited else self._connections
+        hindrance = None if problem else next(filter(None, (each.hindrance() for each in components)), None)
         return Health(
-            status="DOWN" if problem else "UP",
+            status="DOWN" if problem else "DEGRADED" if hindrance else "UP",
+            live=not (self._is_up and any(component.needs_restart() for component in components)),
             broker=connections.sessions[0].address if connections else str(self._context.options.url),
             listeners={listener_id: listener.state for listener_id, listener in self.listeners.items()},
-            problem=problem,
+            problem=problem or hindrance,
             details={name: value for component in components for name, value in component.details().items()},
         )
 

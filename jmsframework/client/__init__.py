@@ -5,10 +5,13 @@ the I/O thread.
 """
 
 from jmsframework.client.advisories import DurableSubscriber, read_advisory
+from jmsframework.client.conditions import Condition, Conditions
 from jmsframework.client.delivery import Delivery
 from jmsframework.client.dialects import Dialect
+from jmsframework.client.listening import ListenerSubscription
 from jmsframework.client.messages import CRON_PROPERTY, OutgoingMessage, check_priority, without_schedule
 from jmsframework.client.options import ConnectionOptions
+from jmsframework.client.parking import parking_prefix
 from jmsframework.client.pool import Lease, Pool, PoolLimits, PoolStats, Purpose, detour
 from jmsframework.client.receiving.config import LARGEST_PREFETCH, ConsumerConfig, Workers
 from jmsframework.client.receiving.dead_letters import (
@@ -16,9 +19,11 @@ from jmsframework.client.receiving.dead_letters import (
     ORIGINAL_DESTINATION_PROPERTY,
     ORIGINAL_ID_PROPERTY,
     SUBSCRIPTION_PROPERTY,
+    Cause,
 )
 from jmsframework.client.receiving.dispatch_queue import Load
 from jmsframework.client.receiving.redelivery import RedeliveryPolicy
+from jmsframework.client.receiving.requests import REPLY_TIMEOUT_PROPERTY, raise_if_failure, reply_timeout
 from jmsframework.client.session import Session
 from jmsframework.client.stored import StoredMessage, body_as_received
 from jmsframework.client.subscription import Subscription
@@ -30,13 +35,18 @@ __all__ = [
     "LARGEST_PREFETCH",
     "ORIGINAL_DESTINATION_PROPERTY",
     "ORIGINAL_ID_PROPERTY",
+    "REPLY_TIMEOUT_PROPERTY",
     "SUBSCRIPTION_PROPERTY",
+    "Cause",
+    "Condition",
+    "Conditions",
     "ConnectionOptions",
     "ConsumerConfig",
     "Delivery",
     "Dialect",
     "DurableSubscriber",
     "Lease",
+    "ListenerSubscription",
     "Load",
     "OutgoingMessage",
     "Pool",
@@ -52,6 +62,9 @@ __all__ = [
     "body_as_received",
     "check_priority",
     "detour",
+    "parking_prefix",
+    "raise_if_failure",
     "read_advisory",
+    "reply_timeout",
     "without_schedule",
 ]

@@ -1,5 +1,6 @@
 """A message as one consumer got it on one link. For any thread."""
 
+import math
 import time
 from collections.abc import Coroutine
 from dataclasses import dataclass
@@ -7,15 +8,13 @@ from typing import Any, Protocol
 
 from jmsframework.client.link.channel import Channel
 from jmsframework.client.messages import DELAY_MARK, decode_message, why_missing
+from jmsframework.client.parked import ParkedRecord
 from jmsframework.concurrency.waiting import Wait
 from jmsframework.model.destination import Destination
 from jmsframework.model.errors import MessageFormatError
 from jmsframework.model.message import Message
 from jmsframework.wire.commands import BodyKind, WireMessage
-from jmsframework.wire.ids import TransactionId
-
-#: A message that the broker has delivered more often may be killing its process. It runs alone, so that it shows.
-SUSPECT_AFTER_DELIVERIES = 10
+from jmsframework.wire.ids import MessageId, TransactionId
 
 
 class DeliveryOwner(Protocol):
@@ -27,6 +26,10 @@ class DeliveryOwner(Protocol):
 
     def acknowledge(self, delivery: "Delivery", /) -> None: ...
 
+    def acknowledge_early(self, delivery: "Delivery", /) -> None: ...
+
+    async def admit(self, delivery: "Delivery", wait: Wait, /) -> bool: ...
+
     async def fail(
         self, delivery: "Delivery", failure: BaseException | str, wait: Wait, may_retry: bool, /
     ) -> None: ...
@@ -36,6 +39,9 @@ class DeliveryOwner(Protocol):
 
     def committed(self, delivery: "Delivery", /) -> None:
         """For the I/O thread."""
+
+    def note_held_back(self, reason: str, /) -> None:
+        """For the I/O thread: a transaction with one of its messages waits for the broker."""
 
 
 @dataclass(slots=True, eq=False)
@@ -48,27 +54,42 @@ class Delivery:
     position: int
     wire: WireMessage
     size: int
-    #: The destination that an ack must name.
+    #: The id and destination that an ack must name. A parked message has other ones in `wire`.
+    id: MessageId
     source: Destination | None
     #: How often the broker has delivered it, this time included.
     broker_count: int
-    #: Our own count of the tries that failed here.
+    #: How many of the earlier deliveries may have ended in the death of a process.
+    deaths: int = 0
+    #: Whether it may be killing its process, and so runs alone.
+    is_suspect: bool = False
+    #: By `time.monotonic()`.
+    expires_at: float = math.inf
+    #: Our own count of the tries that failed, and of those in a row that the broker held back.
     failures: int = 0
+    hold_ups: int = 0
     #: Whether user code has seen it, so that it goes back marked as redelivered.
     seen: bool = False
     #: Why its latest try failed.
     cause: str = ""
+    #: Set if it comes from being parked.
+    record: ParkedRecord | None = None
 
     def read(self) -> Message:
         """A new Message each time. Its body and properties are decoded when they are asked for."""
-        return decode_message(self.wire, self.broker_count + self.failures)
+        count = self.broker_count + self.failures
+        return decode_message(self.wire, count if self.record is None else count + self.record.postponements)
 
     def ack(self) -> None:
         """Consume the message. A second call does nothing."""
         self.owner.acknowledge(self)
 
+    def ack_early(self) -> None:
+        """Consume a message that stays in flight until `ack`, so that the next of its group still waits."""
+        self.owner.acknowledge_early(self)
+
     def fail(self, failure: BaseException | str, wait: Wait) -> Coroutine[Any, Any, None]:
-        """Count a failed try. The redelivery policy has the message taken again later, or dead-letters it."""
+        """A try has failed. The redelivery policy has the message taken again later, or dead-letters it."""
         return self.owner.fail(self, failure, wait, True)
 
     def reject(self, failure: BaseException | str, wait: Wait) -> Coroutine[Any, Any, None]:
@@ -84,11 +105,13 @@ class Delivery:
     def is_ordinary(self) -> bool:
         """Whether it can be tried with no closer look: it cannot be stale, expired, suspect, early or unreadable."""
         wire = self.wire
-        return (
-            self.channel.is_open
-            and self.broker_count <= SUSPECT_AFTER_DELIVERIES
-            and not (wire.expiration or wire.unreadable or DELAY_MARK in (wire.marshalled_properties or b""))
+        return self.channel.is_open and not (
+            self.is_suspect or wire.expiration or wire.unreadable or DELAY_MARK in (wire.marshalled_properties or b"")
         )
+
+    @property
+    def was_parked(self) -> bool:
+        return self.wire.message_id is not self.id
 
     @property
     def is_stale(self) -> bool:
@@ -98,8 +121,4 @@ class Delivery:
 
     @property
     def is_expired(self) -> bool:
-        return 0 < self.wire.expiration < time.time() * 1000
-
-    @property
-    def is_suspect(self) -> bool:
-        return self.broker_count > SUSPECT_AFTER_DELIVERIES
+        return self.expires_at < time.monotonic()

@@ -26,6 +26,8 @@ DELAY_PROPERTY = "AMQ_SCHEDULED_DELAY"
 #: Found in the encoded properties of every scheduled message, without decoding them.
 DELAY_MARK = b"AMQ_SCHEDULED_"
 CRON_PROPERTY = "AMQ_SCHEDULED_CRON"
+#: On a delayed message that also expires. Its timestamp is then the time at which it is due.
+STAMPED_WHEN_DUE = "AMQ_SCHEDULED_STAMPED"
 
 _CLASSES: dict[BodyKind, type[Message]] = {
     BodyKind.TEXT: TextMessage,
@@ -104,26 +106,47 @@ class OutgoingMessage:
         wire.priority = check_priority(self.priority)
         wire.timestamp = self.timestamp = self.timestamp or time.time_ns() // 1_000_000
         if 0 < self.time_to_live < 2**50 and not self.expiration:
-            self.expiration = wire.timestamp + math.ceil(self.time_to_live * 1000)
+            # A scheduler starts the time to live anew when the delay is over, and a broker without one does not.
+            wire.timestamp += _milliseconds(min(self.delay, 2**50))
+            self.expiration = wire.timestamp + _milliseconds(self.time_to_live)
         wire.expiration = self.expiration
         wire.reply_to, wire.correlation_id, wire.type = message.reply_to, message.correlation_id, message.type
         wire.group_id, wire.group_sequence = message.group, message.group_sequence
         if message.properties or self.delay:
-            _encode_properties(wire, dict(message.properties), self.delay)
+            _encode_properties(wire, dict(message.properties), self.delay, wire.timestamp != self.timestamp)
         if wire.group_id is not None or wire.correlation_id is not None or wire.type is not None or wire.group_sequence:
             _check_headers(wire.group_sequence, group=wire.group_id, correlation_id=wire.correlation_id, type=wire.type)
         return wire
 
 
-def _encode_properties(wire: WireMessage, properties: dict[str, Any], delay: float) -> None:
+def _encode_properties(wire: WireMessage, properties: dict[str, Any], delay: float, is_stamped_when_due: bool) -> None:
     # Brokers read the group from its header alone, where Java moves these two properties.
     wire.group_id = properties.pop("JMSXGroupID", wire.group_id)
     wire.group_sequence = properties.pop("JMSXGroupSeq", wire.group_sequence)
     if delay:
-        properties[DELAY_PROPERTY] = Long(math.ceil(min(delay * 1000, 2**62)))
+        properties[DELAY_PROPERTY] = Long(_milliseconds(delay))
+        properties.pop(STAMPED_WHEN_DUE, None)
+        if is_stamped_when_due:
+            properties[STAMPED_WHEN_DUE] = True
         properties.pop("scheduledJobId", None)  # ActiveMQ would take the delay for one that is over
     if properties:
         wire.marshalled_properties = encode_properties(properties)
+
+
+def _milliseconds(seconds: float) -> int:
+    return math.ceil(min(seconds * 1000, 2**62))
+
+
+def due_time(wire: WireMessage) -> int:
+    """When a message is due that a broker without a scheduler has delivered at once, in epoch ms. Otherwise 0."""
+    if DELAY_MARK not in (wire.marshalled_properties or b""):
+        return 0
+    try:
+        properties = decode_properties(wire.marshalled_properties)
+        delay_ms = int(properties.get(DELAY_PROPERTY, 0))
+    except (MessageFormatError, TypeError, ValueError, OverflowError):
+        return 0
+    return 0 if delay_ms <= 0 else wire.timestamp + (0 if STAMPED_WHEN_DUE in properties else delay_ms)
 
 
 def decode_message(wire: WireMessage, delivery_count: int) -> Message:

@@ -164,6 +164,8 @@ class ConnectionOptions:
     declared_queues: tuple[Destination, ...] = ()
     #: Whether to keep trying a broker that has never been reached, rather than fail.
     waits_for_broker: bool
+    #: Whether to keep trying while another connection has the client id, rather than fail.
+    stands_by: bool = False
 
     @classmethod
     def parse(

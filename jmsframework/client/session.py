@@ -4,13 +4,16 @@ import time
 from collections.abc import AsyncGenerator, Sequence
 from typing import TypeVar
 
+from jmsframework.client.conditions import Conditions
 from jmsframework.client.delivery import Delivery
 from jmsframework.client.dialects import Dialect
 from jmsframework.client.link.connection import Connection
+from jmsframework.client.listening import ListenerSubscription
 from jmsframework.client.messages import OutgoingMessage
 from jmsframework.client.options import ConnectionOptions
 from jmsframework.client.receiving.config import ConsumerConfig
 from jmsframework.client.receiving.consumer import Consumer
+from jmsframework.client.receiving.requests import REPLY_TIMEOUT_PROPERTY
 from jmsframework.client.replies import Replies
 from jmsframework.client.sending.acceptance import AcceptanceTracker
 from jmsframework.client.sending.sender import Sender
@@ -20,6 +23,7 @@ from jmsframework.concurrency.future import Future, drive
 from jmsframework.concurrency.waiting import Wait, block
 from jmsframework.model.destination import Destination
 from jmsframework.model.errors import IllegalStateError, JmsError
+from jmsframework.model.java_types import Long
 from jmsframework.model.message import Message
 from jmsframework.wire.commands import ConsumerInfo, RemoveSubscriptionInfo
 
@@ -48,7 +52,7 @@ class Session:
         self._sender = Sender(self._tracker)
         self._replies = Replies(self._tracker, self._sender)
         self._overdue_flush: Future[None] = Future.of(None)
-        connection.senders += [self._tracker, self._sender.windows, self._sender]
+        connection.senders += [self._tracker, self._sender.windows, self._sender, self._replies]
         connection.open()
 
     # Sending
@@ -61,6 +65,10 @@ class Session:
 
     def request(self, outgoing: OutgoingMessage, deadline: float) -> tuple[str, Future[Delivery]]:
         """Gives the request's id and its reply. To stop waiting for the reply, fail that future."""
+        seconds = deadline - time.monotonic()
+        outgoing.message.properties[REPLY_TIMEOUT_PROPERTY] = Long(
+            max(1, round(seconds * 1000)) if seconds < 2**40 else 0
+        )
         message = outgoing.encode(self._connection.new_message_id(), self.options.compress)
         reply: Future[Delivery] = Future()
         self._io.drive(self._replies.request(message, deadline, reply))
@@ -81,6 +89,12 @@ class Session:
     def subscribe(self, config: ConsumerConfig, policy_for: PolicyChoice | None = None) -> Subscription:
         """Messages come ahead of being taken. Open the subscription to begin."""
         return Subscription(self._tracker, config, policy_for)
+
+    def listen(
+        self, config: ConsumerConfig, policy_for: PolicyChoice, conditions: Conditions, parking_prefix: str
+    ) -> ListenerSubscription:
+        """A subscription for a listener's workers."""
+        return ListenerSubscription(self._tracker, config, policy_for, conditions, parking_prefix)
 
     def pull(self, source: Destination, selector: str | None = None, prefetch: int = 0) -> Subscription:
         """A subscription that takes from a queue only what is asked for, so that other consumers get the rest."""

@@ -1,17 +1,19 @@
 """A consumer as those above the client have it. For any thread, unless a method says otherwise."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Iterable
 
 from jmsframework.client.delivery import Delivery
 from jmsframework.client.receiving.config import ConsumerConfig
+from jmsframework.client.receiving.dispatch_queue import DispatchQueue
 from jmsframework.client.receiving.pull import PullConsumer
 from jmsframework.client.receiving.redelivery import Redelivery, RedeliveryPolicy
 from jmsframework.client.sending.acceptance import AcceptanceTracker
 from jmsframework.concurrency.future import Future
 from jmsframework.concurrency.waiting import Wait
-from jmsframework.model.errors import ClosedError, JmsError
+from jmsframework.model.errors import ClosedError, JmsError, UnsupportedError
 from jmsframework.wire.commands import AckType
 from jmsframework.wire.ids import TransactionId
 
@@ -22,56 +24,67 @@ PolicyChoice = Callable[[Delivery], RedeliveryPolicy]
 class Subscription:
     """A Session makes it. With no policy, a message can only be acknowledged or left."""
 
-    def __init__(self, tracker: AcceptanceTracker, config: ConsumerConfig, policy_for: PolicyChoice | None) -> None:
+    def __init__(
+        self,
+        tracker: AcceptanceTracker,
+        config: ConsumerConfig,
+        policy_for: PolicyChoice | None,
+        shared_queue: DispatchQueue | None = None,
+    ) -> None:
+        connection, workers = tracker.connection, config.workers
+        keeps_order = not connection.options.non_blocking_redelivery and not (workers and workers.concurrency > 1)
         self.broker_redelivers = config.broker_redelivers
         self.is_closed = False
-        self._consumer = consumer = PullConsumer(tracker.connection, config, self)
-        self._redelivery = Redelivery(consumer, tracker)
+        #: Where its messages wait. Take them through the subscription, which weeds out those not to be tried.
+        self.queue = shared_queue or DispatchQueue(keeps_order=keeps_order, has_workers=workers is not None)
+        #: These two are for the client's own use.
+        self.consumer = consumer = PullConsumer(connection, config, self, self.queue)
+        self.redelivery = Redelivery(consumer, tracker)
         self._policy_for = policy_for
-        self._io = tracker.connection.io
+        self._io = connection.io
         self._is_browser = config.browser
+        self._owns_queue = shared_queue is None
         self.destination = consumer.info.destination
         self.selector = consumer.info.selector
-        #: Where its messages wait. Take them through the subscription, which weeds out those not to be tried.
-        self.queue = consumer.queue
         #: Settled with the reason once it is closed or refused, or its connection has failed for good.
         self.ended = consumer.ended
+        self.ended.on_done(self._note_end)
 
     @property
     def is_subscribed(self) -> bool:
-        return self._consumer.is_subscribed
+        return self.consumer.is_subscribed
 
     @property
     def refusal(self) -> JmsError | None:
         """Why the broker refuses it for now, after a reconnect."""
-        return self._consumer.refusal
+        return self.consumer.refusal
 
     @property
     def prefetch(self) -> int:
-        return self._consumer.info.prefetch_size
+        return self.consumer.info.prefetch_size
 
     @property
     def is_full(self) -> bool:
         """Whether no further message can come until one of those in flight is acknowledged."""
-        channel = self._consumer.channel
+        channel = self.consumer.channel
         if channel is None or channel.dialect.can_move_prefetch or not self.broker_redelivers:
             return False
         return sum(not delivery.is_stale for delivery in self.queue.in_flight()) >= self.prefetch
 
     def open(self) -> Future[None]:
         """Fails if the broker refuses. With no broker in reach it succeeds, and subscribes once there is one."""
-        return self._io.drive(self._consumer.open())
+        return self._io.drive(self.consumer.open())
 
     def open_by(self, deadline: float) -> Future[None]:
         """Succeeds only once the broker has accepted the consumer."""
-        return self._io.drive(self._consumer.open_by(deadline))
+        return self._io.drive(self.consumer.open_by(deadline))
 
     async def take(self, wait: Wait, limit: int = 1) -> list[Delivery]:
         """Up to `limit` of the messages that have arrived. It does not wait for more."""
         while batch := self.queue.take(limit):
             admitted = []
             for delivery in batch:
-                if delivery.is_ordinary or await self._admit(delivery, wait):
+                if delivery.is_ordinary or await delivery.owner.admit(delivery, wait):
                     admitted.append(delivery)
             if admitted:
                 return admitted
@@ -95,73 +108,111 @@ class Subscription:
             raise type(error)(str(error))
         self.queue.notify(taker)
         if not taker.done:
-            self._io.post(self._consumer.limit_wait, taker, seconds)
+            self._io.post(self.consumer.limit_wait, taker, seconds)
 
     def keep(self, delivery: Delivery) -> None:
         """Let further messages come while this one stays unacknowledged, however many are kept so."""
         if self.broker_redelivers:
-            self._io.post(self._consumer.keep, delivery)
+            self._io.post(self.consumer.keep, delivery)
         else:
             self.acknowledge_early(delivery)  # only our own copy can ever be delivered again
-
-    def acknowledge_early(self, delivery: Delivery) -> None:
-        """Consume a message that stays in flight, so that the next of its group still waits."""
-        self._consumer.acks.acknowledge(delivery)
 
     def try_again_later(self, deliveries: Iterable[Delivery], seconds: float) -> None:
         """For messages in flight whose try came to nothing through no fault of theirs."""
         for delivery in deliveries:
-            self._redelivery.defer(delivery, seconds, keeps_place=True)
+            self.redelivery.defer(delivery, seconds, keeps_place=True)
 
     def stop_taking(self) -> None:
         """Take no further message. Those in flight can still be acknowledged."""
         self.queue.close(ClosedError("The consumer is closed."))
-        self._io.post(self._consumer.set_prefetch, 0)
+        self._io.post(self.consumer.set_prefetch, 0)
 
     async def save_retries(self, wait: Wait) -> None:
         """Before a close: dead-letter what awaits a retry, and what the broker would not deliver again."""
         if self._policy_for is not None and not self.broker_redelivers:
             for delivery in self.queue.awaiting_retry():
                 cause = f"{delivery.cause} (stopped before its next try)"
-                await self._redelivery.give_up(self._policy_for(delivery), delivery, cause, wait)
+                await self.redelivery.give_up(self._policy_for(delivery), delivery, cause, wait)
 
     def close(self, deadline: float = math.inf) -> Future[None]:
         """Give back what is not acknowledged. The future settles when the broker has done so, and never fails."""
-        self.queue.close(ClosedError("The consumer is closed."))
+        if self._owns_queue:
+            self.queue.close(ClosedError("The consumer is closed."))
         return self._io.drive(self._leave(deadline))
 
     # What follows is called through a Delivery.
 
     def acknowledge(self, delivery: Delivery) -> None:
-        self._consumer.acks.acknowledge(delivery)
+        self.consumer.acks.acknowledge(delivery)
         self.queue.finish(delivery)
+        if (aids := self.redelivery.aids) and (aids.throttle.failing or aids.conditions.active):
+            aids.throttle.note_success()
+            aids.conditions.leave("sends")
+
+    def acknowledge_early(self, delivery: Delivery) -> None:
+        self.consumer.acks.acknowledge(delivery)
+
+    async def admit(self, delivery: Delivery, wait: Wait) -> bool:
+        """Whether a message that is not ordinary may be tried now. If not, it has been dealt with."""
+        if self._is_browser:
+            return True
+        policy = self._policy_for(delivery) if self._policy_for else None
+        if delivery.is_stale:
+            self.queue.finish(delivery)
+        elif self.redelivery.hold_if_early(delivery, policy):
+            self._check_can_pass_early_one()
+        elif delivery.is_expired and not delivery.cause:
+            self._drop_expired(delivery, policy)
+        elif policy is None or await self.redelivery.admit(policy, delivery, wait):
+            return True
+        if aids := self.redelivery.aids:
+            aids.throttle.refund()
+        return False
 
     async def fail(self, delivery: Delivery, failure: BaseException | str, wait: Wait, may_retry: bool) -> None:
         assert self._policy_for is not None
-        apply = self._redelivery.fail if may_retry else self._redelivery.give_up
+        apply = self.redelivery.fail if may_retry else self.redelivery.give_up
+        delivery.failures += not may_retry
         await apply(self._policy_for(delivery), delivery, failure, wait)
 
     def acknowledge_in(self, transaction: TransactionId, delivery: Delivery) -> None:
         """For the I/O thread."""
         if self.broker_redelivers:
-            self._consumer.acks.acknowledge_in(transaction, delivery)
+            self.consumer.acks.acknowledge_in(transaction, delivery)
 
     def committed(self, delivery: Delivery) -> None:
         """For the I/O thread."""
         if self.broker_redelivers:
-            self._consumer.acks.forget({delivery})
+            self.consumer.acks.forget({delivery})
         else:
             self.acknowledge_early(delivery)
         self.queue.finish(delivery)
 
-    async def _admit(self, delivery: Delivery, wait: Wait) -> bool:
-        if self._is_browser:
-            return True
-        if delivery.is_stale or (delivery.is_expired and not delivery.cause):
-            self._io.post(self._consumer.acks.discard, delivery, AckType.EXPIRED)
-            self.queue.finish(delivery)
-            return False
-        return self._policy_for is None or await self._redelivery.admit(self._policy_for(delivery), delivery, wait)
+    def note_held_back(self, reason: str) -> None:
+        """For the I/O thread."""
+        self.redelivery.note_held_back(reason)
+
+    def _drop_expired(self, delivery: Delivery, policy: RedeliveryPolicy | None) -> None:
+        self._io.post(self.consumer.acks.discard, delivery, AckType.EXPIRED)
+        self.queue.finish(delivery)
+        if policy is not None and policy.count("expired") == 1:
+            policy.log(logging.WARNING, delivery, "drops it: it expired before its turn. Later ones are only counted.")
+
+    def _check_can_pass_early_one(self) -> None:
+        channel = self.consumer.channel
+        if self._policy_for is None and channel and not channel.dialect.can_pull and self.prefetch == 1:
+            raise UnsupportedError(
+                f"The next message on {self.destination} is delayed, and over STOMP a receive cannot pass it. "
+                'Use a listener or a tcp:// URL, or set schedulerSupport="true" on the broker.'
+            )
+
+    # What follows runs on the I/O thread.
+
+    def _note_end(self) -> None:
+        self.is_closed = True
+        if self._owns_queue:
+            self.queue.close(self.ended.result())
+            self.queue.clear()
 
     async def _leave(self, deadline: float) -> None:
-        await self._consumer.leave(deadline)
+        await self.consumer.leave(deadline)

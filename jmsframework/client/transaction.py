@@ -46,11 +46,14 @@ class Transaction:
             ids += [str(message.message_id) for message in chunk]
         return ids
 
-    def commit(self, deliveries: Sequence[Delivery] = ()) -> Future[None]:
-        """Also acknowledges these. Fails with TransactionRolledBackError or TransactionInDoubtError."""
+    def commit(self, deliveries: Sequence[Delivery] = (), *, patience: float = 0) -> Future[None]:
+        """Also acknowledges these. Fails with TransactionRolledBackError or TransactionInDoubtError.
+
+        With `patience`, it waits this many seconds longer than a send would for room in a full queue.
+        """
         with self._lock:
             self._is_over = True
-            return self._io.drive(self._commit(deliveries, self._connection.options.deadline()))
+            return self._io.drive(self._commit(deliveries, self._connection.options.deadline(), patience))
 
     def rollback(self) -> None:
         with self._lock:
@@ -83,10 +86,10 @@ class Transaction:
             f"The transaction was rolled back; nothing of it took effect. {cause}"
         ) from cause
 
-    async def _commit(self, deliveries: Sequence[Delivery], deadline: float) -> None:
+    async def _commit(self, deliveries: Sequence[Delivery], deadline: float, patience: float) -> None:
         """For the I/O thread."""
         self._on_broker.deliveries += deliveries
-        await self._on_broker.commit(deadline)
+        await self._on_broker.commit(deadline, patience=patience)
 
 
 def _in_chunks(messages: Iterable[WireMessage]) -> Iterator[tuple[list[WireMessage], int]]:

@@ -97,6 +97,11 @@ class IoThread(Mailbox):
         assert this_thread.is_io, IO_THREAD_ONLY
         return self.loop.call_later(seconds, self.run_batch, function, *args)
 
+    def sleep(self, seconds: float) -> Future[None]:
+        slept: Future[None] = Future()
+        self.call_later(seconds, slept.succeed, None)
+        return slept
+
     def unless_done(self, future: Future[Any], deadline: float, overdue: Callable[[], object]) -> None:
         """Call `overdue` soon after a `time.monotonic()` deadline, if the future is not settled by then.
 

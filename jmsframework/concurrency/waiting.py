@@ -27,6 +27,11 @@ async def block(future: Future[T]) -> T:
     return future.result()
 
 
+async def follow(future: Future[T]) -> T:
+    """Wait in a coroutine that runs under `drive`."""
+    return await future
+
+
 class _LatestLoop(threading.local):
     loop: asyncio.AbstractEventLoop | None = None
     mailbox: Mailbox

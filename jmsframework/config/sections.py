@@ -174,6 +174,8 @@ class ListenerRetry(Section):
     initial_delay: Length | None = None
     multiplier: Annotated[float, Field(ge=1, allow_inf_nan=False)] | None = None
     max_delay: Length | None = None
+    delayed: list[Length] = []
+    max_postponements: Annotated[int, Field(ge=0)] = 100
 
 
 class Listener(Section):
@@ -181,6 +183,9 @@ class Listener(Section):
     min_concurrency: Count | None = None
     max_concurrency: Count | None = None
     max_connections: Count = 32
+    timeout: Length | None = None
+    rate_limit: Name | None = None
+    brake_after: Annotated[int, Field(ge=0)] = 20
     receive_timeout: timedelta = timedelta(seconds=1)
     max_messages_per_task: int | None = None
     session: Session = DEFAULTS

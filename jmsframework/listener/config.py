@@ -1,5 +1,6 @@
 """A listener's declaration, completed from the settings and checked."""
 
+import math
 import re
 from dataclasses import dataclass, replace
 
@@ -10,7 +11,7 @@ from jmsframework.messaging.context import MessagingContext
 from jmsframework.messaging.conversion import MessageConverter
 from jmsframework.model.ack_mode import AckMode
 from jmsframework.model.destination import Destination, parse_destination
-from jmsframework.model.durations import to_seconds
+from jmsframework.model.durations import Duration, parse_rate, to_seconds
 from jmsframework.model.errors import ConfigurationError
 from jmsframework.model.retry import Retry
 
@@ -33,6 +34,11 @@ class ListenerConfig:
     auto_startup: bool
     #: None for the application's.
     converter: MessageConverter | None
+    #: In seconds.
+    timeout: float | None = None
+    #: In messages a second.
+    rate_limit: float | None = None
+    brake_after: int = 0
 
 
 def resolve_config(declared: Declaration, listener_id: str, context: MessagingContext) -> ListenerConfig:
@@ -71,6 +77,8 @@ def resolve_config(declared: Declaration, listener_id: str, context: MessagingCo
     converter = declared.converter
     if converter is not None and (isinstance(converter, type) or not hasattr(converter, "from_message")):
         raise ConfigurationError(f"converter is {converter!r}. Give an object with to_message and from_message.")
+    timeout = defaults.timeout if declared.timeout is None else declared.timeout
+    rate_limit = defaults.rate_limit if declared.rate_limit is None else declared.rate_limit
     return ListenerConfig(
         id=listener_id,
         destination=destination,
@@ -85,14 +93,23 @@ def resolve_config(declared: Declaration, listener_id: str, context: MessagingCo
         batch_wait=to_seconds(declared.batch_wait, "batch_wait"),
         auto_startup=_parse_auto_startup(resolve(auto_startup)) if isinstance(auto_startup, str) else auto_startup,
         converter=converter,
+        timeout=parse_timeout(resolve(timeout) if isinstance(timeout, str) else timeout),
+        rate_limit=parse_rate(resolve(str(rate_limit))) if rate_limit is not None else None,
+        brake_after=defaults.brake_after,
     )
 
 
 def _default_retry(context: MessagingContext) -> Retry:
     given = context.settings.spring.jms.listener.retry.model_dump(exclude_none=True)
-    if given.keys() - {"max_redeliveries"}:
+    if given.keys() & {"initial_delay", "multiplier", "max_delay"}:
         given["later_delay"] = None
     return replace(context.options.retry, **given)
+
+
+def parse_timeout(timeout: Duration | None) -> float | None:
+    """Zero is none, so that one listener can do without the time-out in the settings."""
+    seconds = None if timeout is None else to_seconds(timeout, "timeout")
+    return seconds if seconds and seconds != math.inf else None
 
 
 def _parse_concurrency(text: str) -> int:

@@ -8,18 +8,20 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from jmsframework.client import ConsumerConfig, Delivery, Load, Session, Workers
+from jmsframework.client import Conditions, ConsumerConfig, Delivery, Load, Session, Workers
 from jmsframework.concurrency.future import Future
 from jmsframework.concurrency.waiting import Wait, block, run_blocking, suspend_through_cancel, until
 from jmsframework.listener.handler import Handler
 from jmsframework.listener.processor import Environment, MessageProcessor, forget_message
 from jmsframework.listener.routing import Router
-from jmsframework.listener.workers import LoopClosedError, TaskPool, ThreadPool, WorkerPool
+from jmsframework.listener.watchdog import Watchdog
+from jmsframework.listener.workers import LoopClosedError, TaskPool, ThreadPool, Worker, WorkerPool
 from jmsframework.model.errors import IllegalStateError, JmsError
 
 _TRY_AGAIN_SECONDS = 0.5
 # What running handlers get when the listener has failed, and nobody has set a deadline.
 _FAILED_STOP_SECONDS = 15.0
+_PAUSED = "paused"
 
 #: The container whose worker is running this code.
 current_container: contextvars.ContextVar["ListenerContainer | None"] = contextvars.ContextVar(
@@ -44,10 +46,12 @@ class ListenerContainer:
         #: Settled once all is given back to the broker.
         self.stopped: Future[None] = Future()
         self.router = router
+        self.conditions = Conditions(router.name)
         self._on_failure = on_failure
         self._stop_deadline: float | None = None
+        self._resume_at = math.inf
         self._attention = threading.Event()
-        self._is_short_of_threads = False
+        self._lock = threading.RLock()
 
         config = router.handlers[0].config
         workers = Workers(
@@ -55,8 +59,10 @@ class ListenerContainer:
             batch_size=router.batch_size,
             batch_wait=router.batch_wait,
             progress=router.progress,
+            rate=config.rate_limit,
+            brake_after=config.brake_after,
         )
-        self.subscription = session.subscribe(
+        self.subscription = session.listen(
             ConsumerConfig(
                 destination=config.destination,
                 selector=config.selector,
@@ -64,16 +70,21 @@ class ListenerContainer:
                 workers=workers,
             ),
             lambda delivery: router.handler_to_blame(delivery).policy,
+            self.conditions,
+            router.parking_prefix,
         )
         is_async = all(handler.is_async for handler in router.handlers)
         # Once a handler has returned, no cancellation may come between its work and its ack.
         self._wait: Wait = suspend_through_cancel if is_async else block
-        self._processors = {
+        self.processors = {
             handler: MessageProcessor(handler, environment, session, self.subscription, self._wait)
             for handler in router.handlers
         }
-        self._only_processor = self._processors[router.handlers[0]] if len(router.handlers) == 1 else None
+        self._only_processor = self.processors[router.handlers[0]] if len(router.handlers) == 1 else None
         self.workers = self._make_workers(environment, is_async)
+        self.watchdog = Watchdog(
+            self.processors.values(), self.workers, router.concurrency, self.subscription, self.conditions
+        )
         self.subscription.queue.on_backlog = self.workers.note_backlog
         self.subscription.ended.on_done(self._attention.set)
 
@@ -88,10 +99,25 @@ class ListenerContainer:
         self.subscription.stop_taking()
         self._attention.set()
 
+    def pause(self, seconds: float) -> None:
+        with self._lock:
+            self._resume_at = time.monotonic() + seconds
+            self.subscription.pause(_PAUSED)
+            self.conditions.enter(
+                _PAUSED, "paused", "until it is resumed." if seconds == math.inf else f"for {seconds:g}s."
+            )
+        self._attention.set()
+
+    def resume(self) -> None:
+        with self._lock:
+            self._resume_at = math.inf
+            self.subscription.resume(_PAUSED)
+            self.conditions.leave(_PAUSED)
+
     def load_of(self, handler: Handler) -> Load:
         if self._only_processor is not None:
-            return self.subscription.queue.load()
-        return self.subscription.queue.load(lambda delivery: self.router.handler_to_blame(delivery) is handler)
+            return self.subscription.load()
+        return self.subscription.load(lambda delivery: self.router.handler_to_blame(delivery) is handler)
 
     def _make_workers(self, environment: Environment, is_async: bool) -> WorkerPool:
         context = environment.loop.context.copy()
@@ -113,10 +139,12 @@ class ListenerContainer:
             previous.wait()
             opened = self.subscription.open()
             opened.on_done(self._attention.set)
-            failure = self._tend_workers(opened)
-            if failure is not None:
-                self.stop(time.monotonic() + _FAILED_STOP_SECONDS)
-                self._on_failure(self, failure)
+            while self._stop_deadline is None:
+                if self.subscription.ended.done:
+                    self._fail(self.subscription.ended.result())
+                elif opened.done:
+                    self.started.succeed(None)
+                self._tend(until_at_most=self._resume_at)
             self.started.succeed(None)
             self._drain()
         finally:
@@ -124,53 +152,56 @@ class ListenerContainer:
             closed = self.subscription.close(max(self._stop_deadline or 0, time.monotonic() + 1))
             closed.on_done(lambda: self.stopped.succeed(None))
 
-    def _tend_workers(self, opened: Future[None]) -> JmsError | None:
-        """Until a stop, or a failure for good, which this gives."""
-        while self._stop_deadline is None:
-            self._attention.wait(_TRY_AGAIN_SECONDS if self._is_short_of_threads else None)
-            self._attention.clear()
-            if self.subscription.ended.done and self._stop_deadline is None:
-                return self.subscription.ended.result()
-            if opened.done:
-                self.started.succeed(None)
-            try:
-                self.workers.tend()
-                self._is_short_of_threads = False
-            except LoopClosedError:
-                return IllegalStateError("Its event loop was closed. Stop the application before its loop ends.")
-            except (RuntimeError, MemoryError) as error:
-                if not self._is_short_of_threads:
-                    logger.warning("Listener %s cannot start a worker, and keeps trying: %r", self.router.name, error)
-                self._is_short_of_threads = True
+    def _tend(self, until_at_most: float) -> None:
+        """See to the workers and the clocks, and then wait until there is more to see to."""
+        with self._lock:
+            if time.monotonic() >= self._resume_at:
+                return self.resume()
+        try:
+            seconds = self.watchdog.look()
+            self.workers.tend()
+            self.conditions.leave("threads")
+        except LoopClosedError:
+            seconds = _TRY_AGAIN_SECONDS
+            self._fail(IllegalStateError("Its event loop was closed. Stop the application before its loop ends."))
+        except (RuntimeError, MemoryError) as error:
+            seconds = _TRY_AGAIN_SECONDS
+            self.conditions.enter("threads", "held back", f"it cannot start a worker, and keeps trying. {error!r}")
+        self._attention.wait(max(0, min(seconds, until_at_most - time.monotonic())))
+        self._attention.clear()
         return None
 
+    def _fail(self, error: JmsError) -> None:
+        if self._stop_deadline is None:
+            self.stop(time.monotonic() + _FAILED_STOP_SECONDS)
+            self._on_failure(self, error)
+
     def _drain(self) -> None:
-        while self.workers.busy and (seconds := (self._stop_deadline or 0) - time.monotonic()) > 0:
-            self._attention.wait(min(seconds, threading.TIMEOUT_MAX))
-            self._attention.clear()
+        while self.workers.busy and time.monotonic() < (deadline := self._stop_deadline or 0):
+            self._tend(until_at_most=deadline)
         if self.workers.busy:
             logger.error(
                 "Listener %s is still handling %d message(s) at the stop deadline. They will be delivered again.",
                 self.router.name,
-                self.subscription.queue.load().in_flight,
+                self.subscription.queue.count_in_flight,
                 extra={"listener_id": self.router.name},
             )
             # Only once the messages are back with the broker, so that the cancellation counts against none of them.
-            self.subscription.ended.on_done(self.workers.abandon)
+            self.subscription.ended.on_done(self.workers.cancel_all)
         limit = max(self._stop_deadline or 0, time.monotonic() + 1)
         run_blocking(self.subscription.save_retries(until(limit, block)))
 
     # What follows runs in a worker.
 
-    async def _work(self) -> bool:
+    async def _work(self, worker: Worker) -> bool:
         deliveries: list[Delivery] = []
         try:
             if not (deliveries := await self.subscription.take(self._wait, self.router.batch_size)):
                 return False
             if self._only_processor is not None:
-                await self._only_processor.process(deliveries)
+                await self._only_processor.process(deliveries, worker)
             else:
-                await self.router.route(deliveries, self._processors, self.subscription, self._wait)
+                await self.router.route(deliveries, worker, self.processors, self.subscription, self._wait)
         except GeneratorExit:
             raise
         except BaseException:  # ours, such as a lack of memory: whatever a handler raises is dealt with before

@@ -39,6 +39,8 @@ class Declaration:
     batch_wait: Duration
     auto_startup: bool | str | None
     converter: MessageConverter | None
+    timeout: Duration | None
+    rate_limit: str | None
 
 
 def jms_listener(
@@ -51,6 +53,8 @@ def jms_listener(
     ack: str | None = None,
     send_to: Destination | str | None = None,
     retry: Retry | None = None,
+    timeout: Duration | None = None,
+    rate_limit: str | None = None,
     batch_size: int | str | None = None,
     batch_wait: Duration = 0.05,
     auto_startup: bool | str | None = None,
@@ -62,6 +66,7 @@ def jms_listener(
     is durable. A result other than None is sent to the message's reply-to, or else to `send_to`.
     `ack` is transacted, auto, client or dups_ok. With `batch_size`, the payload parameter is a list,
     filled for at most `batch_wait`. A `converter` replaces the application's, for the payload and the result.
+    A call that runs longer than `timeout` fails. `rate_limit` is for each process, as in "10/s", "10/m" or "10/h".
     """
     if not isinstance(destination, str | Destination):
         raise ConfigurationError('@jms_listener needs a destination, as in @jms_listener("orders").')
@@ -78,6 +83,8 @@ def jms_listener(
         batch_wait=batch_wait,
         auto_startup=auto_startup,
         converter=converter,
+        timeout=timeout,
+        rate_limit=rate_limit,
     )
     return lambda function: add_mark(function, declaration)
 

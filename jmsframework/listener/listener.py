@@ -1,11 +1,13 @@
 """A listener as its application shows it: `app.listeners[id]`. For any thread."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Generator
+from datetime import UTC, datetime
 from typing import Any
 
-from jmsframework.client import Load, Session
+from jmsframework.client import Condition, Load, Session
 from jmsframework.concurrency.future import Future
 from jmsframework.concurrency.waiting import running_loop, suspend
 from jmsframework.listener.container import ListenerContainer, current_container
@@ -13,7 +15,8 @@ from jmsframework.listener.handler import Handler
 from jmsframework.listener.processor import Environment
 from jmsframework.listener.routing import Router
 from jmsframework.listener.stats import ListenerStats
-from jmsframework.model.errors import IllegalStateError, JmsError
+from jmsframework.model.durations import Duration, to_seconds
+from jmsframework.model.errors import IllegalStateError, InvalidClientIdError, JmsError
 
 
 class Pending:
@@ -38,20 +41,25 @@ class Lifecycle:
         #: Why it stopped by itself, if it did.
         self.failure: JmsError | None = None
         self.last_change = Future.of(None)
+        self._changed_at = time.time()
         self._environment = environment
         self._session = session
         self._on_failure = on_failure
         self._lock = threading.RLock()
 
-    @property
-    def state(self) -> str:
-        if self.is_running and self.container:
-            return "running" if self.container.subscription.is_subscribed else "connecting"
-        return "failed" if self.failure else "stopped"
-
-    @property
-    def problem(self) -> JmsError | None:
-        return self.failure or (self.container.subscription.refusal if self.is_running and self.container else None)
+    def condition(self) -> Condition:
+        container = self.container
+        if not self.is_running or container is None:
+            reason = str(self.failure) if self.failure else None
+            return Condition("failed" if reason else "stopped", reason, self._changed_at)
+        subscription, slowed, problem = container.subscription, container.conditions.current(), self._session.problem
+        if isinstance(problem, InvalidClientIdError):
+            reason = "Another process has this application's client id, and so its durable subscriptions."
+            return Condition("standing by", reason, subscription.changed_at)
+        if problem or not (subscription.is_subscribed or subscription.is_suspended):
+            reason = str(problem or subscription.refusal or f"Listener {self.router.name!r} is connecting.")
+            return Condition("connecting", reason, subscription.changed_at)
+        return slowed or Condition("consuming", None, max(subscription.changed_at, container.conditions.cleared_at))
 
     def start(self) -> Future[None]:
         with self._lock:
@@ -78,7 +86,7 @@ class Lifecycle:
             if self.container is not None and not self.container.stopped.done:
                 self.container.stop(deadline)  # first, so that no message starts once `is_running` is False
                 self.last_change = self.container.stopped
-            self.is_running, self.failure = False, None
+            self.is_running, self.failure, self._changed_at = False, None, time.time()
             return self.last_change
 
     def _fail(self, container: ListenerContainer, error: JmsError) -> None:
@@ -87,7 +95,7 @@ class Lifecycle:
         with self._lock:
             if container is not self.container or not self.is_running:
                 return
-            self.failure, self.is_running = failure, False
+            self.failure, self.is_running, self._changed_at = failure, False, time.time()
         container.started.fail(failure)
         self._on_failure(failure)
 
@@ -117,19 +125,31 @@ class Listener:
 
     @property
     def state(self) -> str:
-        """`running`, `connecting`, `stopped` or `failed`."""
-        return self._lifecycle.state
+        """`consuming`, `paused`, `braking`, `held back`, `standing by`, `connecting`, `stopped` or `failed`."""
+        return self._lifecycle.condition().state
 
     @property
-    def problem(self) -> JmsError | None:
-        """Why it failed, or why the broker refuses it for now."""
-        return self._lifecycle.problem
+    def reason(self) -> str | None:
+        """Why it is in that state, unless it is consuming or stopped."""
+        return self._lifecycle.condition().reason
+
+    @property
+    def since(self) -> datetime:
+        """When it came into that state."""
+        return datetime.fromtimestamp(self._lifecycle.condition().since, UTC)
+
+    @property
+    def oldest_call_seconds(self) -> float:
+        """How long its longest running call has run, or 0."""
+        container, now = self._lifecycle.container, time.monotonic()
+        calls = container.processors[self._handler].running.copy() if container else ()
+        return now - min((call.started for call in calls), default=now)
 
     @property
     def is_idle(self) -> bool:
         """Whether it has nothing to do until a message arrives or a wait ends."""
         container = self._lifecycle.container
-        is_working = container is not None and (container.subscription.queue.ready or container.workers.busy)
+        is_working = container is not None and (container.subscription.has_work or container.workers.busy)
         return self._lifecycle.last_change.done and not is_working
 
     @property
@@ -146,10 +166,21 @@ class Listener:
         """Running handlers finish and are acknowledged; prefetched messages go back unmarked."""
         return self._finish(self._lifecycle.stop())
 
+    def pause(self, time: Duration | None = None) -> None:
+        """Start no further message for this long, or until `resume`. Waiting messages go back to the broker."""
+        seconds = math.inf if time is None else to_seconds(time, "The time of a pause")
+        if not (self.running and (container := self._lifecycle.container)):
+            raise IllegalStateError(f"Listener {self.id!r} is {self.state}, so it cannot pause. Start it first.")
+        container.pause(seconds)
+
+    def resume(self) -> None:
+        if self.running and (container := self._lifecycle.container):
+            container.resume()
+
     def retry_now(self) -> None:
-        """End the wait of each message that awaits a retry or a delay."""
+        """End the wait of each message that awaits a retry or a delay, the parked ones too."""
         if container := self._lifecycle.container:
-            container.subscription.queue.release_all()
+            container.subscription.hurry()
 
     def stats(self) -> ListenerStats:
         handler, counters, container = self._handler, self._handler.counters, self._lifecycle.container
@@ -158,8 +189,11 @@ class Listener:
             return ListenerStats(
                 handled=counters.handled,
                 failed=counters.failed,
-                retried=handler.policy.retried,
-                dead_lettered=handler.policy.dead_lettered,
+                retried=handler.policy.counts["retried"],
+                parked=handler.policy.counts["parked"],
+                dead_lettered=handler.policy.counts["dead_lettered"],
+                discarded=handler.policy.counts["discarded"],
+                expired=handler.policy.counts["expired"],
                 in_flight=load.in_flight,
                 buffered=load.buffered if self.running else 0,
                 held=load.deferred if self.running else 0,

@@ -14,20 +14,25 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from jmsframework.client import Delivery, OutgoingMessage, Session, Subscription
+from jmsframework.client import Delivery, OutgoingMessage, Session, Subscription, reply_timeout
 from jmsframework.concurrency.app_loop import AppLoop
 from jmsframework.concurrency.waiting import Wait, block
 from jmsframework.listener.handler import Handler
+from jmsframework.listener.workers import Chore, Worker
 from jmsframework.messaging.context import MessagingContext
 from jmsframework.messaging.operations import Operations
 from jmsframework.messaging.outgoing import prepare
-from jmsframework.messaging.scope import TransactionScope, current_scopes
+from jmsframework.messaging.scope import TransactionScope, current_scopes, scope_for
 from jmsframework.model.ack_mode import AckMode
 from jmsframework.model.causes import describe
-from jmsframework.model.errors import IllegalStateError, InvalidDestinationError
+from jmsframework.model.errors import HandlerTimeoutError, IllegalStateError, InvalidDestinationError
 from jmsframework.model.message import Message
+from jmsframework.model.retry import RetryAfter
 
 ErrorHandler = Callable[[BaseException, Message], object]
+
+# A full queue holds a handler's commit back for this long. Then the handler runs again, which uses up no try.
+_COMMIT_PATIENCE_SECONDS = 300.0
 
 #: The ids of the listener and the message that this worker is on, for log records.
 current_ids: contextvars.ContextVar[tuple[str, str | None] | None] = contextvars.ContextVar("jms_ids", default=None)
@@ -54,14 +59,29 @@ class _Item:
     message: Message
     arguments: dict[str, Any]
     is_acknowledged: bool = False
+    is_out_of_time: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    """A handler that is running."""
+
+    items: list[_Item]
+    scope: TransactionScope | None
+    worker: Worker
+    #: By `time.monotonic()`.
+    started: float
+    was_reported: bool = False
 
 
 class MessageProcessor:
     def __init__(
         self, handler: Handler, environment: Environment, session: Session, subscription: Subscription, wait: Wait
     ) -> None:
+        #: Whoever removes a call sees it to its end: its worker, or the watchdog at a time-out.
+        self.running: dict[Call, bool] = {}
         self._handler = handler
-        self._config = handler.config
+        self.config = handler.config
         self._environment = environment
         self._context = environment.context
         self._open_session = lambda _: session
@@ -71,11 +91,11 @@ class MessageProcessor:
         self._is_transacted = handler.config.ack is AckMode.TRANSACTED
         self._handler_acknowledges = handler.config.ack is AckMode.CLIENT
 
-    async def process(self, deliveries: list[Delivery]) -> None:
+    async def process(self, deliveries: list[Delivery], worker: Worker) -> None:
         items, converted = [], []
         for delivery in deliveries:
             message = delivery.read()
-            current_ids.set((self._config.id, message.message_id))
+            current_ids.set((self.config.id, message.message_id))
             try:
                 items.append(self._convert(delivery, message))
                 converted.append(delivery)
@@ -84,16 +104,24 @@ class MessageProcessor:
         if not items:
             return
         if len(deliveries) > 1:
-            current_ids.set((self._config.id, items[0].message.message_id))
+            current_ids.set((self.config.id, items[0].message.message_id))
 
         scope = None
-        if self._is_transacted:
+        if self._is_transacted or self.config.timeout:
             scope = TransactionScope(self._context.options, self._open_session, converted)
+            scope.can_be_joined = self._is_transacted
             current_scopes.set((scope,))
-        failure, started = None, time.perf_counter()
+        call = Call(items, scope, worker, time.monotonic())
+        self.running[call] = True
+        failure = None
         try:
-            reply = await (self._call_intercepted if self._context.interceptors else self._call)(items, scope)
-            if scope is not None and (committed := scope.commit()):
+            try:
+                reply = await (self._call_intercepted if self._context.interceptors else self._call)(items)
+            finally:
+                is_in_time = self.running.pop(call, False)
+            if not is_in_time:
+                return
+            if scope is not None and (committed := scope.commit(_COMMIT_PATIENCE_SECONDS)):
                 await self._wait(committed)
                 for item in items:
                     item.is_acknowledged = True
@@ -102,18 +130,31 @@ class MessageProcessor:
         except GeneratorExit:  # the event loop has been closed under us
             raise
         except BaseException as error:
+            if not is_in_time:
+                return
             failure = error
-            current_scopes.set(())  # what an error handler or a logging handler sends is no part of it
-            if scope is not None:
-                scope.rollback()
-        seconds = time.perf_counter() - started
 
-        done = items if failure is None else [item for item in items if item.is_acknowledged]
-        for item in done:
-            item.delivery.ack()
-        self._handler.counters.note_call(seconds, len(done))
-        if failure is not None:
-            await self._recover(items, failure)
+        if failure is None:
+            for item in items:
+                item.delivery.ack()
+            self._handler.counters.note_call(time.monotonic() - call.started, len(items))
+        else:
+            await self._recover(call, failure)
+
+    def time_out(self, call: Call) -> Chore | None:
+        """For the watchdog: take a call from its worker, unless it has just ended. Gives what is left to do."""
+        error = HandlerTimeoutError(f"The handler did not finish within its timeout of {self.config.timeout:g}s.")
+        error.add_note(f"It was at:\n{call.worker.stack()}".rstrip())
+        if not self.running.pop(call, False):
+            return None
+        assert call.scope is not None
+        call.scope.revoke()
+        for item in call.items:
+            item.is_out_of_time = True
+        return partial(self._recover, call, error)
+
+    def log(self, level: int, call: Call, text: str, error: BaseException | None = None) -> None:
+        self._handler.policy.log(level, call.items[0].delivery, text, error)
 
     async def refuse(self, delivery: Delivery, message: Message, error: Exception) -> None:
         """A message does not convert. Only a lack of memory or another system error may pass by itself."""
@@ -131,25 +172,27 @@ class MessageProcessor:
         return item
 
     def _acknowledge_early(self, item: _Item) -> None:
+        if item.is_out_of_time:
+            raise IllegalStateError("This handler has run out of time, so its message is tried again.")
         item.is_acknowledged = True
-        self._subscription.acknowledge_early(item.delivery)
+        item.delivery.ack_early()
 
-    async def _call_intercepted(self, items: list[_Item], scope: TransactionScope | None) -> OutgoingMessage | None:
+    async def _call_intercepted(self, items: list[_Item]) -> OutgoingMessage | None:
         messages = [item.message for item in items]
         with ExitStack() as hooks:
             try:
                 for interceptor in self._context.interceptors:
-                    hooks.enter_context(interceptor.handling(self._config.id, messages))
-                return await self._call(items, scope)
+                    hooks.enter_context(interceptor.handling(self.config.id, messages))
+                return await self._call(items)
             except BaseException as error:
                 failure = error
                 raise
         raise failure  # an interceptor swallowed it, but the handler's work is still half done
 
-    async def _call(self, items: list[_Item], scope: TransactionScope | None) -> OutgoingMessage | None:
+    async def _call(self, items: list[_Item]) -> OutgoingMessage | None:
         """Call the handler and send its result. A reply to a temporary destination is given back instead."""
         handler, binding = self._handler, self._handler.binding
-        if self._config.batch_size is None:
+        if self.config.batch_size is None:
             arguments = items[0].arguments
         else:
             arguments = {name: [item.arguments[name] for item in items] for name in binding.readers}
@@ -165,13 +208,13 @@ class MessageProcessor:
         reply = None if result is None else self._prepare_reply(items[0], result)
         if reply is None or reply.destination.is_temporary:
             return reply
-        await self._operations.send_prepared(reply, scope)
+        await self._operations.send_prepared(reply, scope_for(self._context.options))
         return None
 
     def _prepare_reply(self, item: _Item, result: Any) -> OutgoingMessage | None:
         handler = self._handler
-        request = item.message if self._config.batch_size is None else None
-        destination = (request and request.reply_to) or self._config.send_to
+        request = item.message if self.config.batch_size is None else None
+        destination = (request and request.reply_to) or self.config.send_to
         if destination is None:
             if not handler.has_warned_of_result:
                 handler.has_warned_of_result = True
@@ -183,6 +226,8 @@ class MessageProcessor:
             if result is request:
                 reply.message.reply_to = None
             reply.message.correlation_id = reply.message.correlation_id or request.correlation_id or request.message_id
+            if not destination.is_temporary and (seconds := reply_timeout(request)):
+                reply.persistent, reply.time_to_live = False, seconds  # or a late one would stay on its queue for ever
         return reply
 
     async def _reply_outside_transaction(self, reply: OutgoingMessage, request: Delivery) -> None:
@@ -193,16 +238,30 @@ class MessageProcessor:
         except InvalidDestinationError:
             self._handler.policy.log(logging.WARNING, request, "dropped its reply: the requester has left")
 
-    async def _recover(self, items: list[_Item], error: BaseException) -> None:
-        log, first, cause = self._handler.policy.log, items[0], describe(error)
+    async def _recover(self, call: Call, error: BaseException) -> None:
+        items, first = call.items, call.items[0]
+        current_ids.set((self.config.id, first.message.message_id))
+        current_scopes.set(())  # what an error handler or a logging handler sends is no part of the failed try
+        if call.scope is not None:
+            call.scope.rollback()
         unfinished = [item.delivery for item in items if not item.is_acknowledged]
+        for item in items:
+            if item.is_acknowledged:
+                item.delivery.ack()
+        self._handler.counters.note_call(time.monotonic() - call.started, len(items) - len(unfinished))
         if not unfinished:
-            log(logging.ERROR, first.delivery, f"failed after its acknowledgement: {cause}", error)
+            self.log(logging.ERROR, call, f"failed after its acknowledgement: {describe(error)}", error)
             await self._report(error, first.delivery, first.message)
+        elif isinstance(error, RetryAfter):
+            for item in items:
+                if not item.is_acknowledged:
+                    if not self._handler.policy.may_postpone(item.delivery):
+                        await self._report(error, item.delivery, item.message)
+                    await item.delivery.fail(error, self._wait)
         elif len(items) > 1:
-            log(logging.WARNING, first.delivery, f"failed on a batch, and tries each message alone: {cause}")
+            self.log(logging.WARNING, call, f"failed on a batch, and tries each message alone: {describe(error)}")
             for delivery in unfinished:
-                delivery.cause = cause
+                delivery.cause = describe(error)
             self._subscription.queue.put_back(unfinished)
         else:
             await self._report(error, first.delivery, first.message)

@@ -9,11 +9,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import takewhile
 
-from jmsframework.client import Delivery, Subscription
+from jmsframework.client import Delivery, Subscription, parking_prefix
 from jmsframework.concurrency.future import Future
 from jmsframework.concurrency.waiting import Wait
 from jmsframework.listener.handler import Handler
 from jmsframework.listener.processor import MessageProcessor
+from jmsframework.listener.workers import Worker
 from jmsframework.messaging.conversion import TypeIds
 from jmsframework.model.errors import ConfigurationError, ConversionError, MessageFormatError
 
@@ -23,6 +24,8 @@ class Router:
 
     def __init__(self, handlers: Sequence[Handler], type_ids: TypeIds | None = None) -> None:
         self.handlers = handlers
+        #: How the names of the queues begin on which its messages are parked.
+        self.parking_prefix = ""
         self.name = "+".join(handler.config.id for handler in handlers)
         self.concurrency = max(handler.config.concurrency for handler in handlers)
         self.batch_size = max(handler.config.batch_size or 1 for handler in handlers)
@@ -35,7 +38,10 @@ class Router:
     def progress(self) -> tuple[int, float]:
         """The totals so far of tries, and of the seconds that they took."""
         counters = [handler.counters for handler in self.handlers]
-        return sum(each.handled + each.failed for each in counters), sum(each.handler_seconds for each in counters)
+        parked = sum(handler.policy.counts["parked"] for handler in self.handlers)
+        return parked + sum(each.handled + each.failed for each in counters), sum(
+            each.handler_seconds for each in counters
+        )
 
     def handler_for(self, delivery: Delivery) -> Handler:
         """Raises MessageFormatError if there is none."""
@@ -66,6 +72,7 @@ class Router:
     async def route(
         self,
         deliveries: list[Delivery],
+        worker: Worker,
         processors: Mapping[Handler, MessageProcessor],
         subscription: Subscription,
         wait: Wait,
@@ -85,10 +92,11 @@ class Router:
         del deliveries[size:]
         slots = self._slots[handler]
         await wait(slots.acquire())
+        worker.releases.append(slots.release)
         try:
-            await processors[handler].process(deliveries)
+            await processors[handler].process(deliveries, worker)
         finally:
-            slots.release()
+            worker.release()
 
     def _is_for(self, handler: Handler, delivery: Delivery) -> bool:
         with suppress(MessageFormatError):
@@ -120,8 +128,8 @@ class _Slots:
             turn.succeed(None)
 
 
-def make_routers(handlers: Iterable[Handler], type_ids: TypeIds | None) -> list[Router]:
-    """One for each subscription that is needed."""
+def make_routers(handlers: Iterable[Handler], type_ids: TypeIds | None, owner: str | None) -> list[Router]:
+    """One for each subscription that is needed. `owner` is the application's client id or name."""
     by_source: defaultdict[object, list[Handler]] = defaultdict(list)
     for handler in handlers:
         config = handler.config
@@ -138,7 +146,21 @@ def make_routers(handlers: Iterable[Handler], type_ids: TypeIds | None) -> list[
         else:
             _check_can_share(rivals)
             routers.append(Router(rivals, type_ids))
+    taken = set[str]()
+    for router in routers:
+        router.parking_prefix = _choose_parking_prefix(router, owner, taken)
+        taken.add(router.parking_prefix)
     return routers
+
+
+def _choose_parking_prefix(router: Router, owner: str | None, taken: set[str]) -> str:
+    """It must stay the same through a deploy, so a listener's id is part of it only where nothing else will do."""
+    config = router.handlers[0].config
+    source = config.destination.name.partition("?")[0]
+    if config.destination.is_topic:
+        return parking_prefix(source, owner, config.subscription or config.id)
+    prefix = parking_prefix(source, config.selector)
+    return parking_prefix(source, config.selector, config.id) if prefix in taken else prefix
 
 
 def _classes_of(handler: Handler) -> tuple[type, ...]:
@@ -159,8 +181,9 @@ def _refuse_guessing(rivals: list[Handler], payloads: set[frozenset[type]]) -> N
 
 def _check_can_share(rivals: list[Handler]) -> None:
     sharing = f"share a consumer of {rivals[0].config.destination}"
-    if len({handler.config.auto_startup for handler in rivals}) > 1:
-        raise ConfigurationError(f"The listeners {_names(rivals)} {sharing}. Give them the same auto_startup.")
+    for option in ("auto_startup", "rate_limit"):
+        if len({getattr(handler.config, option) for handler in rivals}) > 1:
+            raise ConfigurationError(f"The listeners {_names(rivals)} {sharing}. Give them the same {option}.")
     takers: defaultdict[str | type, list[Handler]] = defaultdict(list)
     for handler in rivals:
         for kind in _classes_of(handler) or ("the rest",):

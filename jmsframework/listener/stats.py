@@ -11,12 +11,18 @@ class ListenerStats:
     handled: int
     failed: int
     retried: int
+    #: Times that a message was stored on the broker to be tried later.
+    parked: int
     dead_lettered: int
+    #: Given up, and discarded by the broker since this user may not write the dead letter.
+    discarded: int
+    #: Dropped untried, since their time to live ran out while they waited here.
+    expired: int
     #: With a handler now.
     in_flight: int
     #: Prefetched, and not yet with a handler.
     buffered: int
-    #: Awaiting a retry, or the end of their delay.
+    #: Awaiting a retry, or the end of their delay. Of the parked ones, only the next few count.
     held: int
     #: The time in the handler, summed over all `calls`.
     handler_seconds: float

@@ -1,69 +1,114 @@
 """Runs a listener's messages, up to its concurrency at once: on threads, or in tasks on the application's loop.
 
-Each message starts from a copy of the application's context, so that no variable set for one reaches the next.
+Each message starts from the application's context, so that no variable set for one reaches the next.
 """
 
 import asyncio
-import logging
 import sys
 import threading
 import time
+import traceback
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from contextvars import Context, copy_context
+from functools import partial
 from typing import Any
 
 from jmsframework.client import Subscription
 from jmsframework.concurrency.future import Future
 from jmsframework.concurrency.waiting import run_blocking
 
-#: Takes one message or batch, and sees it through. Gives False if there was none.
-Work = Callable[[], Coroutine[Any, Any, bool]]
-
 # Handlers that never suspend leave the loop to others at least this often.
 _LONGEST_TURN_SECONDS = 0.002
 
-logger = logging.getLogger("jmsframework.listener")
+
+class Worker:
+    """A thread or a task. Its methods are for any thread."""
+
+    def __init__(self) -> None:
+        self.thread_id = 0
+        self.task: asyncio.Task[None] | None = None
+        self.is_abandoned = False
+        #: What it must let go of when its message is over, or when it is abandoned.
+        self.releases: list[Callable[[], object]] = []
+
+    def release(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self.releases.pop()()
+
+    def stack(self) -> str:
+        """Where it is now."""
+        awaitable: Any = self.task.get_coro() if self.task else None
+        if awaitable is None or awaitable.cr_running:
+            frame = sys._current_frames().get(self.thread_id)
+            return "".join(traceback.format_stack(frame)) if frame else ""
+        frames = []
+        while frame := getattr(awaitable, "cr_frame", None):
+            frames.append((frame, frame.f_lineno))
+            awaitable = awaitable.cr_await
+        return "".join(traceback.StackSummary.extract(frames).format())
+
+
+#: Takes one message or batch, and sees it through. Gives False if there was none.
+Work = Callable[[Worker], Coroutine[Any, Any, bool]]
+#: What the replacement of an abandoned worker does first.
+Chore = Callable[[], Coroutine[Any, Any, None]]
 
 
 class WorkerPool(ABC):
     """`attention` is set, from any thread, when the container's own thread should call `tend` or look at `busy`."""
 
     def __init__(
-        self,
-        subscription: Subscription,
-        work: Work,
-        concurrency: int,
-        context: Context,
-        attention: threading.Event,
+        self, subscription: Subscription, work: Work, concurrency: int, context: Context, attention: threading.Event
     ) -> None:
-        self._subscription = subscription
+        #: Workers that were given up on, and have not ended yet.
+        self.abandoned: set[Worker] = set()
         self._queue = subscription.queue
         self._work = work
         self._concurrency = concurrency
         self._context = context
         self._attention = attention
-        # One item for each message or batch under way, from before it is taken until all of it is counted.
-        self._busy: set[object] = set()
+        # From before a worker takes a message, until all of that message is counted.
+        self._busy: set[Worker] = set()
+        self._chores: deque[Chore] = deque()
 
     @property
     def busy(self) -> int:
-        return len(self._busy)
+        return len(self._chores) + len(self._busy)
 
     @abstractmethod
     def note_backlog(self) -> None:
         """For any thread: messages are ready."""
 
-    def tend(self) -> None:  # noqa: B027
+    @abstractmethod
+    def tend(self) -> None:
         """Start the workers that are needed. Raises if the process cannot have them now."""
 
-    def abandon(self) -> None:  # noqa: B027
-        """End the handlers that are still running, as far as that can be done."""
-
-    def _note_free(self, worker: object) -> None:
+    def replace(self, worker: Worker, chore: Chore) -> None:
+        """Give up on a worker, and end it if that can be done. Call `tend` next."""
+        self._chores.append(chore)
+        self.abandoned.add(worker)
+        worker.is_abandoned = True
         self._busy.discard(worker)
-        if self._queue.error is not None:
+        worker.release()
+        self._cancel(worker)
+
+    def cancel_all(self) -> None:
+        for worker in self._busy.copy():
+            self._cancel(worker)
+
+    def _cancel(self, worker: Worker) -> None:
+        if worker.task is not None:
+            with suppress(RuntimeError):  # the loop is closed
+                worker.task.get_loop().call_soon_threadsafe(worker.task.cancel)
+
+    def _note_free(self, worker: Worker) -> None:
+        self._busy.discard(worker)
+        if self._queue.error is not None or worker.is_abandoned:
+            self.abandoned.discard(worker)
             self._attention.set()
 
 
@@ -78,21 +123,37 @@ class ThreadPool(WorkerPool):
             self._attention.set()
 
     def tend(self) -> None:
-        for _ in range(min(self._queue.ready, self._concurrency - self._threads)):
-            # A daemon, so that a handler that never returns cannot keep the process from exiting.
-            threading.Thread(target=self._run, name=self.name, daemon=True).start()
+        for _ in range(min(len(self._chores) + self._queue.ready, self._concurrency - self._threads)):
+            worker, chore = Worker(), self._chores[0] if self._chores else None
+            self._busy.add(worker)
+            try:
+                # A daemon, so that a handler that never returns cannot keep the process from exiting.
+                threading.Thread(target=self._run, args=(worker, chore), name=self.name, daemon=True).start()
+            except BaseException:
+                self._busy.discard(worker)
+                raise
             self._threads += 1
+            if chore is not None:
+                self._chores.popleft()
 
-    def _run(self) -> None:
-        me, fresh_context, work = object(), self._context.copy, self._work
-        while self._queue.error is None:
-            self._busy.add(me)
-            while fresh_context().run(run_blocking, work()):
+    def replace(self, worker: Worker, chore: Chore) -> None:
+        super().replace(worker, chore)
+        self._threads -= 1
+
+    def _run(self, me: Worker, chore: Chore | None) -> None:
+        me.thread_id, fresh_context = threading.get_ident(), self._context.copy
+        if chore is not None:
+            fresh_context().run(run_blocking, chore())
+        while True:
+            while fresh_context().run(run_blocking, self._work(me)) and not me.is_abandoned:
                 pass
             self._note_free(me)
+            if self._queue.error is not None or me.is_abandoned:
+                return
             has_more: Future[bool] = Future()
             self._queue.notify(has_more)
             has_more.wait()
+            self._busy.add(me)
 
 
 class TaskPool(WorkerPool):
@@ -117,38 +178,35 @@ class TaskPool(WorkerPool):
     def tend(self) -> None:
         if self.loop.is_closed():
             raise LoopClosedError
-
-    def abandon(self) -> None:
-        with suppress(RuntimeError):  # the loop is closed
-            self.loop.call_soon_threadsafe(self._cancel_all)
+        if self._chores:
+            self.note_backlog()
 
     # What follows runs on the loop.
 
     def _start_tasks(self) -> None:
         self._is_start_due = False
         self._turn_ends = time.monotonic() + _LONGEST_TURN_SECONDS
-        for _ in range(min(self._queue.ready, self._concurrency - len(self._busy))):
-            task = self.loop.create_task(self._run(), context=self._context.copy())
-            self._busy.add(task)
-            task.add_done_callback(self._replace, context=self._context)
+        for _ in range(min(len(self._chores) + self._queue.ready, self._concurrency - len(self._busy))):
+            worker = Worker()
+            worker.thread_id = threading.get_ident()
+            self._busy.add(worker)
+            worker.task = self.loop.create_task(self._run(worker), context=self._context.copy())
+            worker.task.add_done_callback(partial(self._follow, worker), context=self._context)
 
-    async def _run(self) -> None:
+    async def _run(self, me: Worker) -> None:
+        if self._chores:
+            return await self._chores.popleft()()
         task = asyncio.current_task()
         assert task is not None
         references, turn_ends = sys.getrefcount(task), self._turn_ends
-        while await self._work():
-            is_marked = task.cancelling() or sys.getrefcount(task) != references or copy_context() != self._context
-            if is_marked or time.monotonic() > turn_ends:
-                return
+        while await self._work(me) and time.monotonic() < turn_ends and not me.is_abandoned:
+            if task.cancelling() or sys.getrefcount(task) != references or copy_context() != self._context:
+                break
+        return None
 
-    def _replace(self, task: asyncio.Task[None]) -> None:
-        self._note_free(task)
+    def _follow(self, worker: Worker, _: object) -> None:
+        self._note_free(worker)
         self._start_tasks()
-
-    def _cancel_all(self) -> None:
-        for task in self._busy.copy():
-            if isinstance(task, asyncio.Task):
-                task.cancel()
 
 
 class LoopClosedError(Exception):

@@ -9,13 +9,13 @@ from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from typing import Any, Unpack
 
-from jmsframework.client import Delivery, Lease, OutgoingMessage, Purpose, Session, Subscription
+from jmsframework.client import Delivery, Lease, OutgoingMessage, Purpose, Session, Subscription, raise_if_failure
 from jmsframework.concurrency.waiting import Wait, block
 from jmsframework.messaging.context import MessagingContext
 from jmsframework.messaging.conversion import read_payload
 from jmsframework.messaging.outgoing import SendOptions, intercept, prepare
 from jmsframework.messaging.scope import TransactionScope, current_scopes, scope_for
-from jmsframework.model.destination import Destination
+from jmsframework.model.destination import Destination, Queue
 from jmsframework.model.durations import Duration, to_seconds
 from jmsframework.model.errors import ClosedError, ConversionError, InvalidDestinationError
 from jmsframework.model.message import Message
@@ -60,23 +60,26 @@ class Operations:
         **options: Unpack[SendOptions],
     ) -> Any:
         context = self.context
-        if options.get("reply_to") is not None:
-            raise InvalidDestinationError("send_and_receive uses its own reply queue. Leave out reply_to.")
         outgoing = prepare(context, destination, payload, options)
+        if options.get("reply_to") is None:
+            outgoing.message.reply_to = None  # a request that is sent on must not take its first requester's replies
+        elif type(outgoing.message.reply_to) is not Queue:
+            raise InvalidDestinationError("The reply_to of send_and_receive must be a named queue, or be left out.")
         deadline = time.monotonic() + self._timeout(timeout)
 
-        async def exchange() -> Delivery:
+        async def exchange() -> Message:
             # The lease ends before the wait, since whoever answers may need one from the same pool.
             async with self._lease(deadline) as lease:
                 outgoing.message.message_id, reply = lease.session(Purpose.SEND).request(outgoing, deadline)
             try:
-                return await self._wait(reply)
+                answer = (await self._wait(reply)).read()
             finally:
                 if not reply.done:
                     reply.fail(ClosedError("The request was cancelled."))
+            raise_if_failure(answer)
+            return answer
 
-        reply = await intercept(context, outgoing, exchange)
-        return read_payload(context.converter, reply.read(), reply_type or Message)
+        return read_payload(context.converter, await intercept(context, outgoing, exchange), reply_type or Message)
 
     async def receive(self, destination: Where, target: Any, selector: str | None, timeout: Duration | None) -> Any:
         seconds, source = self._timeout(timeout), self.context.destination(destination)

@@ -16,6 +16,9 @@ class TransactionScope:
     is_open = True
     #: Why a joined block failed, so that its caller cannot commit half of it.
     rollback_only: BaseException | None = None
+    #: False for a handler that is not transacted, whose scope serves only to end its sends at a time-out.
+    can_be_joined = True
+    _is_revoked = False
     # Most handlers never use their scope, so these get a value of their own only when they are needed.
     _session: Session | None = None
     _transaction: Transaction | None = None
@@ -74,7 +77,7 @@ class TransactionScope:
                 self._subscriptions[subscription] = source
             return is_ours
 
-    def commit(self) -> Future[None] | None:
+    def commit(self, patience: float = 0) -> Future[None] | None:
         """Gives None if nothing joined, so that a plain ack will do."""
         if self.rollback_only is not None:
             self.rollback()
@@ -83,7 +86,7 @@ class TransactionScope:
             ) from self.rollback_only
         if (transaction := self._close()) is None:
             return None
-        committed = transaction.commit(self._received)
+        committed = transaction.commit(self._received, patience=patience)
         committed.on_done(self._close_subscriptions)
         return committed
 
@@ -92,8 +95,17 @@ class TransactionScope:
             transaction.rollback()
             self._close_subscriptions()
 
+    def revoke(self) -> None:
+        """Its handler has run out of time."""
+        self._is_revoked = True
+        self.rollback()
+
     def check_open(self) -> None:
-        if not self.is_open:
+        if self._is_revoked:
+            raise IllegalStateError(
+                "This handler has run out of time, and its message is tried again. Nothing was sent."
+            )
+        if not self.is_open and self.can_be_joined:
             raise IllegalStateError(
                 "This task has outlived the handler or transaction block that started it, so its transaction is "
                 "over and nothing was sent. Await the task inside, or send in `with template.outside_transaction():`."
@@ -118,7 +130,8 @@ def scope_for(options: ConnectionOptions) -> TransactionScope | None:
     for scope in current_scopes.get():
         if scope.options.has_same_login(options):
             scope.check_open()
-            return scope
+            if scope.can_be_joined:
+                return scope
     return None
 
 

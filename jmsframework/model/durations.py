@@ -42,3 +42,13 @@ def to_seconds(value: Duration, name: str) -> float:
     if not isinstance(seconds, int | float) or not seconds >= 0:
         raise ConfigurationError(f'{name} is {value!r}. Give seconds, a timedelta or text such as "10m", zero or more.')
     return seconds
+
+
+def parse_rate(text: str) -> float | None:
+    """So many a second. An empty text is no limit."""
+    if not text.strip():
+        return None
+    rate = re.fullmatch(r"\s*([0-9]{1,9}(?:\.[0-9]{1,9})?)\s*/\s*([smh])\s*", text.lower())
+    if rate is None or not float(rate[1]):
+        raise ConfigurationError(f"The rate limit is {text!r}. Give a number and a unit, as in 10/s, 10/m or 10/h.")
+    return float(rate[1]) * 1e6 / _MICROSECONDS[rate[2]]

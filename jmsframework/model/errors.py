@@ -53,6 +53,23 @@ class SendTimeoutError(JmsTimeoutError):
         self.may_have_arrived = may_have_arrived
 
 
+class HandlerTimeoutError(JmsTimeoutError):
+    """A handler ran longer than its listener's `timeout`."""
+
+
+class RemoteError(JmsError):
+    """The listener that was to answer a request has given up on it."""
+
+    def __init__(self, error_type: str, text: str) -> None:
+        super().__init__(error_type, text)
+        #: The name of the class of the responder's exception.
+        self.error_type = error_type
+        self.text = text
+
+    def __str__(self) -> str:
+        return f"The responder gave up on the request. {self.error_type}: {self.text}".removesuffix(": ")
+
+
 class PoolExhaustedError(JmsError):
     """Every pooled session is in use."""
 

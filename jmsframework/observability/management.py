@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 # Ours, and where Spring Boot's actuator has them.
 _HEALTH_PATHS = ("/health", "/actuator/health")
+_READINESS_PATHS = ("/health/readiness", "/actuator/health/readiness", "/readyz")
+_LIVENESS_PATHS = ("/health/liveness", "/actuator/health/liveness", "/livez")
 _METRICS_PATHS = ("/metrics", "/actuator/prometheus")
 _STOP_CHECK_SECONDS = 0.1
 
@@ -116,12 +118,18 @@ class _Request(BaseHTTPRequestHandler):
         """Probes come every few seconds, and would drown the log."""
 
     def _answer(self, path: str) -> tuple[HTTPStatus, str, bytes]:
-        if path in _HEALTH_PATHS:
+        if path in (*_HEALTH_PATHS, *_READINESS_PATHS, *_LIVENESS_PATHS):
             health = self.server.app.health()
-            status = HTTPStatus.OK if health else HTTPStatus.SERVICE_UNAVAILABLE
-            return status, "application/json", orjson.dumps(asdict(health))
+            is_good = health.live if path in _LIVENESS_PATHS else bool(health)
+            brief = {"status": "UP" if is_good else "DOWN", "problem": None if is_good else health.problem}
+            body = orjson.dumps(asdict(health) if path in _HEALTH_PATHS else brief)
+            return HTTPStatus.OK if is_good else HTTPStatus.SERVICE_UNAVAILABLE, "application/json", body
         if path not in _METRICS_PATHS:
-            return HTTPStatus.NOT_FOUND, "text/plain", b"There is /health and /metrics.\n"
+            return (
+                HTTPStatus.NOT_FOUND,
+                "text/plain",
+                b"There is /health, /health/liveness, /health/readiness and /metrics.\n",
+            )
         if self.server.metrics is None:
             return HTTPStatus.NOT_FOUND, "text/plain", b"Install prometheus-client to get metrics.\n"
         from prometheus_client.exposition import choose_encoder

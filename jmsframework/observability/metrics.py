@@ -19,6 +19,7 @@ from jmsframework import (
     JmsError,
     JmsTemplate,
     Job,
+    Listener,
     ListenerStats,
     Message,
     on_shutdown,
@@ -29,6 +30,7 @@ from jmsframework.observability.prefork import SharedReadings, is_multiprocess
 #: Every label value is a time series that stays for good, so further destinations share one.
 MOST_DESTINATIONS = 500
 _HANDLER_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+_STATES = ("consuming", "paused", "braking", "held back", "standing by", "connecting", "stopped", "failed")
 
 # The metric's kind and name, the field that it is read from, and its help text.
 _OF_LISTENERS = (
@@ -36,6 +38,9 @@ _OF_LISTENERS = (
     (CounterMetricFamily, "jms_messages_failed", "failed", "Tries that failed."),
     (CounterMetricFamily, "jms_messages_retried", "retried", "Failed tries that were given another."),
     (CounterMetricFamily, "jms_messages_dead_lettered", "dead_lettered", "Messages moved to the dead letter queue."),
+    (CounterMetricFamily, "jms_messages_parked", "parked", "Times that a message was stored to be tried later."),
+    (CounterMetricFamily, "jms_messages_discarded", "discarded", "Messages given up that the broker did not keep."),
+    (CounterMetricFamily, "jms_messages_expired", "expired", "Messages that expired before their turn."),
     (GaugeMetricFamily, "jms_messages_in_flight", "in_flight", "Messages with a handler now."),
     (GaugeMetricFamily, "jms_messages_buffered", "buffered", "Messages prefetched and not yet with a handler."),
     (GaugeMetricFamily, "jms_messages_held", "held", "Messages that await a retry."),
@@ -155,6 +160,7 @@ class _Readings(Collector):
                 family.add_metric([listener_id], sum(getattr(each, field) for each in stats))
             yield family
 
+        yield from _state_metrics([listener for app in self.applications for listener in app.listeners.values()])
         yield from _job_metrics([job for app in self.applications for job in app.jobs.values()])
 
         pools = [template.pool_stats() for template in self.templates]
@@ -166,11 +172,23 @@ class _Readings(Collector):
         reconnects.add_metric(["pool"], sum(pool.reconnects for pool in pools))
         yield reconnects
         if healths := [app.health() for app in self.applications]:
-            yield GaugeMetricFamily("jms_up", "1 while health is UP.", all(healths))
+            yield GaugeMetricFamily("jms_up", "1 unless health is DOWN.", all(healths))
         if outboxes := [health.details["outbox"] for health in healths if "outbox" in health.details]:
             # The largest and not the sum, since several applications may relay one table.
             for name, field, text in _OF_OUTBOXES:
                 yield GaugeMetricFamily(name, text, max(outbox[field] for outbox in outboxes))
+
+
+def _state_metrics(listeners: Sequence[Listener]) -> Iterator[Metric]:
+    states = GaugeMetricFamily("jms_listener_state", "1 for the state it is in.", labels=["listener", "state"])
+    oldest = GaugeMetricFamily("jms_oldest_call_seconds", "The age of its longest running call.", labels=["listener"])
+    for listener_id in dict.fromkeys(listener.id for listener in listeners):
+        namesakes = [listener for listener in listeners if listener.id == listener_id]
+        current = [listener.state for listener in namesakes]
+        for state in _STATES:
+            states.add_metric([listener_id, state], current.count(state))
+        oldest.add_metric([listener_id], max(listener.oldest_call_seconds for listener in namesakes))
+    yield from (states, oldest)
 
 
 def _job_metrics(jobs: Sequence[Job]) -> Iterator[Metric]:

@@ -1,6 +1,6 @@
 """A job's declaration, completed from the settings and checked."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, timedelta, tzinfo
 from urllib.parse import quote
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -40,6 +40,10 @@ class JobConfig:
 
 def resolve_job(declared: JobDeclaration, job_id: str, context: MessagingContext) -> JobConfig:
     schedule = _schedule_of(declared, context.settings)
+    if declared.retry and declared.retry.delayed:
+        raise ConfigurationError(
+            "A job's next tick is its later try. Remove delayed= from its Retry."
+        )
     # Quoted, since a comma, a star or a question mark has a meaning in a queue's name.
     name = f"{quote(_application_name(context), safe='').replace('.', '%2E')}.{quote(job_id, safe='')}"
     tick_queue = Queue(f"jmsframework.ticks.{name}")
@@ -51,14 +55,16 @@ def resolve_job(declared: JobDeclaration, job_id: str, context: MessagingContext
         subscription=None,
         ack=AckMode.TRANSACTED.value,
         send_to=None,
-        retry=declared.retry or Retry(max_redeliveries=0),
+        retry=replace(declared.retry or Retry(max_redeliveries=0), max_postponements=0),
         batch_size=None,
         batch_wait=0,
         auto_startup=declared.auto_startup,
         converter=None,
+        timeout=0,
+        rate_limit=None,
     )
     return JobConfig(
-        listener=resolve_config(listener, job_id, context),
+        listener=replace(resolve_config(listener, job_id, context), rate_limit=None, brake_after=0),
         schedule=schedule,
         tick_queue=tick_queue,
         clock_queue=Queue(f"jmsframework.clock.{name}"),

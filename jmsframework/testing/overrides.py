@@ -17,6 +17,8 @@ _UNSET = dict.fromkeys(
         "management.server.port",
     ]
 )
+# A test that makes many messages fail should not wait a second for each.
+_NO_BRAKE = {"spring.jms.listener.brake-after": 0}
 
 
 def isolated_settings(given: Settings | None, overrides: Mapping[str, Any], url: str) -> Settings:
@@ -27,7 +29,7 @@ def isolated_settings(given: Settings | None, overrides: Mapping[str, Any], url:
             return given.with_overrides(values)
         return Settings.load(overrides=values)
 
-    settings = load(_UNSET | {URL_KEY: url} | dict(overrides))
+    settings = load(_UNSET | _NO_BRAKE | {URL_KEY: url} | dict(overrides))
     own_url = next((text for text in reversed(settings.as_typed(URL_KEY)) if text != url), "")
     with suppress(ConfigurationError):  # its host may be a variable that only production sets
         own_url = settings.resolve(own_url)

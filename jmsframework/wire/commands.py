@@ -3,7 +3,7 @@
 Over `vm://` both ends hold the same object, so a command that was received is never changed.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import TypeVar, dataclass_transform
 
@@ -262,6 +262,22 @@ class WireMessage(Command):
     #: Not on the wire: why the codec skipped this message's body, and perhaps its properties, as a sentence.
     #: The kind is then MISSING. The broker has the whole message, so a poison ack keeps it and a copy does not.
     unreadable: str | None = None
+
+    def for_resending(self, message_id: MessageId, destination: Destination) -> "WireMessage":
+        """A copy of a received message that the broker will keep: persistent, and with no expiry."""
+        return replace(
+            self,
+            response_required=False,
+            message_id=message_id,
+            destination=destination,
+            transaction_id=None,
+            persistent=True,
+            expiration=0,
+            redelivery_counter=0,
+            data_structure=None,
+            group_first_for_consumer=False,
+            unreadable=None,
+        )
 
     @property
     def size(self) -> int:

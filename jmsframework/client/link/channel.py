@@ -5,6 +5,7 @@ from itertools import chain, repeat
 from typing import Any
 
 from jmsframework.client.dialects import Dialect
+from jmsframework.client.link.clock import BrokerClock
 from jmsframework.concurrency.affinity import IO_THREAD_ONLY, this_thread
 from jmsframework.concurrency.future import Future
 from jmsframework.concurrency.io_thread import IoThread
@@ -26,6 +27,7 @@ class Channel:
         self.greeting: Future[BrokerInfo] = Future()
         #: Set at the login.
         self.dialect: Dialect
+        self.clock = BrokerClock()
         self.is_open = True
         #: Settled with the reason once the link is closed, before the open questions fail.
         self.closed: Future[JmsError] = Future()
@@ -69,8 +71,8 @@ class Channel:
         return answer
 
     def pause_reading(self) -> None:
-        """Leave further messages with the broker, unless someone else needs what it sends."""
-        if len(self.consumers) == 1 and not (self._questions or self.open_transactions or self._is_paused):
+        """Leave further messages with the broker, unless an answer is awaited."""
+        if not (self._questions or self.open_transactions or self._is_paused):
             self._is_paused = True
             self.link.pause_reading()
 

@@ -50,7 +50,7 @@ class Reconnector:
         self._connected = connected
         self._unreachable = unreachable
         self._was_connected = False
-        self._is_refused = False
+        self._is_refused = self._is_standing_by = False
         self._stopped = False
         self._scope: anyio.CancelScope | None = None
 
@@ -89,12 +89,20 @@ class Reconnector:
             else:
                 failures += 1
                 self._note_failed_attempt(problems, failures)
+                failures -= self._is_standing_by  # however long that lasts, it is no outage
             was_refused = any(isinstance(each, JmsSecurityError) for each in problems)
             await anyio.sleep(max(next(delays), _REFUSED_LOGIN_SECONDS if was_refused else 0))
 
     def _note_failed_attempt(self, problems: list[JmsError], failures: int) -> None:
         if final := next(filter(self._is_final, problems), None):
             raise final
+        if taken := next((each for each in problems if self._makes_us_stand_by(each)), None):
+            if not self._is_standing_by:
+                logger.info("Another process has the client id %r. This one stands by to take over.", self._client_id)
+            self._is_standing_by = True
+            self._unreachable(taken)
+            return
+        self._is_standing_by = False
         policy = self._options.reconnect
         problem = problems[0] if len(problems) == 1 else JmsConnectionError(" ".join(map(str, problems)))
         if self._was_connected:
@@ -118,7 +126,7 @@ class Reconnector:
         try:
             await self._log_in(channel)
             logger.log(logging.INFO if outage else logging.DEBUG, "Connected to %s", dialer.endpoint)
-            self._was_connected, self._is_refused = True, False
+            self._was_connected, self._is_refused, self._is_standing_by = True, False, False
             self._connected(channel)
             await suspend(channel.closed)
             return channel.loss()
@@ -162,7 +170,10 @@ class Reconnector:
     def _is_final(self, error: JmsError) -> bool:
         # A wrong password, protocol, certificate or client id is a mistake at first. After a good login it can pass:
         # the broker's directory server may be late, or our own half-dead link may still hold the client id.
-        return not self._was_connected and type(error) is not JmsConnectionError
+        return not self._was_connected and type(error) is not JmsConnectionError and not self._makes_us_stand_by(error)
+
+    def _makes_us_stand_by(self, error: JmsError) -> bool:
+        return self._options.stands_by and isinstance(error, InvalidClientIdError)
 
     def _explain(self, error: Exception, dialer: Dialer) -> JmsError:
         if not isinstance(error, JmsError):
@@ -174,7 +185,7 @@ class Reconnector:
             who = f"the user {user!r}" if user else "a login without a user"
             reason = f"it refused {who}. Check spring.activemq.user and spring.activemq.password"
         elif isinstance(error, InvalidClientIdError):
-            reason += ". Give each running instance its own client id (spring.jms.client-id)"
+            reason += ". Close the connection that has it, or choose another client id"
         elif type(error) is JmsConnectionError:
             reason += ". Check that the broker is running, and that the URL is right"
         return type(error)(f"Cannot connect to {dialer.endpoint}: {reason}.")

@@ -2,13 +2,13 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from itertools import pairwise
+from itertools import islice, pairwise, takewhile
 from operator import attrgetter
 
 from jmsframework.client.delivery import Delivery
 from jmsframework.concurrency.io_thread import IoThread
-from jmsframework.wire.commands import NONE_DELIVERED, AckType, MessageAck, Throwable
-from jmsframework.wire.ids import ConsumerId, TransactionId
+from jmsframework.wire.commands import NONE_DELIVERED, AckType, ConsumerInfo, MessageAck, Throwable
+from jmsframework.wire.ids import TransactionId
 
 # ActiveMQ refills a prefetch only when it is through with an ack, so a longer range leaves the handler waiting.
 _LONGEST_RANGE = 64
@@ -20,10 +20,10 @@ class Acknowledger:
     An ack for a message that it does not have is dropped: that came on an earlier link, or was acknowledged before.
     """
 
-    def __init__(self, io: IoThread, consumer_id: ConsumerId, on_room: Callable[[], None]) -> None:
+    def __init__(self, io: IoThread, info: ConsumerInfo, on_room: Callable[[], None]) -> None:
         self.unacknowledged_bytes = 0
         self._io = io
-        self._consumer_id = consumer_id
+        self._info = info
         self._on_room = on_room
         self._unacknowledged: set[Delivery] = set()
         self._finished: deque[Delivery] = deque()
@@ -91,10 +91,17 @@ class Acknowledger:
         if live := [delivery for delivery in deliveries if delivery in self._unacknowledged]:
             live[0].channel.tell(self._ack(ack_type, live[0], live[-1], len(live)))
 
-    def last_seen(self) -> int:
-        """The broker's number for the last message that must come back marked as redelivered."""
-        seen = _in_order(delivery for delivery in self._unacknowledged if delivery.seen)
-        return seen[-1].wire.message_id.broker_sequence_id if seen else NONE_DELIVERED
+    def nudge(self) -> None:
+        """ActiveMQ looks at a durable subscription's new prefetch only when an ack arrives."""
+        self.report(islice(self._unacknowledged, 1), AckType.REDELIVERED)
+
+    def unacknowledged(self) -> list[Delivery]:
+        return _in_order(self._unacknowledged)
+
+    def last_to_mark(self, may_be_marked: Callable[[Delivery], bool]) -> int:
+        """The broker's number for the last message that is to come back as redelivered, as all before it do."""
+        seen = [delivery for delivery in takewhile(may_be_marked, self.unacknowledged()) if delivery.seen]
+        return seen[-1].id.broker_sequence_id if seen else NONE_DELIVERED
 
     def _drop(self, deliveries: set[Delivery]) -> None:
         if deliveries:
@@ -110,11 +117,11 @@ class Acknowledger:
 
     def _ack(self, ack_type: AckType, first: Delivery, last: Delivery, count: int = 1) -> MessageAck:
         return MessageAck(
-            consumer_id=self._consumer_id,
+            consumer_id=self._info.consumer_id,
             destination=last.source,
             ack_type=ack_type,
-            first_message_id=first.wire.message_id,
-            last_message_id=last.wire.message_id,
+            first_message_id=first.id,
+            last_message_id=last.id,
             message_count=count,
         )
 

@@ -26,6 +26,10 @@ class Workers:
     batch_wait: float
     #: Gives the totals so far of tries, and of the seconds that they took. It is called on the I/O thread.
     progress: Callable[[], tuple[int, float]]
+    #: Messages a second.
+    rate: float | None = None
+    #: How many different messages must fail in a row to slow the listener down, or 0 for never.
+    brake_after: int = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -42,6 +46,10 @@ class ConsumerConfig:
     #: Whether a prefetch in the URL or after the destination's name counts.
     user_may_fix_prefetch: bool = True
     workers: Workers | None = None
+    #: What the prefetch may take up, unless the user has fixed it.
+    most_bytes: int = 256 * 1024 * 1024
+    #: Whether its messages are parked copies.
+    unpacks: bool = False
 
     @property
     def broker_redelivers(self) -> bool:

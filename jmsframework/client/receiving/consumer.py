@@ -2,20 +2,24 @@
 
 import math
 import time
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 
 from jmsframework.client.delivery import Delivery, DeliveryOwner
 from jmsframework.client.link.channel import Channel
 from jmsframework.client.link.connection import Connection, LinkObserver
+from jmsframework.client.parked import unpack
 from jmsframework.client.receiving.acks import Acknowledger
 from jmsframework.client.receiving.config import ConsumerConfig, describe_consumer
 from jmsframework.client.receiving.dispatch_queue import DispatchQueue
-from jmsframework.client.receiving.prefetch import MOST_HELD_BYTES, Prefetch
+from jmsframework.client.receiving.prefetch import Prefetch
+from jmsframework.client.receiving.suspects import assess, may_be_marked, remember
 from jmsframework.concurrency.future import Future, drive, first_of
 from jmsframework.concurrency.io_thread import Timer
 from jmsframework.concurrency.logs import get_logger
 from jmsframework.model.errors import ClosedError, JmsConnectionError, JmsError, JmsTimeoutError
-from jmsframework.wire.commands import AckType, ConsumerControl, MessageDispatch, RemoveInfo
+from jmsframework.wire.commands import ConsumerControl, MessageDispatch, RemoveInfo
 from jmsframework.wire.large_messages import OUT_OF_MEMORY
 
 _RESUBSCRIBE_SECONDS = 1.0
@@ -29,13 +33,21 @@ logger = get_logger(__name__)
 class Consumer(LinkObserver):
     """Any thread may make one, and read its attributes."""
 
-    def __init__(self, connection: Connection, config: ConsumerConfig, owner: DeliveryOwner) -> None:
-        workers = config.workers
-        keeps_order = not connection.options.non_blocking_redelivery and not (workers and workers.concurrency > 1)
+    def __init__(
+        self, connection: Connection, config: ConsumerConfig, owner: DeliveryOwner, queue: DispatchQueue
+    ) -> None:
         self.connection = connection
         self.info, fixed = describe_consumer(connection, config)
-        self.queue = DispatchQueue(keeps_order=keeps_order, has_many_takers=bool(workers) and not keeps_order)
-        self.acks = Acknowledger(connection.io, self.info.consumer_id, self._limit_memory)
+        self.queue = queue
+        #: The durable subscription that its messages are for, also when they come from being parked.
+        self.durable_name = config.subscription
+        self.acks = Acknowledger(connection.io, self.info, self._limit_memory)
+        #: Gives the most that a throttle lets the prefetch be.
+        self.most_prefetch: Callable[[], float] = lambda: math.inf
+        #: Called when a message came that there was no memory for, and that must be fetched again.
+        self.on_lack_of_memory: Callable[[], None] | None = None
+        #: When it was last subscribed, or ceased to be, in epoch seconds.
+        self.changed_at = time.time()
         self.channel: Channel | None = None
         self.is_subscribed = False
         #: Why the broker last refused this consumer, while it keeps trying.
@@ -52,6 +64,14 @@ class Consumer(LinkObserver):
         self._gathering: list[Delivery] = []
         self._gathering_timer: Timer | None = None
         self._warned_at = -math.inf
+        self._is_suspended = False
+        self._lacks_of_memory = Counter[str]()
+        # What tells its messages from other consumers' with the same ids.
+        self._source = self.info.destination, self.info.subscription_name
+
+    @property
+    def serves_parking(self) -> bool:
+        return self._config.unpacks
 
     async def open(self) -> None:
         """Subscribe now or once there is a link. Raises only for a refusal that comes while it waits for one."""
@@ -71,23 +91,37 @@ class Consumer(LinkObserver):
 
     def leave(self, deadline: float = math.inf) -> Future[None]:
         """Unsubscribe, and give back what is not acknowledged. The future settles when the broker has done so."""
-        self.acks.flush()  # an ack that follows the removal is ignored
-        channel = self.channel
-        removal = RemoveInfo(object_id=self.info.consumer_id, last_delivered_sequence_id=self.acks.last_seen())
+        left = self._unsubscribe(deadline)
         self._end(ClosedError("The consumer is closed."))
-        if channel is None:
-            return Future.of(None)
-        answer = channel.ask(removal, min(deadline, time.monotonic() + self.connection.options.close_timeout))
-        channel.last_unsettled = channel.last_told
-        return first_of(answer)
+        return left
+
+    def suspend(self) -> Future[None]:
+        """Give all messages back until `take_up`, keeping their counts. None may be in flight."""
+        self._is_suspended = True
+        self.acks.flush()
+        remember(self.acks.unacknowledged(), self._source, link_was_lost=False)
+        left = self._unsubscribe(math.inf)
+        self._pass_on()
+        return left
+
+    def take_up(self) -> None:
+        if self._is_suspended:
+            self._is_suspended = False
+            self.info.consumer_id = self.connection.new_consumer_id()  # what is on its way to the old one is dropped
+            if channel := self.connection.channel:
+                self.link_opened(channel)
 
     def set_prefetch(self, size: int) -> None:
-        info = self.info
-        if size != info.prefetch_size and self.channel is not None and self.channel.dialect.can_move_prefetch:
-            info.prefetch_size = size
-            self.channel.tell(
-                ConsumerControl(consumer_id=info.consumer_id, destination=info.destination, prefetch=size)
-            )
+        info, channel = self.info, self.channel
+        if size != info.prefetch_size and channel is not None and channel.dialect.can_move_prefetch:
+            has_grown, info.prefetch_size = size > info.prefetch_size, size
+            channel.tell(ConsumerControl(consumer_id=info.consumer_id, destination=info.destination, prefetch=size))
+            if has_grown and info.subscription_name:
+                self.acks.nudge()
+
+    def adjust_prefetch(self) -> None:
+        if self.queue.error is None:
+            self.set_prefetch(self._prefetch.size(self.queue.count_set_aside(), self.most_prefetch()))
 
     def keep(self, delivery: Delivery) -> None:
         """Make room in the prefetch for a message that stays unacknowledged."""
@@ -98,17 +132,16 @@ class Consumer(LinkObserver):
     def release_later(self, delivery: Delivery, ticket: int, seconds: float) -> None:
         """Time the wait of a deferred message, and make room for others to pass it."""
         self._io.call_later(0 if delivery.is_stale else seconds, self.queue.release, ticket)
-        self._adjust_prefetch()
-        if self.info.subscription_name and self._config.workers:
-            # ActiveMQ looks at a durable subscription's new prefetch only when an ack arrives.
-            self.acks.report([delivery], AckType.REDELIVERED)
+        self.adjust_prefetch()
 
     def link_opened(self, channel: Channel) -> None:
-        if channel.is_open and not self.ended.done:
+        if channel.is_open and not (self.ended.done or self._is_suspended or self.channel):
             drive(self._subscribe(channel))
 
     def link_lost(self) -> None:
         self._hand_over()
+        if self._config.workers and self._owner.broker_redelivers:
+            remember(self.acks.unacknowledged(), self._source, link_was_lost=True)
         self._detach()
         if self._owner.broker_redelivers:
             self.queue.release_all()  # the broker has taken them back, so they must not keep their places
@@ -139,7 +172,7 @@ class Consumer(LinkObserver):
         info = self.info
         if info.retroactive and not channel.dialect.recovers_topic_messages and not self._first_answer.done:
             logger.warning("On %s: The option consumer.retroactive has no effect here.", info.destination)
-        info.prefetch_size = self._prefetch.at_start(channel.dialect)
+        info.prefetch_size = self._prefetch.at_start(channel.dialect, self.most_prefetch())
         self.channel = channel
         channel.consumers[info.consumer_id.value] = self._receive  # dispatch may begin ahead of the answer
         try:
@@ -147,6 +180,8 @@ class Consumer(LinkObserver):
         except JmsConnectionError:
             return
         except JmsError as error:
+            if self.channel is None:
+                return
             self._detach()
             refusal = channel.dialect.explain_refused_consumer(error, info.selector)
             if not self._first_answer.done:
@@ -157,10 +192,10 @@ class Consumer(LinkObserver):
             self.refusal = refusal
             self._io.call_later(_RESUBSCRIBE_SECONDS, self.link_opened, channel)
             return
-        if not self.ended.done:
-            self.is_subscribed, self.refusal = True, None
+        if self.channel is not None:
+            self.is_subscribed, self.refusal, self.changed_at = True, None, time.time()
             self._note_subscribed()
-            self._first_answer.succeed(None)
+        self._first_answer.succeed(None)
 
     def _receive(self, dispatch: MessageDispatch) -> None:
         wire, channel = dispatch.message, self.channel
@@ -170,31 +205,39 @@ class Consumer(LinkObserver):
             self._note_nothing_more()
             return
         count = dispatch.redelivery_counter + 1
-        can_fetch_again = wire.unreadable is OUT_OF_MEMORY and self._config.workers and self._owner.broker_redelivers
-        if can_fetch_again and count <= _TRIES_FOR_MEMORY:
-            self._fetch_again(channel)
-            return
+        if wire.unreadable is OUT_OF_MEMORY:
+            self._note_lack_of_memory(str(wire.message_id))
         if not self._arrived:
             self._io.after_batch(self._hand_over)
         self._position += 1
-        self._arrived.append(
-            Delivery(self._owner, channel, self._position, wire, wire.size, dispatch.destination, count)
+        delivery = Delivery(
+            self._owner, channel, self._position, wire, wire.size, wire.message_id, dispatch.destination, count
         )
+        if count > 1 or wire.expiration or self._config.unpacks:
+            self._fill_in(delivery)
+        self._arrived.append(delivery)
 
-    def _fetch_again(self, channel: Channel) -> None:
-        """Only a new link brings a message again. The running handlers finish first, which also frees memory."""
+    def _note_lack_of_memory(self, message_id: str) -> None:
+        self._lacks_of_memory[message_id] += 1
+        if self.on_lack_of_memory and self._lacks_of_memory[message_id] <= _TRIES_FOR_MEMORY:
+            self._prefetch.note_lack_of_memory()
+            self.on_lack_of_memory()
 
-        def reconnect_once_idle() -> None:
-            if channel.is_open and self.queue.in_flight():
-                self._io.call_later(_RESUBSCRIBE_SECONDS, reconnect_once_idle)
-                return
-            self.acks.flush()
-            self._io.after_batch(lambda: channel.link.abort(JmsConnectionError("there was no memory for a message")))
-            channel.closed.on_done(lambda: self.queue.resume(channel))
-
-        self.queue.pause(channel)
-        self._prefetch.note_lack_of_memory()
-        self._io.call_later(_RESUBSCRIBE_SECONDS, reconnect_once_idle)
+    def _fill_in(self, delivery: Delivery) -> None:
+        """What only a message that is parked, redelivered or short-lived has."""
+        told_ms, clock = delivery.wire.broker_out_time, delivery.channel.clock
+        if told_ms:
+            clock.note(told_ms)
+        if self._config.unpacks:
+            delivery.wire, delivery.record = unpack(delivery.wire)
+            delivery.failures, delivery.cause = delivery.record.failures, delivery.record.cause
+        if self._config.workers and self._owner.broker_redelivers:
+            assess(delivery, self._source)
+        if expiration := delivery.wire.expiration:
+            seconds_left = (expiration - clock.now_ms()) / 1000
+            # A broker that does not tell its time sends nothing that has expired. So then it is our clock that is off.
+            if told_ms or seconds_left > 0 or delivery.record:
+                delivery.expires_at = time.monotonic() + seconds_left
 
     def _hand_over(self) -> None:
         """Once for all that one read of the socket has brought."""
@@ -202,6 +245,8 @@ class Consumer(LinkObserver):
             return
         arrived, self._arrived = self._arrived, []
         size = sum([delivery.size for delivery in arrived])
+        if told_ms := arrived[-1].wire.broker_out_time:
+            arrived[-1].channel.clock.note(told_ms)
         self.acks.add(arrived, size)
         self._prefetch.note_arrivals(len(arrived), size)
         self._gathering += arrived
@@ -210,7 +255,7 @@ class Consumer(LinkObserver):
             self._pass_on()
         elif self._gathering_timer is None:
             self._gathering_timer = self._io.call_later(workers.batch_wait, self._pass_on)
-        self._adjust_prefetch()
+        self.adjust_prefetch()
         self._limit_memory()
 
     def _pass_on(self) -> None:
@@ -219,19 +264,16 @@ class Consumer(LinkObserver):
         deliveries, self._gathering, self._gathering_timer = self._gathering, [], None
         self.queue.add(deliveries)
 
-    def _adjust_prefetch(self) -> None:
-        if self.queue.error is None:
-            self.set_prefetch(self._prefetch.size(self.queue.count_set_aside()))
-
     def _limit_memory(self) -> None:
         """A prefetch shrinks only once large messages have been seen. By then the broker may have sent many."""
         held = self.acks.unacknowledged_bytes
         if self.channel is None or self._config.workers is None:
             return
-        if not held or held + self._prefetch.bytes_each <= MOST_HELD_BYTES:
+        if not held or held + self._prefetch.bytes_each <= self._config.most_bytes:
             self.channel.resume_reading()
             return
-        self.channel.pause_reading()
+        if all(each is self or each.serves_parking for each in self.connection.consumers if isinstance(each, Consumer)):
+            self.channel.pause_reading()  # which would stall any other consumer on the link
         self._pass_on()  # no batch can fill now
         if time.monotonic() > self._warned_at + _WARN_AGAIN_SECONDS:
             self._warned_at = time.monotonic()
@@ -242,18 +284,28 @@ class Consumer(LinkObserver):
                 "" if self._owner.broker_redelivers else " On a plain topic the broker may discard the rest.",
             )
 
+    def _unsubscribe(self, deadline: float) -> Future[None]:
+        self.acks.flush()  # an ack that follows the removal is ignored
+        channel, marks = self.channel, may_be_marked if self._config.workers else lambda _: True
+        removal = RemoveInfo(object_id=self.info.consumer_id, last_delivered_sequence_id=self.acks.last_to_mark(marks))
+        self._detach()
+        if channel is None:
+            return Future.of(None)
+        answer = channel.ask(removal, min(deadline, time.monotonic() + self.connection.options.close_timeout))
+        channel.last_unsettled = channel.last_told
+        return first_of(answer)
+
     def _end(self, error: JmsError) -> None:
         self._detach()
         self.connection.consumers.pop(self, None)
-        self._owner.is_closed = True
-        self.queue.close(error)
         self._pass_on()
-        self.queue.clear()
         self.ended.succeed(error)
         self._first_answer.fail(error)
 
     def _detach(self) -> None:
         if self.channel is not None:
             del self.channel.consumers[self.info.consumer_id.value]
+        if self.is_subscribed:
+            self.changed_at = time.time()
         self.channel, self.is_subscribed, self._arrived = None, False, []
         self.acks.clear()

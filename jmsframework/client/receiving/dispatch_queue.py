@@ -6,8 +6,9 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import chain, count
+from operator import attrgetter
 
-from jmsframework.client.delivery import SUSPECT_AFTER_DELIVERIES, Delivery
+from jmsframework.client.delivery import Delivery
 from jmsframework.concurrency.future import Future
 from jmsframework.model.errors import JmsError
 
@@ -26,17 +27,21 @@ class DispatchQueue:
     A message that was taken is in flight until `finish`, `put_back` or `defer`.
     """
 
-    def __init__(self, *, keeps_order: bool, has_many_takers: bool) -> None:
+    def __init__(self, *, keeps_order: bool, has_workers: bool) -> None:
         #: Called, on any thread, when messages are ready and no taker waits for them.
         self.on_backlog: Callable[[], object] = lambda: None
+        #: Called under the lock, with how many messages were taken and whether they were new ones.
+        self.on_take: Callable[[int, bool], None] | None = None
         #: Why nothing more can be taken.
         self.error: JmsError | None = None
         self._keeps_order = keeps_order
-        self._has_many_takers = has_many_takers
+        self._has_workers = has_workers
+        self._has_many_takers = has_workers and not keeps_order
+        self._most_arrivals: int | None = None
         self._lock = threading.RLock()  # a signal handler may close a consumer in the middle of a receive
         self._arrived: deque[Delivery] = deque()
         # A heap by position, of those that go before the arrivals: put back, due again, or next in their group.
-        self._returned: list[tuple[int, Delivery]] = []
+        self._returned: list[tuple[int, int, Delivery]] = []
         # For each group with a message that is ready, in flight or deferred: the messages behind that one.
         self._groups: dict[str, deque[Delivery]] = {}
         self._in_flight: set[Delivery] = set()
@@ -49,7 +54,7 @@ class DispatchQueue:
     @property
     def ready(self) -> int:
         """How many messages could be taken now."""
-        return 0 if self._barriers else len(self._arrived) + len(self._returned)
+        return 0 if self._barriers else len(self._returned) + (self._most_arrivals != 0 and len(self._arrived))
 
     @property
     def is_blocked(self) -> bool:
@@ -75,18 +80,28 @@ class DispatchQueue:
         """Up to `limit` messages. It never waits."""
         with self._lock:
             arrived, returned = self._arrived, self._returned
-            if self._barriers or not (arrived or returned):
+            if self._barriers or not (returned or (arrived and self._most_arrivals != 0)):
                 return []
-            first = heapq.heappop(returned)[1] if returned else arrived.popleft()
+            is_new = not returned
+            first = arrived.popleft() if is_new else heapq.heappop(returned)[2]
             batch = [first]
-            if first.broker_count > SUSPECT_AFTER_DELIVERIES and self._has_many_takers:
+            if first.is_suspect:
                 self._barriers.add(first)
-            while len(batch) < limit and (arrived or returned) and not _goes_alone(first):
-                if _goes_alone(returned[0][1] if returned else arrived[0]):
-                    break
-                batch.append(heapq.heappop(returned)[1] if returned else arrived.popleft())
+            elif limit > 1 and self._most_arrivals is None and not first.seen:
+                while len(batch) < limit and (arrived or returned):
+                    if _goes_alone(returned[0][2] if returned else arrived[0]):
+                        break
+                    batch.append(heapq.heappop(returned)[2] if returned else arrived.popleft())
             self._in_flight.update(batch)
+            if self.on_take is not None:
+                self.on_take(len(batch), is_new)
             return batch
+
+    def allow_arrivals(self, most: int | None) -> None:
+        """Let no new message be taken (0), one at a time (1), or any number (None). Retries are not affected."""
+        self._most_arrivals = most
+        if most != 0:
+            self._wake()
 
     def notify(self, taker: Future[bool]) -> None:
         """Have this succeed with True once `take` is worth another call. Settling it otherwise ends the wait."""
@@ -152,12 +167,14 @@ class DispatchQueue:
         """Let nothing be taken until `resume` with the same reason."""
         with self._lock:
             self._barriers.add(reason)
-        self._wake_all()
+        if self.error or not self._has_workers:  # a caller of `receive` must then stop asking the broker
+            self._wake_all()
 
     def resume(self, reason: object) -> None:
         with self._lock:
             self._barriers.discard(reason)
-        self._wake_all()
+        if not self._has_workers:
+            self._wake_all()
         self._wake()
 
     def close(self, error: JmsError) -> None:
@@ -168,22 +185,27 @@ class DispatchQueue:
     def clear(self) -> None:
         """Let go of the messages that are not in flight."""
         with self._lock:
+            self._barriers.difference_update(self._deferred.values())
             self._arrived, self._returned, self._groups, self._deferred = deque(), [], {}, {}
 
     def load(self, counts: Callable[[Delivery], bool] | None = None) -> Load:
         """Of all its messages, or of those that count."""
         with self._lock:
-            buffered = [*self._arrived, *(each for _, each in self._returned), *chain(*self._groups.values())]
+            buffered = [*self._arrived, *(each for *_, each in self._returned), *chain(*self._groups.values())]
             parts = self.in_flight(), buffered, list(self._deferred.values())
         return Load(*(len(part) if counts is None else sum(map(counts, part)) for part in parts))
+
+    @property
+    def count_in_flight(self) -> int:
+        return len(self._in_flight)
 
     def in_flight(self) -> list[Delivery]:
         return list(self._in_flight.copy())
 
     def awaiting_retry(self) -> list[Delivery]:
         with self._lock:
-            waiting = [*self._returned, *((each.position, each) for each in self._deferred.values())]
-            return [delivery for _, delivery in sorted(waiting) if delivery.cause]
+            waiting = [*(each for *_, each in self._returned), *self._deferred.values()]
+        return sorted((each for each in waiting if each.cause), key=attrgetter("position"))
 
     def count_set_aside(self) -> int:
         """How many messages wait while others may pass them, and so need room in the prefetch."""
@@ -195,7 +217,7 @@ class DispatchQueue:
             return len(aside) + sum(len(self._groups.get(group, ())) for group in groups if group is not None)
 
     def _return(self, delivery: Delivery) -> None:
-        heapq.heappush(self._returned, (delivery.position, delivery))
+        heapq.heappush(self._returned, (delivery.position, next(self._tickets), delivery))
 
     def _wake(self) -> None:
         takers: list[Future[bool]] = []

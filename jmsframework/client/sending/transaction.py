@@ -78,6 +78,9 @@ class BrokerTransaction:
             is_stalled = not has_news and 0 < acks_due <= acceptance.acks_due
             is_dropped = acceptance.channel.dialect.is_dropped_send(acceptance.error)
             is_late = time.monotonic() >= deadline
+            if self.deliveries and not has_news:
+                full = ", ".join(sorted({str(each.destination) for each in self._written})[:3]) or "its destination"
+                self.deliveries[0].owner.note_held_back(f"the broker does not accept its sends. Is {full} full?")
             if is_stalled or is_late:
                 for count in acceptance.counts.values():
                     if count.due:
@@ -95,11 +98,17 @@ class BrokerTransaction:
         if self._error is not None:
             raise self.abandon(self._error) from self._error
 
-    async def commit(self, deadline: float) -> None:
-        """Raises TransactionRolledBackError, or TransactionInDoubtError if the commit gets no answer."""
+    async def commit(self, deadline: float, *, patience: float = 0) -> None:
+        """Raises TransactionRolledBackError, or TransactionInDoubtError if the commit gets no answer.
+
+        With `patience`, a full queue may hold the sends back for this many seconds past the deadline.
+        """
         if self._acceptance is None and self._error is None and not self.deliveries:
             return
-        await self.catch_up(deadline)
+        started = time.monotonic()
+        await self.catch_up(deadline + patience)
+        if patience:
+            deadline += time.monotonic() - started
         try:
             acceptance = self._begin()
         except JmsError as error:

@@ -1,0 +1,219 @@
+"""Keeps a listener's messages on the broker until they are due. It needs no scheduler. For the I/O thread.
+
+A listener has a few queues for this, each with a fixed wait, such as `Parked.orders.5m`. All messages on one wait
+alike, so the first is always the next to leave, and nobody has to look at those behind it. When its wait is over,
+a message moves to the queue with the longest wait that fits the time that is left, and at last to `due`.
+Each move is a transaction, so a crash neither loses nor doubles a message.
+"""
+
+import math
+import re
+import time
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate
+
+from jmsframework.client.delivery import Delivery
+from jmsframework.client.parked import LEVEL_PROPERTY, ParkedRecord, pack
+from jmsframework.client.receiving.config import ConsumerConfig
+from jmsframework.client.sending.acceptance import AcceptanceTracker
+from jmsframework.client.sending.transaction import BrokerTransaction
+from jmsframework.client.subscription import Subscription
+from jmsframework.concurrency.future import Future, drive, first_of
+from jmsframework.concurrency.logs import get_logger
+from jmsframework.model.destination import Queue
+from jmsframework.model.errors import ClosedError, JmsError, JmsTimeoutError, TransactionInDoubtError, UnsupportedError
+from jmsframework.wire.commands import BodyKind, WireMessage
+
+#: The last part of each queue's name, and its wait in seconds. The names are a stored format.
+LEVELS = {"6h": 21600, "1h": 3600, "15m": 900, "5m": 300, "1m": 60, "15s": 15, "5s": 5, "1s": 1}
+DUE = "due"
+# A message may join a level whose wait is this much too long. It can then be as late, behind the others.
+_SLACK_SECONDS = 1.0
+_MOST_IN_TRANSACTION, _MOST_BYTES_IN_TRANSACTION = 200, 2 * 1024 * 1024
+_LEVEL_PREFETCH, _LEVEL_BYTES = 100, 8 * 1024 * 1024
+_MOVE_AGAIN_SECONDS = 5.0
+# A process that is too young may be in a crash loop, and its death must not be blamed on a message.
+_PROVEN_AFTER_SECONDS = 30.0
+
+logger = get_logger(__name__)
+
+
+def parking_prefix(source: str, *details: str | None) -> str:
+    """The start of a listener's queue names. The details tell listeners on one source apart. For any thread."""
+    name = re.sub(r"[^\w-]+", ".", source).strip(".")[:150]
+    if name != source or any(details):
+        name += f"-{zlib.crc32(repr((source, *details)).encode(errors='replace')):08x}"
+    return f"Parked.{name}"
+
+
+@dataclass(slots=True, eq=False)
+class _Move:
+    delivery: Delivery
+    record: ParkedRecord
+    outcome: Future[None]
+
+
+class Parking:
+    """`park`, `hurry` and `levels` are for any thread. `subscribe_due` gives what feeds the workers."""
+
+    def __init__(self, tracker: AcceptanceTracker, prefix: str, subscribe_due: Callable[[Queue], Subscription]) -> None:
+        #: The queues that are known to be in use, by level.
+        self.levels: dict[str, Subscription] = {}
+        self._tracker = tracker
+        self._connection = tracker.connection
+        self._io = tracker.connection.io
+        self._prefix = prefix
+        self._subscribe_due = subscribe_due
+        self._scout: Subscription | None = None
+        self._refusal: JmsError | None = None
+        self._moves: list[_Move] = []
+        self._moving = self._switching = Future.of(None)
+        self._is_closed = False
+        self._hurried_at = -math.inf
+        self._started_at = time.monotonic()
+
+    @property
+    def is_busy(self) -> bool:
+        return not (self._moving.done and self._switching.done) or bool(self._moves)
+
+    def park(self, delivery: Delivery, record: ParkedRecord, seconds: float) -> Future[None]:
+        """Acknowledge a message in flight and store it again, in one transaction."""
+        due = math.ceil(delivery.channel.clock.now_ms() + seconds * 1000)
+        move = _Move(delivery, replace(record, due=due, parked=time.time()), Future())
+        self._io.post(self._add, move)
+        return move.outcome
+
+    def hurry(self) -> None:
+        """Make all that is parked so far due now."""
+        self._hurried_at = time.time()
+        for level in self.levels.copy().values():
+            level.queue.release_all()
+
+    async def open(self) -> None:
+        """Watch the unused levels with one wildcard consumer, so that no queue exists until it is needed."""
+        unused = ", ".join(f"'{level}'" for level in (*LEVELS, DUE) if level not in self.levels)
+        if self._is_closed or not unused:
+            return
+        scout = self._scout = self._subscribe("*", f"{LEVEL_PROPERTY} IN ({unused})", prefetch=1)
+        scout.queue.on_backlog = lambda: self._note_level(scout)
+        scout.ended.on_done(lambda: self._note_end(scout))
+        await first_of(scout.open())
+
+    async def close(self, deadline: float) -> None:
+        await self._io.within(self._moving, deadline)
+        self._is_closed = True
+        for closed in [each.close(deadline) for each in (self._scout, *self.levels.values()) if each is not None]:
+            await closed
+
+    def _subscribe(self, level: str, selector: str | None, prefetch: int) -> Subscription:
+        config = ConsumerConfig(
+            destination=Queue(f"{self._prefix}.{level}"),
+            selector=selector,
+            prefetch=prefetch,
+            user_may_fix_prefetch=False,
+            most_bytes=_LEVEL_BYTES,
+            unpacks=True,
+        )
+        return Subscription(self._tracker, config, None)
+
+    def _note_end(self, subscription: Subscription) -> None:
+        if not isinstance(error := subscription.ended.result(), ClosedError):
+            self._refusal = error
+
+    def _note_level(self, scout: Subscription) -> None:
+        if found := scout.queue.take():
+            self._scout = None
+            self._switching = drive(self._use_level(scout, found[0].record.level if found[0].record else ""))
+
+    async def _use_level(self, scout: Subscription, level: str) -> None:
+        await scout.close()
+        if not self._is_closed and level in (*LEVELS, DUE) and level not in self.levels:
+            if level == DUE:
+                subscription = self._subscribe_due(Queue(f"{self._prefix}.{DUE}"))
+            else:
+                subscription = self._subscribe(level, None, _LEVEL_PREFETCH)
+                subscription.queue.on_backlog = lambda: self._io.post(self._look_at, subscription)
+            self.levels[level] = subscription
+            subscription.ended.on_done(lambda: self._note_end(subscription))
+            await first_of(subscription.open())
+            await self.open()
+
+    def _look_at(self, level: Subscription) -> None:
+        while deliveries := level.queue.take():
+            delivery, record = deliveries[0], deliveries[0].record or ParkedRecord()
+            now = delivery.channel.clock.now_ms()
+            seconds = (record.leaves - now) / 1000
+            if record.crashes and record.due <= record.leaves:
+                seconds = max(seconds, self._started_at + _PROVEN_AFTER_SECONDS - time.monotonic())
+            if record.parked <= self._hurried_at:
+                seconds, record = 0, replace(record, due=0)
+            if delivery.is_stale:
+                level.queue.finish(delivery)
+            elif seconds > 0:
+                level.redelivery.defer(delivery, seconds, keeps_place=False)
+            else:
+                move = _Move(delivery, record, Future())
+                move.outcome.on_done(partial(self._note_moved, level, move))
+                self._add(move)
+
+    def _note_moved(self, level: Subscription, move: _Move) -> None:
+        if move.outcome.error is not None:
+            if not move.delivery.is_stale:
+                logger.warning(
+                    "Cannot move a message on from %s, and will try again. %s", level.destination, move.outcome.error
+                )
+            level.redelivery.defer(move.delivery, _MOVE_AGAIN_SECONDS, keeps_place=False)
+
+    def _add(self, move: _Move) -> None:
+        if self._refusal is not None:  # then nobody would ever fetch it again
+            move.outcome.fail(type(self._refusal)(f"This user may not consume {self._prefix}.*: {self._refusal}"))
+        elif move.delivery.wire.kind in (BodyKind.BLOB, BodyKind.MISSING):
+            move.outcome.fail(UnsupportedError("Its body did not reach us, so a copy would lack it."))
+        else:
+            self._moves.append(move)
+            if self._moving.done:
+                self._moving = Future()
+                self._io.after_batch(lambda: drive(self._move_all(), self._moving))
+
+    async def _move_all(self) -> None:
+        """Those that gather during one commit share the next."""
+        while self._moves:
+            sizes = accumulate(move.delivery.size for move in self._moves[:_MOST_IN_TRANSACTION])
+            count = max(1, sum(size <= _MOST_BYTES_IN_TRANSACTION for size in sizes))
+            moves, self._moves = self._moves[:count], self._moves[count:]
+            await self._move(moves)
+
+    async def _move(self, moves: list[_Move]) -> None:
+        transaction = BrokerTransaction(self._tracker, [move.delivery for move in moves])
+        try:
+            await self._connection.connected(self._connection.options.deadline())
+            copies = [self._copy(move) for move in moves]
+            await transaction.write_and_catch_up(copies[:1], self._connection.options.deadline())
+            transaction.write(copies[1:])
+            await transaction.commit(self._connection.options.deadline())
+        except JmsError as error:
+            transaction.rollback()
+            if (
+                len(moves) == 1
+                or isinstance(error, TransactionInDoubtError)
+                or isinstance(error.__cause__, JmsTimeoutError)
+            ):
+                for move in moves:
+                    move.outcome.fail(error)
+                return
+            for move in moves:  # so that a refusal concerns only its own message
+                await self._move([move])
+        else:
+            for move in moves:
+                move.outcome.succeed(None)
+
+    def _copy(self, move: _Move) -> WireMessage:
+        record, now = move.record, move.delivery.channel.clock.now_ms()
+        seconds = (record.due - now) / 1000
+        fitting = [name for name, wait in LEVELS.items() if seconds > 0 and wait <= seconds + _SLACK_SECONDS]
+        level = fitting[0] if fitting else DUE
+        record = replace(record, level=level, leaves=min(record.due, int(now + LEVELS.get(level, 0) * 1000)))
+        return pack(move.delivery.wire, record, Queue(f"{self._prefix}.{level}"), self._connection.new_message_id())

@@ -71,7 +71,8 @@ def test_every_public_name_can_be_imported_and_every_error_is_a_jms_error():
     errors = [each for each in public if isinstance(each, type) and issubclass(each, BaseException)]
 
     assert len(errors) > 10
-    assert all(issubclass(error, jmsframework.JmsError) for error in errors)
+    # RetryAfter is no error of ours, and an `except JmsError` in a handler must not catch it.
+    assert [error for error in errors if not issubclass(error, jmsframework.JmsError)] == [jmsframework.RetryAfter]
 
 
 def test_a_plain_program_loads_no_library_that_it_does_not_use(tmp_path):

@@ -24,10 +24,11 @@ from jmsframework.client.receiving.dead_letters import (
 from jmsframework.client.receiving.dispatch_queue import Load
 from jmsframework.client.receiving.redelivery import RedeliveryPolicy
 from jmsframework.client.receiving.requests import REPLY_TIMEOUT_PROPERTY, raise_if_failure, reply_timeout
+from jmsframework.client.sending.handler_commit import Output
 from jmsframework.client.session import Session
 from jmsframework.client.stored import StoredMessage, body_as_received
 from jmsframework.client.subscription import Subscription
-from jmsframework.client.transaction import Transaction
+from jmsframework.client.transaction import HeldSends, Transaction
 
 __all__ = [
     "CAUSE_PROPERTY",
@@ -45,10 +46,12 @@ __all__ = [
     "Delivery",
     "Dialect",
     "DurableSubscriber",
+    "HeldSends",
     "Lease",
     "ListenerSubscription",
     "Load",
     "OutgoingMessage",
+    "Output",
     "Pool",
     "PoolLimits",
     "PoolStats",

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -23,6 +23,10 @@ class DeliveryOwner(Protocol):
     #: False on a plain topic, where our copy of a message is the only one.
     broker_redelivers: bool
     is_closed: bool
+
+    @property
+    def may_block_link(self) -> bool:
+        """For the I/O thread: whether a blocked or lost link would harm nobody else, and lose no message."""
 
     def acknowledge(self, delivery: "Delivery", /) -> None: ...
 
@@ -74,6 +78,10 @@ class Delivery:
     cause: str = ""
     #: Set if it comes from being parked.
     record: ParkedRecord | None = None
+    #: Set if its handler has run already. Whoever takes it next does this instead.
+    sequel: Callable[[], Coroutine[Any, Any, None]] | None = None
+    #: Whether an earlier message was put back while this one was in flight, where order is kept.
+    is_overtaking: bool = False
 
     def read(self) -> Message:
         """A new Message each time. Its body and properties are decoded when they are asked for."""
@@ -106,7 +114,11 @@ class Delivery:
         """Whether it can be tried with no closer look: it cannot be stale, expired, suspect, early or unreadable."""
         wire = self.wire
         return self.channel.is_open and not (
-            self.is_suspect or wire.expiration or wire.unreadable or DELAY_MARK in (wire.marshalled_properties or b"")
+            self.is_suspect
+            or self.sequel
+            or wire.expiration
+            or wire.unreadable
+            or DELAY_MARK in (wire.marshalled_properties or b"")
         )
 
     @property

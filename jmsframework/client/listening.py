@@ -14,6 +14,7 @@ from jmsframework.client.receiving.redelivery import ListenerAids
 from jmsframework.client.receiving.suspects import isolation
 from jmsframework.client.receiving.throttle import Throttle
 from jmsframework.client.sending.acceptance import AcceptanceTracker
+from jmsframework.client.sending.handler_commit import HandlerCommit, Output
 from jmsframework.client.subscription import PolicyChoice, Subscription
 from jmsframework.concurrency.future import Future, drive
 from jmsframework.model.destination import Queue
@@ -35,6 +36,8 @@ class ListenerSubscription(Subscription):
         assert config.workers is not None
         self._tracker = tracker
         self._config = config
+        #: Commits what its handlers have sent.
+        self.commits = HandlerCommit(tracker, self._give_back if self.queue.keeps_order else None)
         self._parking = Parking(tracker, parking_prefix, self._subscribe_due)
         self._throttle = Throttle(
             self._io,
@@ -58,12 +61,15 @@ class ListenerSubscription(Subscription):
 
     @property
     def has_work(self) -> bool:
-        """Whether messages are ready, wait only for the rate limit, or are on their way between parking queues."""
+        """Whether messages are ready, wait only for the rate limit, or are on their way to the broker."""
         levels = self._parking.levels.copy().values()
         is_throttled = self._throttle.is_holding and not self._pauses and self.queue.load().buffered
-        return bool(
-            self.queue.ready or is_throttled or self._parking.is_busy or any(each.queue.ready for each in levels)
-        )
+        is_moving = not self.commits.is_idle or self._parking.is_busy or any(each.queue.ready for each in levels)
+        return bool(is_moving or self.queue.ready or is_throttled)
+
+    @property
+    def may_block_link(self) -> bool:
+        return not self.destination.is_topic and self.consumer.is_alone
 
     def open(self) -> Future[None]:
         return self._io.drive(self._open())
@@ -95,8 +101,18 @@ class ListenerSubscription(Subscription):
         await self._parking.open()
 
     async def _leave(self, deadline: float) -> None:
+        await self._io.within(self.commits.all_over(), deadline)
         await self._parking.close(deadline)
         await super()._leave(deadline)
+
+    def _give_back(self, output: Output) -> None:
+        """Its handler need not run again. When its turn has come, the worker only submits it anew."""
+
+        async def submit_again() -> None:
+            self.commits.submit(output)
+
+        output.deliveries[0].sequel = submit_again
+        self.queue.put_back(output.deliveries)
 
     def _consumers(self) -> list[Consumer]:
         due = self._parking.levels.get(DUE)

@@ -11,20 +11,19 @@ import re
 import time
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from itertools import accumulate
 
 from jmsframework.client.delivery import Delivery
 from jmsframework.client.parked import LEVEL_PROPERTY, ParkedRecord, pack
 from jmsframework.client.receiving.config import ConsumerConfig
 from jmsframework.client.sending.acceptance import AcceptanceTracker
-from jmsframework.client.sending.transaction import BrokerTransaction
+from jmsframework.client.sending.handler_commit import HandlerCommit, Output
 from jmsframework.client.subscription import Subscription
 from jmsframework.concurrency.future import Future, drive, first_of
 from jmsframework.concurrency.logs import get_logger
 from jmsframework.model.destination import Queue
-from jmsframework.model.errors import ClosedError, JmsError, JmsTimeoutError, TransactionInDoubtError, UnsupportedError
+from jmsframework.model.errors import ClosedError, JmsError, UnsupportedError
 from jmsframework.wire.commands import BodyKind, WireMessage
 
 #: The last part of each queue's name, and its wait in seconds. The names are a stored format.
@@ -32,7 +31,6 @@ LEVELS = {"6h": 21600, "1h": 3600, "15m": 900, "5m": 300, "1m": 60, "15s": 15, "
 DUE = "due"
 # A message may join a level whose wait is this much too long. It can then be as late, behind the others.
 _SLACK_SECONDS = 1.0
-_MOST_IN_TRANSACTION, _MOST_BYTES_IN_TRANSACTION = 200, 2 * 1024 * 1024
 _LEVEL_PREFETCH, _LEVEL_BYTES = 100, 8 * 1024 * 1024
 _MOVE_AGAIN_SECONDS = 5.0
 # A process that is too young may be in a crash loop, and its death must not be blamed on a message.
@@ -49,13 +47,6 @@ def parking_prefix(source: str, *details: str | None) -> str:
     return f"Parked.{name}"
 
 
-@dataclass(slots=True, eq=False)
-class _Move:
-    delivery: Delivery
-    record: ParkedRecord
-    outcome: Future[None]
-
-
 class Parking:
     """`park`, `hurry` and `levels` are for any thread. `subscribe_due` gives what feeds the workers."""
 
@@ -69,22 +60,20 @@ class Parking:
         self._subscribe_due = subscribe_due
         self._scout: Subscription | None = None
         self._refusal: JmsError | None = None
-        self._moves: list[_Move] = []
-        self._moving = self._switching = Future.of(None)
+        self._commits = HandlerCommit(tracker)
+        self._switching = Future.of(None)
         self._is_closed = False
         self._hurried_at = -math.inf
         self._started_at = time.monotonic()
 
     @property
     def is_busy(self) -> bool:
-        return not (self._moving.done and self._switching.done) or bool(self._moves)
+        return not (self._commits.is_idle and self._switching.done)
 
     def park(self, delivery: Delivery, record: ParkedRecord, seconds: float) -> Future[None]:
         """Acknowledge a message in flight and store it again, in one transaction."""
         due = math.ceil(delivery.channel.clock.now_ms() + seconds * 1000)
-        move = _Move(delivery, replace(record, due=due, parked=time.time()), Future())
-        self._io.post(self._add, move)
-        return move.outcome
+        return self._move(delivery, replace(record, due=due, parked=time.time()))
 
     def hurry(self) -> None:
         """Make all that is parked so far due now."""
@@ -92,18 +81,18 @@ class Parking:
         for level in self.levels.copy().values():
             level.queue.release_all()
 
-    async def open(self) -> None:
+    async def open(self, *, is_first: bool = True) -> None:
         """Watch the unused levels with one wildcard consumer, so that no queue exists until it is needed."""
         unused = ", ".join(f"'{level}'" for level in (*LEVELS, DUE) if level not in self.levels)
         if self._is_closed or not unused:
             return
-        scout = self._scout = self._subscribe("*", f"{LEVEL_PROPERTY} IN ({unused})", prefetch=1)
+        scout = self._scout = self._subscribe("*", None if is_first else f"{LEVEL_PROPERTY} IN ({unused})", prefetch=1)
         scout.queue.on_backlog = lambda: self._note_level(scout)
         scout.ended.on_done(lambda: self._note_end(scout))
         await first_of(scout.open())
 
     async def close(self, deadline: float) -> None:
-        await self._io.within(self._moving, deadline)
+        await self._io.within(self._commits.all_over(), deadline)
         self._is_closed = True
         for closed in [each.close(deadline) for each in (self._scout, *self.levels.values()) if each is not None]:
             await closed
@@ -139,7 +128,7 @@ class Parking:
             self.levels[level] = subscription
             subscription.ended.on_done(lambda: self._note_end(subscription))
             await first_of(subscription.open())
-            await self.open()
+        await self.open(is_first=False)
 
     def _look_at(self, level: Subscription) -> None:
         while deliveries := level.queue.take():
@@ -155,65 +144,36 @@ class Parking:
             elif seconds > 0:
                 level.redelivery.defer(delivery, seconds, keeps_place=False)
             else:
-                move = _Move(delivery, record, Future())
-                move.outcome.on_done(partial(self._note_moved, level, move))
-                self._add(move)
+                moved = self._move(delivery, record)
+                moved.on_done(partial(self._note_moved, level, delivery, moved))
 
-    def _note_moved(self, level: Subscription, move: _Move) -> None:
-        if move.outcome.error is not None:
-            if not move.delivery.is_stale:
-                logger.warning(
-                    "Cannot move a message on from %s, and will try again. %s", level.destination, move.outcome.error
-                )
-            level.redelivery.defer(move.delivery, _MOVE_AGAIN_SECONDS, keeps_place=False)
+    def _note_moved(self, level: Subscription, delivery: Delivery, moved: Future[None]) -> None:
+        if moved.error is not None:
+            if not delivery.is_stale:
+                logger.warning("Cannot move a message on from %s, and tries again. %s", level.destination, moved.error)
+            level.redelivery.defer(delivery, _MOVE_AGAIN_SECONDS, keeps_place=False)
 
-    def _add(self, move: _Move) -> None:
+    def _move(self, delivery: Delivery, record: ParkedRecord) -> Future[None]:
+        """For any thread."""
+        moved: Future[None] = Future()
         if self._refusal is not None:  # then nobody would ever fetch it again
-            move.outcome.fail(type(self._refusal)(f"This user may not consume {self._prefix}.*: {self._refusal}"))
-        elif move.delivery.wire.kind in (BodyKind.BLOB, BodyKind.MISSING):
-            move.outcome.fail(UnsupportedError("Its body did not reach us, so a copy would lack it."))
+            moved.fail(type(self._refusal)(f"This user may not consume {self._prefix}.*: {self._refusal}"))
+        elif delivery.wire.kind in (BodyKind.BLOB, BodyKind.MISSING):
+            moved.fail(UnsupportedError("Its body did not reach us, so a copy would lack it."))
         else:
-            self._moves.append(move)
-            if self._moving.done:
-                self._moving = Future()
-                self._io.after_batch(lambda: drive(self._move_all(), self._moving))
+            output = Output(
+                messages=[self._copy(delivery, record)],
+                deliveries=[delivery],
+                deadline=self._connection.options.deadline(),
+                on_outcome=lambda error: moved.fail(error) if error else moved.succeed(None),
+            )
+            self._commits.submit(output)
+        return moved
 
-    async def _move_all(self) -> None:
-        """Those that gather during one commit share the next."""
-        while self._moves:
-            sizes = accumulate(move.delivery.size for move in self._moves[:_MOST_IN_TRANSACTION])
-            count = max(1, sum(size <= _MOST_BYTES_IN_TRANSACTION for size in sizes))
-            moves, self._moves = self._moves[:count], self._moves[count:]
-            await self._move(moves)
-
-    async def _move(self, moves: list[_Move]) -> None:
-        transaction = BrokerTransaction(self._tracker, [move.delivery for move in moves])
-        try:
-            await self._connection.connected(self._connection.options.deadline())
-            copies = [self._copy(move) for move in moves]
-            await transaction.write_and_catch_up(copies[:1], self._connection.options.deadline())
-            transaction.write(copies[1:])
-            await transaction.commit(self._connection.options.deadline())
-        except JmsError as error:
-            transaction.rollback()
-            if (
-                len(moves) == 1
-                or isinstance(error, TransactionInDoubtError)
-                or isinstance(error.__cause__, JmsTimeoutError)
-            ):
-                for move in moves:
-                    move.outcome.fail(error)
-                return
-            for move in moves:  # so that a refusal concerns only its own message
-                await self._move([move])
-        else:
-            for move in moves:
-                move.outcome.succeed(None)
-
-    def _copy(self, move: _Move) -> WireMessage:
-        record, now = move.record, move.delivery.channel.clock.now_ms()
+    def _copy(self, delivery: Delivery, record: ParkedRecord) -> WireMessage:
+        now = delivery.channel.clock.now_ms()
         seconds = (record.due - now) / 1000
         fitting = [name for name, wait in LEVELS.items() if seconds > 0 and wait <= seconds + _SLACK_SECONDS]
         level = fitting[0] if fitting else DUE
         record = replace(record, level=level, leaves=min(record.due, int(now + LEVELS.get(level, 0) * 1000)))
-        return pack(move.delivery.wire, record, Queue(f"{self._prefix}.{level}"), self._connection.new_message_id())
+        return pack(delivery.wire, record, Queue(f"{self._prefix}.{level}"), self._connection.new_message_id())

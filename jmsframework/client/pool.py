@@ -16,7 +16,12 @@ from jmsframework.client.session import Session
 from jmsframework.concurrency.future import Future
 from jmsframework.concurrency.io_thread import io_thread
 from jmsframework.concurrency.waiting import Wait
+from jmsframework.model.destination import Topic
 from jmsframework.model.errors import ClosedError, PoolExhaustedError
+
+_MOST_TOPIC_SESSIONS = 8
+# With this many calls under way, sends to a topic have commits to share.
+_BUSY_LEASES = 4
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -53,7 +58,8 @@ class Purpose(IntEnum):
 
 @dataclass(slots=True, eq=False)
 class _Member:
-    sessions: dict[Purpose, Session] = field(default_factory=dict)
+    #: By purpose, or by the one topic that a session is for.
+    sessions: dict[Purpose | Topic, Session] = field(default_factory=dict)
     leases: set["Lease"] = field(default_factory=set)
     idle_since: float = field(default_factory=time.monotonic)
 
@@ -80,10 +86,21 @@ class Lease:
         """Raises PoolExhaustedError if none is free in time."""
         await wait(self._pool.line_up(self, deadline))
 
-    def session(self, purpose: Purpose) -> Session:
+    def session(self, purpose: Purpose | Topic) -> Session:
         assert self.member is not None
         session = self.member.sessions.get(purpose)
         return self._pool.open(self.member, purpose) if session is None or session.ended.done else session
+
+    def topic_session(self, topic: Topic, *, is_bulk: bool = False) -> Session | None:
+        """A busy topic earns a connection of its own, where a full queue may block the link. It may not be up yet."""
+        assert self.member is not None
+        sessions = self.member.sessions
+        has_earned = (is_bulk or len(self.member.leases) >= _BUSY_LEASES) and (
+            len(sessions) < len(Purpose) + _MOST_TOPIC_SESSIONS
+        )
+        if (has_earned or topic in sessions) and self.session(Purpose.SEND).is_slow_for(topic):
+            return self.session(topic)
+        return None
 
     def release(self) -> None:
         self._pool.take_back(self)
@@ -153,7 +170,7 @@ class Pool:
                 self._turn_away(lease, 0)
         return turn
 
-    def open(self, member: _Member, purpose: Purpose) -> Session:
+    def open(self, member: _Member, purpose: Purpose | Topic) -> Session:
         with self._lock:
             if self.closed:
                 raise _closed_error()
@@ -164,7 +181,7 @@ class Pool:
                 if session is not None:
                     self._replaced += 1
                     self._past_reconnects += session.reconnects
-                session = member.sessions[purpose] = Session(self.options)
+                session = member.sessions[purpose] = Session(self.options, for_one_topic=isinstance(purpose, Topic))
                 self._opened += 1
             return session
 

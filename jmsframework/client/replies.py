@@ -67,7 +67,7 @@ class Replies(LinkObserver):
                 await subscription.open_by(deadline)
                 self._sweep_if_due(named)
             send_by = min(deadline, self._connection.options.deadline())
-            if not reply.done and (sent := self._sender.send(message, send_by)):
+            if not reply.done and (sent := self._sender.send(message, send_by, keeps_id=True)):
                 await sent
         except JmsError as error:
             reply.fail(error)

@@ -17,6 +17,7 @@ from jmsframework.client.receiving.requests import REPLY_TIMEOUT_PROPERTY
 from jmsframework.client.replies import Replies
 from jmsframework.client.sending.acceptance import AcceptanceTracker
 from jmsframework.client.sending.sender import Sender
+from jmsframework.client.spares import Spares
 from jmsframework.client.subscription import PolicyChoice, Subscription
 from jmsframework.client.transaction import Transaction
 from jmsframework.concurrency.future import Future, drive
@@ -40,7 +41,9 @@ class Session:
     Any number of threads may send, receive and run transactions on one. It outlives the loss of a link.
     """
 
-    def __init__(self, options: ConnectionOptions, client_id: str | None = None) -> None:
+    def __init__(
+        self, options: ConnectionOptions, client_id: str | None = None, *, for_one_topic: bool = False
+    ) -> None:
         connection = self._connection = Connection(options.with_detour(), client_id)
         self.options = connection.options
         #: Settled after the first try: connected with its queues declared, or still trying, or failed for good.
@@ -48,9 +51,11 @@ class Session:
         #: Settled, with the reason, once it is closed or has failed for good.
         self.ended = connection.ended
         self._io = connection.io
-        self._tracker = AcceptanceTracker(connection)
+        self._tracker = AcceptanceTracker(connection, may_block=for_one_topic)
         self._sender = Sender(self._tracker)
         self._replies = Replies(self._tracker, self._sender)
+        #: Pull consumers that a loop of receives will soon want again.
+        self.spares = Spares(connection.io)
         self._overdue_flush: Future[None] = Future.of(None)
         connection.senders += [self._tracker, self._sender.windows, self._sender, self._replies]
         connection.open()
@@ -74,8 +79,13 @@ class Session:
         self._io.drive(self._replies.request(message, deadline, reply))
         return str(message.message_id), reply
 
-    def transaction(self, deliveries: Sequence[Delivery] = ()) -> Transaction:
-        return Transaction(self._tracker, deliveries)
+    def transaction(self, deliveries: Sequence[Delivery] = (), *, holds_sends: bool = False) -> Transaction:
+        return Transaction(self._tracker, deliveries, holds_sends=holds_sends)
+
+    def is_slow_for(self, topic: Destination) -> bool:
+        """Whether a session for that one topic would be faster, and its sends could overtake none of ours."""
+        channel = self._connection.channel
+        return channel is not None and channel.dialect.can_send_blind and not self._sender.windows.is_open(topic)
 
     def flush(self) -> Future[bool] | None:
         """Have the broker read the unconfirmed sends and closed consumers so far, so that another session sees them."""

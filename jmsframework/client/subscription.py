@@ -64,6 +64,10 @@ class Subscription:
         return self.consumer.info.prefetch_size
 
     @property
+    def may_block_link(self) -> bool:
+        return False
+
+    @property
     def is_full(self) -> bool:
         """Whether no further message can come until one of those in flight is acknowledged."""
         channel = self.consumer.channel
@@ -145,6 +149,9 @@ class Subscription:
     def acknowledge(self, delivery: Delivery) -> None:
         self.consumer.acks.acknowledge(delivery)
         self.queue.finish(delivery)
+        self.note_success()
+
+    def note_success(self) -> None:
         if (aids := self.redelivery.aids) and (aids.throttle.failing or aids.conditions.active):
             aids.throttle.note_success()
             aids.conditions.leave("sends")
@@ -157,7 +164,10 @@ class Subscription:
         if self._is_browser:
             return True
         policy = self._policy_for(delivery) if self._policy_for else None
-        if delivery.is_stale:
+        if sequel := delivery.sequel:
+            delivery.sequel = None
+            await sequel()
+        elif delivery.is_stale:
             self.queue.finish(delivery)
         elif self.redelivery.hold_if_early(delivery, policy):
             self._check_can_pass_early_one()

@@ -7,6 +7,7 @@ from jmsframework.client.delivery import Delivery
 from jmsframework.client.link.connection import WINDOW_BYTES
 from jmsframework.client.messages import OutgoingMessage
 from jmsframework.client.sending.acceptance import AcceptanceTracker
+from jmsframework.client.sending.group_commit import LARGEST_PART_BYTES
 from jmsframework.client.sending.transaction import BrokerTransaction
 from jmsframework.concurrency.future import Future
 from jmsframework.concurrency.waiting import Wait
@@ -16,17 +17,23 @@ from jmsframework.wire.commands import WireMessage
 # Enough to spread the cost of a hand-over to the I/O thread, but not so much that the broker waits.
 _CHUNK_BYTES = 64 * 1024
 
+HeldSends = list[WireMessage]
+
 
 class Transaction:
-    """A Session makes it, for one use. The commit acknowledges its deliveries, and a rollback leaves them in flight."""
+    """A Session makes it, for one use. The commit acknowledges its deliveries, and a rollback leaves them in flight.
 
-    def __init__(self, tracker: AcceptanceTracker, deliveries: Sequence[Delivery]) -> None:
+    With `holds_sends`, its messages stay in memory while they are few, so that they can go in a shared commit.
+    """
+
+    def __init__(self, tracker: AcceptanceTracker, deliveries: Sequence[Delivery], *, holds_sends: bool) -> None:
         self._tracker = tracker
         self._connection = tracker.connection
         self._io = tracker.connection.io
         self._on_broker = BrokerTransaction(tracker, deliveries)
         self._lock = threading.RLock()
         self._is_over = False
+        self._held: list[WireMessage] | None = [] if holds_sends else None
         self._bytes = self._unchecked_bytes = 0
 
     async def send(self, outgoing: OutgoingMessage, wait: Wait) -> str:
@@ -41,10 +48,16 @@ class Transaction:
         encoded = (each.encode(connection.new_message_id(), connection.options.compress) for each in messages)
         for chunk, size in _in_chunks(encoded):
             # Until a queue has accepted one message, each would cost a sync of the broker's disk.
-            if caught_up := self._write(chunk, size, must_wait=not (ids or self._tracker.can_count(chunk[0]))):
+            if caught_up := self._write(chunk, size, must_wait=not (ids or self._tracker.needs_no_response(chunk[0]))):
                 await wait(caught_up)
             ids += [str(message.message_id) for message in chunk]
         return ids
+
+    def take_held(self) -> HeldSends | None:
+        """If the broker has seen nothing of it, end it and give its messages."""
+        with self._lock:
+            self._is_over = self._is_over or bool(self._held)
+            return self._held
 
     def commit(self, deliveries: Sequence[Delivery] = (), *, patience: float = 0) -> Future[None]:
         """Also acknowledges these. Fails with TransactionRolledBackError or TransactionInDoubtError.
@@ -53,6 +66,8 @@ class Transaction:
         """
         with self._lock:
             self._is_over = True
+            if self._held:
+                self._io.post(self._on_broker.write, self._held)
             return self._io.drive(self._commit(deliveries, self._connection.options.deadline(), patience))
 
     def rollback(self) -> None:
@@ -68,7 +83,13 @@ class Transaction:
             self._bytes += size
             self._unchecked_bytes += size
             if self._bytes > self._connection.options.max_transaction_bytes:
+                self._held = None
                 self._refuse()
+            if self._held is not None:
+                self._held += messages
+                if self._bytes <= LARGEST_PART_BYTES:
+                    return None
+                messages, size, self._held = self._held, self._bytes, None
             if must_wait or has_no_link or self._unchecked_bytes > WINDOW_BYTES:
                 self._unchecked_bytes = 0
                 deadline = self._connection.options.deadline()

@@ -14,7 +14,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from jmsframework.client import Delivery, OutgoingMessage, Session, Subscription, reply_timeout
+from jmsframework.client import (
+    Delivery,
+    HeldSends,
+    ListenerSubscription,
+    OutgoingMessage,
+    Output,
+    Session,
+    reply_timeout,
+)
 from jmsframework.concurrency.app_loop import AppLoop
 from jmsframework.concurrency.waiting import Wait, block
 from jmsframework.listener.handler import Handler
@@ -76,7 +84,12 @@ class Call:
 
 class MessageProcessor:
     def __init__(
-        self, handler: Handler, environment: Environment, session: Session, subscription: Subscription, wait: Wait
+        self,
+        handler: Handler,
+        environment: Environment,
+        session: Session,
+        subscription: ListenerSubscription,
+        wait: Wait,
     ) -> None:
         #: Whoever removes a call sees it to its end: its worker, or the watchdog at a time-out.
         self.running: dict[Call, bool] = {}
@@ -89,6 +102,9 @@ class MessageProcessor:
         self._wait = wait
         self._operations = Operations(environment.context, wait)
         self._is_transacted = handler.config.ack is AckMode.TRANSACTED
+        # A batch is a commit's worth of work. A stop would lose a plain topic's message whose commit has failed.
+        self._shares_commits = handler.config.batch_size is None and subscription.broker_redelivers
+        self._last_lost_link: object = None
         self._handler_acknowledges = handler.config.ack is AckMode.CLIENT
 
     async def process(self, deliveries: list[Delivery], worker: Worker) -> None:
@@ -109,7 +125,7 @@ class MessageProcessor:
         scope = None
         if self._is_transacted or self.config.timeout:
             scope = TransactionScope(self._context.options, self._open_session, converted)
-            scope.can_be_joined = self._is_transacted
+            scope.can_be_joined, scope.holds_sends = self._is_transacted, self._shares_commits
             current_scopes.set((scope,))
         call = Call(items, scope, worker, time.monotonic())
         self.running[call] = True
@@ -121,6 +137,12 @@ class MessageProcessor:
                 is_in_time = self.running.pop(call, False)
             if not is_in_time:
                 return
+            if scope is not None and scope.is_used:
+                if reply is None and (held := scope.take_held()):
+                    await self._share_commit(call, held)
+                    return
+                if not await self._wait_for_turn(call):
+                    return
             if scope is not None and (committed := scope.commit(_COMMIT_PATIENCE_SECONDS)):
                 await self._wait(committed)
                 for item in items:
@@ -140,6 +162,44 @@ class MessageProcessor:
             self._handler.counters.note_call(time.monotonic() - call.started, len(items))
         else:
             await self._recover(call, failure)
+
+    async def _share_commit(self, call: Call, held: HeldSends) -> None:
+        """The worker goes on to its next message while this one's sends and acknowledgement are committed."""
+        output = Output(
+            messages=held,
+            deliveries=[call.items[0].delivery],
+            deadline=self._context.options.deadline(),
+            on_outcome=partial(self._note_commit, call, time.monotonic() - call.started),
+            patience=_COMMIT_PATIENCE_SECONDS,
+            started=call.started,
+        )
+        if caught_up := self._subscription.commits.submit(output):
+            await self._wait(caught_up)
+
+    def _note_commit(self, call: Call, seconds: float, error: BaseException | None) -> None:
+        """For the I/O thread, so a worker has to see to a failure."""
+        delivery, queue = call.items[0].delivery, self._subscription.queue
+        if error is None:
+            self._subscription.note_success()
+            self._handler.counters.note_call(seconds, 1)
+        elif delivery.is_stale and delivery.channel is self._last_lost_link:
+            queue.finish(delivery)  # a lost link is reported once, and not for each message that it took along
+        else:
+            self._last_lost_link = delivery.channel if delivery.is_stale else None
+            delivery.sequel = partial(self._recover, call, error)
+            queue.put_back([delivery])
+
+    async def _wait_for_turn(self, call: Call) -> bool:
+        """Let no commit pass an earlier one. If such a one has failed, this call is undone and made again later."""
+        queue, deliveries = self._subscription.queue, [item.delivery for item in call.items]
+        if queue.keeps_order:
+            await self._wait(self._subscription.commits.all_over())
+        if not deliveries[0].is_overtaking:
+            return True
+        assert call.scope is not None
+        call.scope.rollback()
+        queue.put_back(deliveries)
+        return False
 
     def time_out(self, call: Call) -> Chore | None:
         """For the watchdog: take a call from its worker, unless it has just ended. Gives what is left to do."""

@@ -7,20 +7,25 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Iterable, Iterator
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
+from operator import length_hint
 from typing import Any, Unpack
 
 from jmsframework.client import Delivery, Lease, OutgoingMessage, Purpose, Session, Subscription, raise_if_failure
+from jmsframework.concurrency.future import first_of
 from jmsframework.concurrency.waiting import Wait, block
 from jmsframework.messaging.context import MessagingContext
 from jmsframework.messaging.conversion import read_payload
 from jmsframework.messaging.outgoing import SendOptions, intercept, prepare
 from jmsframework.messaging.scope import TransactionScope, current_scopes, scope_for
-from jmsframework.model.destination import Destination, Queue
+from jmsframework.model.destination import Destination, Queue, Topic
 from jmsframework.model.durations import Duration, to_seconds
 from jmsframework.model.errors import ClosedError, ConversionError, InvalidDestinationError
 from jmsframework.model.message import Message
 
 Where = Destination | str | None
+
+#: A transaction of this many messages to one topic is worth a connection of its own.
+BULK_MESSAGES = 16
 
 
 class Operations:
@@ -46,7 +51,8 @@ class Operations:
                 scope.check_open()
                 yield prepare(self.context, destination, payload, options)
 
-        async with self.transaction() as scope:
+        is_bulk = length_hint(payloads, BULK_MESSAGES) >= BULK_MESSAGES
+        async with self.transaction(self.context.destination(destination) if is_bulk else None) as scope:
             if self.context.interceptors:  # whose hooks go around each send
                 return [await self.send_prepared(each, scope) for each in prepared()]
             return await scope.transaction().send_all(prepared(), self._wait)
@@ -100,7 +106,8 @@ class Operations:
                     yield message
 
     @asynccontextmanager
-    async def transaction(self) -> AsyncIterator[TransactionScope]:
+    async def transaction(self, bulk_to: Destination | None = None) -> AsyncIterator[TransactionScope]:
+        """Give `bulk_to` if it is to be many sends to that one destination."""
         options = self.context.options
         if joined := scope_for(options):
             try:
@@ -110,7 +117,8 @@ class Operations:
                 raise
             return
         async with self._lease(options.deadline()) as lease:
-            scope = TransactionScope(options, lease.session)
+            own = await self._bulk_session(lease, bulk_to) if type(bulk_to) is Topic else None
+            scope = TransactionScope(options, lambda purpose: own or lease.session(purpose))
             token = current_scopes.set((*current_scopes.get(), scope))
             try:
                 yield scope
@@ -136,13 +144,27 @@ class Operations:
             try:
                 if not lease.acquire_now():
                     await lease.acquire(self._wait, deadline)
-                message_id = await lease.session(Purpose.SEND).send(outgoing, deadline, self._wait)
+                is_to_topic = type(outgoing.destination) is Topic
+                session = (is_to_topic and self._topic_session(lease, outgoing)) or lease.session(Purpose.SEND)
+                message_id = await session.send(outgoing, deadline, self._wait)
                 lease.release()
             except BaseException:
                 lease.release()
                 raise
         outgoing.message.message_id = message_id
         return message_id
+
+    def _topic_session(self, lease: Lease, outgoing: OutgoingMessage) -> Session | None:
+        if not outgoing.persistent or self.context.options.async_send or not isinstance(outgoing.destination, Topic):
+            return None
+        session = lease.topic_session(outgoing.destination)
+        return session if session and session.problem is None else None
+
+    async def _bulk_session(self, lease: Lease, topic: Topic) -> Session | None:
+        await self._wait(first_of(lease.session(Purpose.SEND).first_attempt))
+        if session := lease.topic_session(topic, is_bulk=True):
+            await self._wait(first_of(session.first_attempt))
+        return session if session and session.problem is None else None
 
     @asynccontextmanager
     async def _lease(self, deadline: float) -> AsyncIterator[Lease]:
@@ -166,8 +188,8 @@ class Operations:
         seconds: float,
     ) -> Any:
         deadline = time.monotonic() + seconds
-        kept = scope.borrow_subscription((source, selector)) if scope else None
-        subscription, taken = kept or session.pull(source, selector), list[Delivery]()
+        kept = scope.borrow_subscription((source, selector)) if scope else session.spares.borrow((source, selector))
+        subscription, taken, may_keep = kept or session.pull(source, selector), list[Delivery](), False
         try:
             await self.context.pool.flush(self._wait, but=session)
             if kept is None:
@@ -175,15 +197,20 @@ class Operations:
             if not (taken := await subscription.receive(max(0, deadline - time.monotonic()), self._wait)):
                 return None
             taken[0].check_readable()
-            payload = read_payload(self.context.converter, taken[0].read(), target)
+            payload = read_payload(self.context.converter, message := taken[0].read(), target)
             if scope is None:
+                may_keep = message.group is None  # or it would own that group
                 taken.pop().ack()
             else:
                 scope.consume(taken.pop(), subscription)
             return payload
         finally:
             subscription.queue.put_back(taken)  # one that did not convert
-            if not (scope and scope.keep_subscription(subscription, (source, selector))):
+            if scope is not None:
+                is_kept = scope.keep_subscription(subscription, (source, selector))
+            else:
+                is_kept = may_keep and session.spares.keep(subscription, (source, selector))
+            if not is_kept:
                 closed = subscription.close()
                 # An await here could be cancelled, which would lose a message that is already acknowledged.
                 if self._wait is block:

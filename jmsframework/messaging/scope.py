@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 
-from jmsframework.client import ConnectionOptions, Delivery, Purpose, Session, Subscription, Transaction
+from jmsframework.client import ConnectionOptions, Delivery, HeldSends, Purpose, Session, Subscription, Transaction
 from jmsframework.concurrency.future import Future
 from jmsframework.model.errors import IllegalStateError, TransactionRolledBackError
 
@@ -18,6 +18,8 @@ class TransactionScope:
     rollback_only: BaseException | None = None
     #: False for a handler that is not transacted, whose scope serves only to end its sends at a time-out.
     can_be_joined = True
+    #: Whether its sends may wait in memory for `take_held`.
+    holds_sends = False
     _is_revoked = False
     # Most handlers never use their scope, so these get a value of their own only when they are needed.
     _session: Session | None = None
@@ -50,7 +52,7 @@ class TransactionScope:
     def transaction(self) -> Transaction:
         with self._lock:
             session = self.session(Purpose.SEND)
-            self._transaction = self._transaction or session.transaction(self._deliveries)
+            self._transaction = self._transaction or session.transaction(self._deliveries, holds_sends=self.holds_sends)
             return self._transaction
 
     def consume(self, delivery: Delivery, subscription: Subscription) -> None:
@@ -76,6 +78,19 @@ class TransactionScope:
             if is_ours and not subscription.is_full:
                 self._subscriptions[subscription] = source
             return is_ours
+
+    @property
+    def is_used(self) -> bool:
+        return self._transaction is not None
+
+    def take_held(self) -> HeldSends | None:
+        """If all that joined is a few sends that are still in memory, end the scope and give them."""
+        with self._lock:
+            if self._transaction is None or self._received or self.rollback_only is not None:
+                return None
+            if held := self._transaction.take_held():
+                self._close()
+            return held
 
     def commit(self, patience: float = 0) -> Future[None] | None:
         """Gives None if nothing joined, so that a plain ack will do."""

@@ -41,9 +41,7 @@ class JobConfig:
 def resolve_job(declared: JobDeclaration, job_id: str, context: MessagingContext) -> JobConfig:
     schedule = _schedule_of(declared, context.settings)
     if declared.retry and declared.retry.delayed:
-        raise ConfigurationError(
-            "A job's next tick is its later try. Remove delayed= from its Retry."
-        )
+        raise ConfigurationError("A job's next tick is its later try. Remove delayed= from its Retry.")
     # Quoted, since a comma, a star or a question mark has a meaning in a queue's name.
     name = f"{quote(_application_name(context), safe='').replace('.', '%2E')}.{quote(job_id, safe='')}"
     tick_queue = Queue(f"jmsframework.ticks.{name}")

@@ -10,7 +10,6 @@ from jmsframework import (
     BrokerService,
     ClosedError,
     ConfigurationError,
-    InvalidClientIdError,
     InvalidSelectorError,
     JmsApplication,
     JmsTemplate,
@@ -170,8 +169,8 @@ def test_durable_listeners_miss_nothing_while_stopped_and_do_not_clash_with_the_
         app.template.send(f"topic://{name}", "large", properties={"size": "L"})
         wait_until(lambda: len(seen) == 3)
         assert app.health().status == "UP"
-        with pytest.raises(InvalidClientIdError, match="client id"):
-            JmsApplication(handle, settings=settings).start()
+        with JmsApplication(handle, settings=settings) as replica:
+            assert set(replica.health().listeners.values()) == {"standing by"}
 
     assert sorted(seen) == ["large", "while away", "while away"]
 

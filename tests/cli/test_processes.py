@@ -142,7 +142,7 @@ def test_run_prefers_the_login_in_the_url_to_that_of_the_file(start, write, secu
     url = form.format(user=ADMIN.name, password=ADMIN.password, at=f"{HOST}:{secured_activemq.port}")
 
     with start("run", "shop", "--url", url) as application:
-        application.expect(f"queue://{name} .* running")
+        application.expect(f"queue://{name} .* consuming")
 
 
 def test_reload_restarts_when_a_settings_file_changes(start, write, tmp_path):

@@ -66,5 +66,5 @@ def test_settings_are_found_beside_the_target(jms, package, tmp_path, monkeypatc
 
 def test_run_runs_the_packages_application(package, tmp_path):
     with python("-m", "jmsframework", "run", package({"worker": f"jms = {OWN}"}), cwd=tmp_path) as application:
-        application.expect("queue://own .* running")
+        application.expect("queue://own .* consuming")
         assert application.terminate() == 0

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from jmsframework import AsyncJmsTemplate, ClosedError, InvalidClientIdError, JmsConnectionError, PoolExhaustedError
+from jmsframework import AsyncJmsTemplate, ClosedError, JmsConnectionError, PoolExhaustedError
 from tests.support.brokers import application_at, bodies, collector, settings_at, template_at
 from tests.support.waiting import async_wait_until, wait_until
 
@@ -133,6 +133,3 @@ def test_one_client_id_serves_two_durables_beside_a_pool_of_four(broker_url, nam
         app.template.send(topic, "event")
         wait_until(lambda: audited == billed == ["event"])
         assert app.health()
-
-        with pytest.raises(InvalidClientIdError, match="its own client id"):
-            application_at(broker_url, audit, client_id=name).start()

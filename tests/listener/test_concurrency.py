@@ -257,7 +257,7 @@ def test_more_messages_than_one_of_activemqs_pages_may_await_their_retry(setting
             raise ValueError
         done.append(text)
 
-    app = JmsApplication(handle, settings=settings)
+    app = JmsApplication(handle, settings=settings.with_overrides({"spring.jms.listener.brake-after": 0}))
     with app:
         pass
     template.send_all(destination, ["fails"] * 450 + ["fine"])

@@ -19,7 +19,7 @@ from jmsframework import (
     Retry,
     jms_listener,
 )
-from tests.support.brokers import application_at, bodies, queue_statistics
+from tests.support.brokers import application_at, bodies
 from tests.support.dead_letters import dead_letters
 from tests.support.waiting import async_wait_until, wait_until
 
@@ -278,7 +278,7 @@ def test_an_error_handler_runs_with_a_failed_conversion_as_the_current_exception
 
 
 @pytest.mark.brokers("openwire")
-def test_the_brokers_count_uses_up_no_tries_but_stops_a_message_after_twenty_deliveries(settings, template, name):
+def test_clean_stops_never_count_against_a_message(settings, template, name):
     counts = []
 
     @jms_listener(name, retry=Retry(max_redeliveries=1, initial_delay=600))
@@ -289,36 +289,36 @@ def test_the_brokers_count_uses_up_no_tries_but_stops_a_message_after_twenty_del
     template.send(name, "deadly")
     with JmsApplication(handle, settings=settings) as app:
         listener = app.listeners["handle"]
-        for delivery in range(1, 21):
+        for delivery in range(1, 26):
             wait_until(lambda: listener.stats().retried == delivery)  # noqa: B023
             listener.stop()
             listener.start()
 
-        assert "Delivered 20 times" in cause(dead_letters(template, name)[0])
-    assert counts == list(range(1, 21))
+        wait_until(lambda: listener.stats().retried == 26)
+        assert listener.stats().dead_lettered == listener.stats().parked == 0
+    assert counts[:2] == [1, 2]
 
 
 @pytest.mark.brokers("tcp")
 @pytest.mark.parametrize("options", [{"concurrency": 5}, {"batch_size": 5}])
-def test_a_message_that_keeps_ending_its_link_takes_no_other_with_it(broker_url, proxy, template, name, options):
-    """To the broker, a cut link is what a crash is."""
-    link = proxy(broker_url)
-
-    def one(text: str):
-        if text == "deadly":
-            link.cut()
-        time.sleep(0.02)  # so that those beside it are still at work
+def test_lost_links_never_count_against_a_message(broker_url, proxy, template, name, options):
+    link, cuts, done = proxy(broker_url), iter(range(12)), set()
 
     def many(texts: list[str]):
-        if "deadly" in texts:
+        if "unlucky" in texts and next(cuts, None) is not None:
             link.cut()
+        else:
+            done.update(texts)
 
-    listener = jms_listener(name, **options)(one if "concurrency" in options else many)
-    template.send_all(name, ["first", "second", "deadly", "fourth", "fifth"])
-    with application_at(f"failover:({link.url})?initialReconnectDelay=10&useExponentialBackOff=false", listener):
-        wait_until(lambda: queue_statistics(template, name)["size"] == 0, timeout=90, interval=0.05)
+    def one(text: str):
+        many([text])
 
-    assert [each.body for each in dead_letters(template, name)] == ["deadly"]
+    listener = jms_listener(name, id="it", **options)(one if "concurrency" in options else many)
+    template.send_all(name, texts := ["first", "second", "unlucky", "fourth", "fifth"])
+    url = f"failover:({link.url})?initialReconnectDelay=10&useExponentialBackOff=false"
+    with application_at(url, listener) as app:
+        wait_until(lambda: done == set(texts), timeout=90)
+        assert app.listeners["it"].stats().dead_lettered == app.listeners["it"].stats().parked == 0
 
 
 @pytest.mark.parametrize("source", ["{}", "Consumer.a.VirtualTopic.{}"])
@@ -354,6 +354,7 @@ def test_a_stop_dead_letters_the_plain_topic_messages_that_await_a_retry(setting
         wait_until(lambda: app.listeners["handle"].stats().held == 2)
 
     causes = sorted(map(cause, dead_letters(template, name, 2)))
+    causes = [each.partition(" [failed at")[0] for each in causes]
     assert causes == [f"CardDeclined: {text} (stopped before its next try)" for text in ("one", "two")]
 
 

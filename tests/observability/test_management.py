@@ -33,7 +33,7 @@ def test_health_follows_the_broker(jms, port):
     jms.start(bill, settings={"management.server.port": port})
 
     status, body = get(port, "/health")
-    assert (status, json.loads(body)["status"], json.loads(body)["listeners"]) == (200, "UP", {"bill": "running"})
+    assert (status, json.loads(body)["status"], json.loads(body)["listeners"]) == (200, "UP", {"bill": "consuming"})
     jms.broker.stop()
     wait_until(lambda: get(port, "/actuator/health?probe")[0] == 503)
     assert json.loads(get(port, "/health")[1])["problem"]

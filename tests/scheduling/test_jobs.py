@@ -154,7 +154,7 @@ async def test_an_async_method_is_injected_intercepted_and_read_from_the_setting
     settings = settings.with_overrides({"poll.cron": "* * * * * ?"})
     async with JmsApplication(Poller, Watcher(), container=Services, settings=settings) as app:
         await async_wait_until(lambda: seen)
-        assert app.health().listeners == {"Poller.poll": "running"}
+        assert app.health().listeners == {"Poller.poll": "consuming"}
 
     assert seen[0] == (ZoneInfo("Asia/Shanghai"), "stock", 5, asyncio.get_running_loop())
     assert intercepted[0] == "Poller.poll"

@@ -10,7 +10,6 @@ import pytest
 from jmsframework import (
     BrokerService,
     Header,
-    InvalidClientIdError,
     InvalidDestinationError,
     InvalidSelectorError,
     JmsApplication,
@@ -282,8 +281,8 @@ def test_refusals_raise_their_own_errors(settings, template, name):
         template.receive(name, selector="total >")
     with pytest.raises(InvalidDestinationError):
         template.send(TemporaryQueue("ID:gone:1"), "x")
-    with JmsApplication(listen, settings=settings), pytest.raises(InvalidClientIdError):
-        JmsApplication(listen, settings=settings).start()
+    with JmsApplication(listen, settings=settings), JmsApplication(listen, settings=settings) as replica:
+        assert replica.listeners["listen"].state == "standing by"
 
 
 def test_a_port_with_the_other_protocol_is_named(broker_url, openwire_url, name):

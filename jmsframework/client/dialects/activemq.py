@@ -26,6 +26,9 @@ class Dialect:
     recovers_topic_messages = True
     #: Whether a browse and a selector see all of a queue, and the statistics list durable subscriptions.
     shows_everything = False
+    #: Whether a transaction's sends are faster with no sign of acceptance, and still safe: a full queue then blocks
+    #: the link, and a refusal fails the commit.
+    can_send_blind = True
 
     def keeps_poisoned(self, message: WireMessage) -> bool:
         """Whether a poison ack puts a persistent message on the dead letter queue, along with its cause.
@@ -68,12 +71,14 @@ class Dialect:
 class Embedded(Dialect):
     recovers_topic_messages = False
     shows_everything = True
+    can_send_blind = False
 
 
 class Stomp(Dialect):
     can_pull = False
     can_move_prefetch = False
     carries_every_body = False
+    can_send_blind = False
 
     def keeps_poisoned(self, message: WireMessage) -> bool:
         # A NACK has no room for the cause. But a map or an object shows as an empty body, which a copy would lose.

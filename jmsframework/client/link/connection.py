@@ -154,11 +154,14 @@ class Connection:
     async def round_trip(self) -> None:
         """Wait until the broker has read all that was written so far, or until it is clear that it will not."""
         if channel := self.channel:
-            # An empty transaction, since that is a question which every protocol takes all the way to the broker.
-            transaction = self.new_transaction_id()
-            channel.tell(self.transaction_step(transaction, TransactionStep.BEGIN))
             with suppress(JmsError):
-                await channel.ask(self.transaction_step(transaction, TransactionStep.ROLLBACK), self.options.deadline())
+                await self.probe(channel, self.options.deadline())
+
+    def probe(self, channel: Channel, deadline: float) -> Future[None]:
+        """Asks with an empty transaction, since every protocol takes that all the way to the broker."""
+        transaction = self.new_transaction_id()
+        channel.tell(self.transaction_step(transaction, TransactionStep.BEGIN))
+        return channel.ask(self.transaction_step(transaction, TransactionStep.ROLLBACK), deadline)
 
     def transaction_step(self, transaction: LocalTransactionId, step: TransactionStep) -> TransactionInfo:
         return TransactionInfo(connection_id=self.id, transaction_id=transaction, type=step)

@@ -57,7 +57,9 @@ class Acknowledger:
             self._credit()
         for run in _unbroken_runs(_in_order(finished)):
             ack_type = AckType.STANDARD if len(run) > 1 else AckType.INDIVIDUAL
-            run[0].channel.tell(self._ack(ack_type, run[0], run[-1], len(run)))
+            channel = run[0].channel
+            channel.tell(self._ack(ack_type, run[0], run[-1], len(run)))
+            channel.last_unsettled = channel.last_told
         self._drop(finished)
 
     def acknowledge_in(self, transaction: TransactionId, delivery: Delivery) -> None:

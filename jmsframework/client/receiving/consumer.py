@@ -70,8 +70,10 @@ class Consumer(LinkObserver):
         self._source = self.info.destination, self.info.subscription_name
 
     @property
-    def serves_parking(self) -> bool:
-        return self._config.unpacks
+    def is_alone(self) -> bool:
+        """Whether it is the only one on its connection, but for those that serve parked messages."""
+        others = (each for each in self.connection.consumers if isinstance(each, Consumer) and each is not self)
+        return all(each._config.unpacks for each in others)
 
     async def open(self) -> None:
         """Subscribe now or once there is a link. Raises only for a refusal that comes while it waits for one."""
@@ -99,7 +101,7 @@ class Consumer(LinkObserver):
         """Give all messages back until `take_up`, keeping their counts. None may be in flight."""
         self._is_suspended = True
         self.acks.flush()
-        remember(self.acks.unacknowledged(), self._source, link_was_lost=False)
+        remember(self.acks.unacknowledged(), self._source)
         left = self._unsubscribe(math.inf)
         self._pass_on()
         return left
@@ -141,7 +143,7 @@ class Consumer(LinkObserver):
     def link_lost(self) -> None:
         self._hand_over()
         if self._config.workers and self._owner.broker_redelivers:
-            remember(self.acks.unacknowledged(), self._source, link_was_lost=True)
+            remember(self.acks.unacknowledged(), self._source)
         self._detach()
         if self._owner.broker_redelivers:
             self.queue.release_all()  # the broker has taken them back, so they must not keep their places
@@ -232,7 +234,7 @@ class Consumer(LinkObserver):
             delivery.wire, delivery.record = unpack(delivery.wire)
             delivery.failures, delivery.cause = delivery.record.failures, delivery.record.cause
         if self._config.workers and self._owner.broker_redelivers:
-            assess(delivery, self._source)
+            assess(delivery, self._source, self.connection.links_made - 1)
         if expiration := delivery.wire.expiration:
             seconds_left = (expiration - clock.now_ms()) / 1000
             # A broker that does not tell its time sends nothing that has expired. So then it is our clock that is off.
@@ -272,7 +274,7 @@ class Consumer(LinkObserver):
         if not held or held + self._prefetch.bytes_each <= self._config.most_bytes:
             self.channel.resume_reading()
             return
-        if all(each is self or each.serves_parking for each in self.connection.consumers if isinstance(each, Consumer)):
+        if self.is_alone:
             self.channel.pause_reading()  # which would stall any other consumer on the link
         self._pass_on()  # no batch can fill now
         if time.monotonic() > self._warned_at + _WARN_AGAIN_SECONDS:

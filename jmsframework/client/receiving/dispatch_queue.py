@@ -34,7 +34,7 @@ class DispatchQueue:
         self.on_take: Callable[[int, bool], None] | None = None
         #: Why nothing more can be taken.
         self.error: JmsError | None = None
-        self._keeps_order = keeps_order
+        self.keeps_order = keeps_order
         self._has_workers = has_workers
         self._has_many_takers = has_workers and not keeps_order
         self._most_arrivals: int | None = None
@@ -137,6 +137,9 @@ class DispatchQueue:
                 self._in_flight.remove(delivery)
                 self._barriers.discard(delivery)
                 self._return(delivery)
+                if self.keeps_order and delivery.sequel:
+                    for later in self.in_flight():
+                        later.is_overtaking |= later.position > delivery.position
         self._wake()
 
     def defer(self, delivery: Delivery, *, keeps_place: bool) -> int:
@@ -147,7 +150,7 @@ class DispatchQueue:
                 self._in_flight.remove(delivery)
                 self._deferred[ticket] = delivery
                 self._barriers.discard(delivery)
-                if keeps_place and self._keeps_order:
+                if keeps_place and self.keeps_order:
                     self._barriers.add(delivery)
         self._wake()
         return ticket
@@ -217,6 +220,7 @@ class DispatchQueue:
             return len(aside) + sum(len(self._groups.get(group, ())) for group in groups if group is not None)
 
     def _return(self, delivery: Delivery) -> None:
+        delivery.is_overtaking = False
         heapq.heappush(self._returned, (delivery.position, next(self._tickets), delivery))
 
     def _wake(self) -> None:

@@ -1,7 +1,7 @@
 """Tells a message that kills its process from one that merely came again. For the I/O thread.
 
 The broker counts a delivery whenever a link ends with the message unacknowledged, be it by a crash or a cut cable.
-So the process remembers the links that it has outlived, and a clean stop does not raise a count that is high.
+So the links that the process has outlived are taken off, and a clean stop does not raise a count that is high.
 """
 
 import time
@@ -28,7 +28,6 @@ _LOOK_SECONDS = 0.01
 
 @dataclass(frozen=True, slots=True)
 class _Survival:
-    forgiven: int
     failures: int
     cause: str
 
@@ -36,20 +35,20 @@ class _Survival:
 _survivals: OrderedDict[tuple[str, object], _Survival] = OrderedDict()
 
 
-def remember(deliveries: Iterable[Delivery], consumer: object, *, link_was_lost: bool) -> None:
-    """These go back to the broker, and this process lives on."""
+def remember(deliveries: Iterable[Delivery], consumer: object) -> None:
+    """These go back to the broker, which does not count their failures, and this process lives on."""
     for delivery in deliveries:
-        forgiven = delivery.broker_count - 1 - delivery.deaths + (link_was_lost or delivery.seen)
-        _survivals[str(delivery.id), consumer] = _Survival(forgiven, delivery.failures, delivery.cause)
+        if delivery.failures:
+            _survivals[str(delivery.id), consumer] = _Survival(delivery.failures, delivery.cause)
     while len(_survivals) > _MOST_REMEMBERED:
         _survivals.popitem(last=False)
 
 
-def assess(delivery: Delivery, consumer: object) -> None:
+def assess(delivery: Delivery, consumer: object, links_lost: int) -> None:
     """Fill in what is known of a message that has come before."""
-    delivery.deaths = delivery.broker_count - 1
+    # If this forgives a real death, the next process has lost no links and will not.
+    delivery.deaths = max(0, delivery.broker_count - 1 - links_lost)
     if survival := _survivals.pop((str(delivery.id), consumer), None):
-        delivery.deaths = max(0, delivery.deaths - survival.forgiven)
         delivery.failures, delivery.cause = survival.failures, survival.cause
     has_killed = delivery.record is not None and delivery.record.crashes > 0
     delivery.is_suspect = has_killed or delivery.deaths >= SUSPECT_AFTER_DEATHS

@@ -4,18 +4,22 @@ A full queue holds a message back, and a commit written meanwhile succeeds witho
 acceptance. A Response is one, but ActiveMQ syncs its disk for each. A ProducerAck is free, but names only the
 producer, and one message may earn several (a virtual topic) or none (a delay). So a transaction has a producer of
 its own for each queue, and counts acks only for queues that are known to give exactly one.
+
+Sends to a topic can go blind, with no sign at all, as Java's do. A full queue then blocks the whole link, so the
+answer to any later command proves that they were accepted. This is done only on a link that nobody else needs.
 """
 
 import math
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from jmsframework.client.link.channel import Channel
 from jmsframework.client.link.connection import WINDOW_BYTES, Connection, LinkObserver
 from jmsframework.client.messages import DELAY_MARK
 from jmsframework.concurrency.future import Future
-from jmsframework.model.destination import Destination, Queue
-from jmsframework.model.errors import JmsError
+from jmsframework.model.destination import Destination, Queue, Topic
+from jmsframework.model.errors import JmsConnectionError, JmsError
 from jmsframework.wire.commands import ProducerAck, ProducerInfo, RemoveInfo, WireMessage
 from jmsframework.wire.ids import ProducerId
 
@@ -23,6 +27,8 @@ from jmsframework.wire.ids import ProducerId
 MOST_DESTINATIONS = 10_000
 # For one transaction. Its sends to further queues ask for Responses.
 _MOST_PRODUCERS = 256
+#: After trouble with a destination, sends to it ask for Responses for this long.
+DISTRUST_SECONDS = 60.0
 
 
 @dataclass(slots=True)
@@ -36,9 +42,13 @@ class _AckCount:
 class Acceptance:
     """What the broker has yet to accept of one transaction."""
 
-    def __init__(self, channel: Channel, *, counts_acks: bool) -> None:
+    def __init__(self, channel: Channel, *, counts_acks: bool, may_block: bool) -> None:
         self.channel = channel
         self.counts_acks = counts_acks
+        self.may_block = may_block and counts_acks and channel.dialect.can_send_blind
+        #: The topics that it has sent to blind, and whether a command has yet to follow the last such send.
+        self.blind: set[str] = set()
+        self.needs_proof = False
         self.counts: dict[str, _AckCount] = {}
         self.acks_due = 0
         self.responses_due = 0
@@ -50,7 +60,16 @@ class Acceptance:
 
     @property
     def is_complete(self) -> bool:
-        return not (self.error or self.acks_due or self.responses_due)
+        return not (self.error or self.acks_due or self.responses_due or self.needs_proof)
+
+    def expect(self, response: Future[None]) -> None:
+        def note_response() -> None:
+            self.responses_due -= 1
+            self.error = self.error or response.error
+            self.review()
+
+        self.responses_due += 1
+        response.on_done(note_response)
 
     def news(self) -> Future[None]:
         """Settles once nothing is due or a send has failed, or at the next doubt."""
@@ -65,62 +84,77 @@ class Acceptance:
 
 
 class AcceptanceTracker(LinkObserver):
-    """Writes the sends of a connection's transactions, and keeps their counts. Any thread may call `can_count`."""
+    """Writes the sends of a connection's transactions, and keeps their counts.
 
-    def __init__(self, connection: Connection) -> None:
+    Any thread may call `needs_no_response`. With `may_block`, the connection serves one topic and nothing else.
+    """
+
+    def __init__(self, connection: Connection, *, may_block: bool = False) -> None:
         self.connection = connection
+        self.may_block = may_block
         self._counts: dict[int, _AckCount] = {}
         self._idle_producers: list[ProducerId] = []
-        # From when each queue's acks may be counted. By its name, which hashes much faster than a Destination.
+        self._blind_producer: ProducerId | None = None
+        # From when each destination needs no Responses. By a key that hashes much faster than a Destination.
         self._trusted_from: dict[str, float] = {}
 
-    def can_count(self, message: WireMessage) -> bool:
-        """Whether this message will earn exactly one ProducerAck."""
+    def needs_no_response(self, message: WireMessage, may_block: bool = False) -> bool:
+        """Whether this message will earn exactly one ProducerAck, or may go blind."""
+        kind = type(message.destination)
         return (
-            type(message.destination) is Queue
-            and self._trusted_from.get(message.destination.name, math.inf) <= time.monotonic()
+            (kind is Queue or (kind is Topic and (may_block or self.may_block)))
+            and self._trusted_from.get(_key(message.destination), math.inf) <= time.monotonic()
             and not (message.marshalled_properties and DELAY_MARK in message.marshalled_properties)
         )
 
     def note_accepted(self, destination: Destination) -> None:
-        """The first send to a queue asks for a Response, so that a refusal is blamed on the right sender."""
-        if destination.name not in self._trusted_from and type(destination) is Queue and "," not in destination.name:
+        """The first send to a destination asks for a Response, so that a refusal is blamed on the right sender."""
+        if (key := _key(destination)) not in self._trusted_from and not (destination.is_temporary or "," in key):
             if len(self._trusted_from) >= MOST_DESTINATIONS:
                 self._trusted_from.clear()
-            self._trusted_from[destination.name] = 0
+            self._trusted_from[key] = 0
 
-    def distrust(self, queue: str, seconds: float) -> None:
-        """Have sends to this queue ask for Responses for a while."""
-        self._trusted_from[queue] = max(self._trusted_from.get(queue, 0), time.monotonic() + seconds)
+    def distrust(self, keys: Iterable[str], seconds: float = DISTRUST_SECONDS) -> None:
+        """Have sends to these destinations ask for Responses for a while."""
+        for key in keys:
+            self._trusted_from[key] = max(self._trusted_from.get(key, 0), time.monotonic() + seconds)
 
-    def begin(self, channel: Channel, *, counts_acks: bool) -> Acceptance:
+    def begin(self, channel: Channel, *, counts_acks: bool, may_block: bool) -> Acceptance:
         channel.open_transactions += 1
         channel.resume_reading()
-        return Acceptance(channel, counts_acks=counts_acks)
+        return Acceptance(channel, counts_acks=counts_acks, may_block=may_block or self.may_block)
 
     def send(self, acceptance: Acceptance, message: WireMessage) -> None:
         """Raises if the message cannot be written."""
-        if acceptance.counts_acks and self.can_count(message):
+        if acceptance.counts_acks and self.needs_no_response(message, acceptance.may_block):
             queue = message.destination.name
-            if count := acceptance.counts.get(queue) or self._start_count(acceptance, queue):
+            if message.destination.is_topic:
+                if acceptance.may_block:
+                    return self._send_blind(acceptance, message)
+            elif count := acceptance.counts.get(queue) or self._start_count(acceptance, queue):
                 message.producer_id = count.producer_id
                 acceptance.channel.tell(message)
                 count.due += 1
                 acceptance.acks_due += 1
-                return
-
-        def note_response() -> None:
-            acceptance.responses_due -= 1
-            if response.error is None:
-                self.note_accepted(message.destination)
-            acceptance.error = acceptance.error or response.error
-            acceptance.review()
-
+                return None
         acceptance.channel.dialect.check_in_transaction(message)
         message.producer_id = self.connection.producer_id
-        acceptance.responses_due += 1
         response = acceptance.channel.ask(message, math.inf)
-        response.on_done(note_response)
+        response.on_done(lambda: None if response.error else self.note_accepted(message.destination))
+        return acceptance.expect(response)
+
+    def ask_for_proof(self, acceptance: Acceptance, give_up_at: float) -> None:
+        """Have the blind sends so far confirmed. Only the end of a blocked link frees what the broker holds for it."""
+
+        def unblock() -> None:
+            self.distrust(acceptance.blind)
+            topics = ", ".join(sorted(acceptance.blind))
+            acceptance.channel.link.abort(JmsConnectionError(f"it was blocked, as by a full queue behind {topics}"))
+
+        acceptance.needs_proof = False
+        answer = self.connection.probe(acceptance.channel, math.inf)
+        acceptance.expect(answer)
+        self.connection.io.unless_done(answer, give_up_at, unblock)
 
     def end(self, acceptance: Acceptance) -> None:
         acceptance.channel.open_transactions -= 1
@@ -137,7 +171,8 @@ class AcceptanceTracker(LinkObserver):
         channel.routes[ProducerAck] = self._count
 
     def link_lost(self) -> None:
-        counts, self._counts, self._idle_producers, self._trusted_from = self._counts, {}, [], {}
+        counts, self._counts, self._idle_producers, self._blind_producer = self._counts, {}, [], None
+        self._trusted_from = {key: at for key, at in self._trusted_from.items() if time.monotonic() < at < math.inf}
         for count in counts.values():
             if count.due:
                 count.acceptance.error = count.acceptance.error or count.acceptance.channel.loss()
@@ -147,6 +182,16 @@ class AcceptanceTracker(LinkObserver):
         for acceptance in {count.acceptance for count in self._counts.values() if count.due}:
             acceptance.doubt = error
             acceptance.review(has_news=True)
+
+    def _send_blind(self, acceptance: Acceptance, message: WireMessage) -> None:
+        if self._blind_producer is None:
+            # With a window, the broker would set a message aside for a full queue, and commit without it.
+            self._blind_producer = self.connection.new_producer_id()
+            acceptance.channel.tell(ProducerInfo(producer_id=self._blind_producer, window_size=0))
+        message.producer_id = self._blind_producer
+        acceptance.channel.tell(message)
+        acceptance.blind.add(_key(message.destination))
+        acceptance.needs_proof = True
 
     def _start_count(self, acceptance: Acceptance, queue: str) -> _AckCount | None:
         if len(acceptance.counts) >= _MOST_PRODUCERS:
@@ -163,8 +208,12 @@ class AcceptanceTracker(LinkObserver):
         if count := self._counts.get(ack.producer_id.value):
             arrived = 1 + ack.followers
             if arrived > count.due:
-                self.distrust(count.queue, math.inf)  # the broker forwards this queue's messages to several
+                self.distrust([count.queue], math.inf)  # the broker forwards this queue's messages to several
                 arrived = count.due
             count.due -= arrived
             count.acceptance.acks_due -= arrived
             count.acceptance.review()
+
+
+def _key(destination: Destination) -> str:
+    return destination.name if type(destination) is Queue else f"topic://{destination.name}"

@@ -1,100 +1,134 @@
-"""Lets concurrent sends share a commit, whatever their queues. For the I/O thread.
+"""Lets the work of several callers share a commit. For the I/O thread.
 
 ActiveMQ syncs its disk for each of a connection's sends in turn, but only once for a commit. So while one group
-is being committed, the sends that arrive gather for the next.
+is being committed, the parts that arrive gather for the next. A group that fails is broken up and each part goes
+alone, so that a refusal or a full queue concerns only its own caller.
 """
 
 import time
-from collections.abc import Callable
-from dataclasses import replace
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
 
-from jmsframework.client.link.channel import Channel
+from jmsframework.client.delivery import Delivery
 from jmsframework.client.sending.acceptance import AcceptanceTracker
-from jmsframework.client.sending.pending import PendingSend
 from jmsframework.client.sending.transaction import BrokerTransaction
-from jmsframework.concurrency.future import Future, drive
-from jmsframework.model.errors import JmsError, TransactionInDoubtError
+from jmsframework.concurrency.future import Future, drive, first_of
+from jmsframework.model.errors import CommitRefusedError, JmsError, TransactionInDoubtError
 from jmsframework.wire.commands import WireMessage
 
-_MOST_IN_GROUP = 500
-_LARGEST_MESSAGE = 128 * 1024
+#: A larger one gains little from sharing.
+LARGEST_PART_BYTES = 128 * 1024
+_MOST_PARTS, _MOST_BYTES = 500, 2 * 1024 * 1024
 # A queue that has not accepted its sends by then may be full. Its sends go alone for a while, so that others go on.
 _PATIENCE_SECONDS = 0.25
 _ALONE_SECONDS = 5.0
 
 
-class GroupCommit:
-    """For one link."""
+@dataclass(slots=True, eq=False, kw_only=True)
+class Part:
+    """What one caller wants to take effect: all of it, or none."""
 
-    def __init__(
-        self,
-        channel: Channel,
-        tracker: AcceptanceTracker,
-        send_alone: Callable[[PendingSend], Future[None]],
-        confirm: Callable[[PendingSend], None],
-    ) -> None:
-        self._channel = channel
+    messages: list[WireMessage]
+    deliveries: Sequence[Delivery] = ()
+    deadline: float
+    goes_alone: bool = False
+
+
+P = TypeVar("P", bound=Part)
+
+
+class GroupCommit(ABC, Generic[P]):
+    """With `keeps_order`, no part begins before all earlier ones have ended."""
+
+    def __init__(self, tracker: AcceptanceTracker, *, keeps_order: bool = False) -> None:
         self._tracker = tracker
         self._connection = tracker.connection
         self._io = tracker.connection.io
-        self._send_alone = send_alone
-        self._confirm = confirm
-        self._waiting: list[PendingSend] = []
+        self._keeps_order = keeps_order
+        self._waiting: deque[P] = deque()
         self._is_busy = False
 
-    def can_take(self, message: WireMessage) -> bool:
-        return (
-            message.persistent
-            and message.reply_to is None  # a reply may name the message id, which a failed group changes
-            and message.size <= _LARGEST_MESSAGE
-            and self._tracker.can_count(message)
-        )
-
-    def add(self, send: PendingSend) -> None:
-        self._waiting.append(send)
+    def add(self, part: P) -> None:
+        self._waiting.append(part)
         if not self._is_busy:
             self._is_busy = True
             self._go_on()
 
+    @abstractmethod
+    def can_share(self, part: P) -> bool: ...
+
+    @abstractmethod
+    def _is_wanted(self, part: P) -> bool:
+        """Whether it is still to be committed, now that its turn has come."""
+
+    @abstractmethod
+    def _commit_alone(self, part: P) -> Future[None]: ...
+
+    @abstractmethod
+    def _note_outcome(self, part: P, error: TransactionInDoubtError | None) -> None:
+        """Its group was committed, or may have been."""
+
     def _go_on(self) -> None:
-        self._io.after_batch(self._send_next)
+        self._io.after_batch(self._commit_next)
 
-    def _send_next(self) -> None:
-        waiting = [send for send in self._waiting if not send.outcome.done]
-        group, self._waiting = waiting[:_MOST_IN_GROUP], waiting[_MOST_IN_GROUP:]
-        if not (group and self._channel.is_open):
+    def _commit_next(self) -> None:
+        group = self._take_group()
+        if not group:
             self._is_busy = False
-        elif len(group) == 1:
-            answer = self._send_alone(group[0])
-            self._io.within(answer, time.monotonic() + _PATIENCE_SECONDS).on_done(self._go_on)
+        elif len(group) > 1:
+            drive(self._commit_together(group)).on_done(self._go_on)
+        elif self._keeps_order:
+            first_of(self._commit_alone(group[0])).on_done(self._go_on)
         else:
-            drive(self._send_together(group)).on_done(self._go_on)
+            self._io.within(self._commit_alone(group[0]), time.monotonic() + _PATIENCE_SECONDS).on_done(self._go_on)
 
-    async def _send_together(self, group: list[PendingSend]) -> None:
-        transaction = BrokerTransaction(self._tracker)
-        for send in group:
-            send.may_have_arrived = True
-        transaction.write([send.message for send in group])
+    def _take_group(self) -> list[P]:
+        group, size = list[P](), 0
+        while self._waiting and len(group) < _MOST_PARTS and size < _MOST_BYTES:
+            part = self._waiting.popleft()
+            if not self._is_wanted(part):
+                continue
+            if not part.goes_alone and self.can_share(part):
+                group.append(part)
+                for message in part.messages:
+                    size += message.size
+            elif not self._keeps_order:
+                self._commit_alone(part)
+            elif group:
+                self._waiting.appendleft(part)
+                break
+            else:
+                return [part]
+        return group
+
+    async def _commit_together(self, group: list[P]) -> None:
+        transaction = BrokerTransaction(self._tracker, [each for part in group for each in part.deliveries])
+        transaction.write([message for part in group for message in part.messages])
+        doubt = None
         try:
             await transaction.catch_up(time.monotonic() + _PATIENCE_SECONDS, _ALONE_SECONDS)
-            await transaction.commit(max(send.deadline for send in group))
-        except TransactionInDoubtError:
-            pass  # the link is gone, and the next one repeats each of them
-        except JmsError:
-            self._break_up(group)
-        else:
-            for send in group:
-                self._confirm(send)
+            await transaction.commit(max(part.deadline for part in group))
+        except TransactionInDoubtError as error:
+            doubt = error
+        except JmsError as error:
+            # A store that saw an id in a failed commit might drop it as a duplicate.
+            return self._break_up(group, needs_new_ids=isinstance(error, CommitRefusedError))
+        for part in group:
+            self._note_outcome(part, doubt)
+        return None
 
-    def _break_up(self, group: list[PendingSend]) -> None:
-        """Send each alone, so that a refusal or a full queue concerns only its own caller."""
-        # Those that have gathered meanwhile for a full queue must not go into the next group.
-        gathered = [send for send in self._waiting if not self.can_take(send.message)]
-        self._waiting = [send for send in self._waiting if self.can_take(send.message)]
-        for send in group:
-            # A new id, because a store that saw the old one in a failed commit might drop it as a duplicate.
-            send.message = replace(send.message, message_id=self._connection.new_message_id())
-            send.may_have_arrived = False
-        for send in (*group, *gathered):
-            if self._channel.is_open and not send.outcome.done:
-                self._send_alone(send)
+    def _break_up(self, group: list[P], *, needs_new_ids: bool) -> None:
+        for part in reversed(group):
+            part.goes_alone = True
+            part.messages = [
+                replace(
+                    message,
+                    message_id=self._connection.new_message_id() if needs_new_ids else message.message_id,
+                    response_required=False,
+                )
+                for message in part.messages
+            ]
+            self._waiting.appendleft(part)

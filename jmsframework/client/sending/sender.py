@@ -1,13 +1,14 @@
 """Sends outside a transaction: confirms them, keeps them while the link is down, and repeats them after."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 from jmsframework.client.link.channel import Channel
 from jmsframework.client.link.connection import LinkObserver
 from jmsframework.client.sending.acceptance import AcceptanceTracker
-from jmsframework.client.sending.group_commit import GroupCommit
+from jmsframework.client.sending.group_commit import LARGEST_PART_BYTES, GroupCommit
 from jmsframework.client.sending.loan import SocketLender
 from jmsframework.client.sending.pending import PendingSend
 from jmsframework.client.sending.windows import SendWindows
@@ -27,22 +28,25 @@ class Sender(LinkObserver):
         self._io = connection.io
         self._options = connection.options
         self._lender = SocketLender(connection.io, self._adopt)
-        self._group_commit: GroupCommit
+        self._group_commit: _SendCommit
         self._pending: dict[PendingSend, None] = {}
         self._finished: Future[None] | None = None
 
-    def send(self, message: WireMessage, deadline: float, may_block: bool = False) -> Future[MessageId] | None:
+    def send(
+        self, message: WireMessage, deadline: float, may_block: bool = False, *, keeps_id: bool = False
+    ) -> Future[MessageId] | None:
         """If this gives a future, wait for it: it has the id under which the message went."""
         needs_confirming = self._needs_confirming(message)
         if not needs_confirming and (window := self.windows.with_room(message.destination, size := message.size)):
             return self.windows.send(window, message, size)
-        send = PendingSend(message, deadline, Future(), may_block and needs_confirming)
+        send = PendingSend(messages=[message], deadline=deadline, outcome=Future(), goes_alone=keeps_id)
+        send.may_block = may_block and needs_confirming
         if not (send.may_block and self._lender.send_on_loan(send)):
             self._io.post(self._start, send)
         return send.outcome
 
     def link_opened(self, channel: Channel) -> None:
-        self._group_commit = GroupCommit(channel, self._tracker, partial(self._send_alone, channel), self._confirm)
+        self._group_commit = _SendCommit(channel, self._tracker, partial(self._send_alone, channel), self._confirm)
         for send in list(self._pending):
             self._write(channel, send)
 
@@ -80,7 +84,7 @@ class Sender(LinkObserver):
             self._limit_wait_for_link(send)
 
     def _write(self, channel: Channel, send: PendingSend) -> None:
-        if not send.may_have_arrived and self._group_commit.can_take(send.message):
+        if not (send.may_have_arrived or send.goes_alone) and self._group_commit.can_share(send):
             self._group_commit.add(send)
         else:
             self._send_alone(channel, send)
@@ -88,7 +92,7 @@ class Sender(LinkObserver):
     def _send_alone(self, channel: Channel, send: PendingSend) -> Future[None]:
         """Gives the broker's answer, once the send's outcome has followed it."""
         if send.message.command_id:  # written before; the id stays, so the broker can drop a duplicate
-            send.message = replace(send.message, producer_id=self._connection.producer_id, transaction_id=None)
+            send.messages = [replace(send.message, producer_id=self._connection.producer_id, transaction_id=None)]
         send.may_have_arrived = True
         answer = channel.ask(send.message, send.deadline)
         answer.on_done(partial(self._note_answer, channel, send, answer))
@@ -151,3 +155,35 @@ class Sender(LinkObserver):
         self._pending.pop(send, None)
         if self._finished is not None and not self._pending:
             self._finished.succeed(None)
+
+
+class _SendCommit(GroupCommit[PendingSend]):
+    """For one link. What is open when that is lost, the sender repeats on the next."""
+
+    def __init__(
+        self,
+        channel: Channel,
+        tracker: AcceptanceTracker,
+        send_alone: Callable[[PendingSend], Future[None]],
+        confirm: Callable[[PendingSend], None],
+    ) -> None:
+        super().__init__(tracker)
+        self._channel = channel
+        self._send_alone = send_alone
+        self._confirm = confirm
+
+    def can_share(self, part: PendingSend) -> bool:
+        message = part.message
+        return message.persistent and message.size <= LARGEST_PART_BYTES and self._tracker.needs_no_response(message)
+
+    def _is_wanted(self, part: PendingSend) -> bool:
+        if is_wanted := self._channel.is_open and not part.outcome.done:
+            part.may_have_arrived = True
+        return is_wanted
+
+    def _commit_alone(self, part: PendingSend) -> Future[None]:
+        return self._send_alone(part)
+
+    def _note_outcome(self, part: PendingSend, error: BaseException | None) -> None:
+        if error is None:
+            self._confirm(part)

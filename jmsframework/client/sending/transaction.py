@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from jmsframework.client.delivery import Delivery
 from jmsframework.client.link.connection import WINDOW_BYTES
-from jmsframework.client.sending.acceptance import Acceptance, AcceptanceTracker
+from jmsframework.client.sending.acceptance import DISTRUST_SECONDS, Acceptance, AcceptanceTracker
 from jmsframework.model.errors import (
     CommitRefusedError,
     JmsConnectionError,
@@ -19,7 +20,6 @@ from jmsframework.wire.commands import TransactionInfo, TransactionStep, WireMes
 
 # After this long with no ack, a full queue is taken to hold a message.
 _PATIENCE_SECONDS = 2.0
-_DISTRUST_SECONDS = 60.0
 
 
 class BrokerTransaction:
@@ -53,17 +53,20 @@ class BrokerTransaction:
             if self._written_bytes <= WINDOW_BYTES:
                 self._written += messages
 
-    async def write_and_catch_up(self, messages: list[WireMessage], deadline: float) -> None:
+    async def wait_for_link(self, deadline: float) -> None:
         if self._acceptance is None and not any(delivery.is_stale for delivery in self.deliveries):
             try:
                 await self._connection.connected(deadline)
             except JmsError as error:
                 self._error = error
                 raise type(error)(f"{error} The message was not sent.") from None
+
+    async def write_and_catch_up(self, messages: list[WireMessage], deadline: float) -> None:
+        await self.wait_for_link(deadline)
         self.write(messages)
         await self.catch_up(deadline)
 
-    async def catch_up(self, deadline: float, distrust_seconds: float = _DISTRUST_SECONDS) -> None:
+    async def catch_up(self, deadline: float, distrust_seconds: float = DISTRUST_SECONDS) -> None:
         """Wait until the broker has accepted every send so far, or else roll back and raise."""
         started = time.monotonic()
         while (acceptance := self._acceptance) and not (acceptance.is_complete or self._error or self._is_finished):
@@ -72,6 +75,10 @@ class BrokerTransaction:
                 self._start_over()  # Responses will tell whether the refusal was ours
                 continue
             patience = min(deadline, time.monotonic() + _PATIENCE_SECONDS)
+            if acceptance.needs_proof:
+                self._tracker.ask_for_proof(
+                    acceptance, time.monotonic() + _PATIENCE_SECONDS if is_repeatable else deadline
+                )
             has_news = await self._connection.io.within(acceptance.news(), patience)
             if self._acceptance is not acceptance or self._is_finished or acceptance.is_complete:
                 continue  # another caller may have started over, or ended the transaction
@@ -82,10 +89,15 @@ class BrokerTransaction:
                 full = ", ".join(sorted({str(each.destination) for each in self._written})[:3]) or "its destination"
                 self.deliveries[0].owner.note_held_back(f"the broker does not accept its sends. Is {full} full?")
             if is_stalled or is_late:
-                for count in acceptance.counts.values():
-                    if count.due:
-                        self._tracker.distrust(count.queue, distrust_seconds)
-            if (is_stalled or is_dropped) and self._written_bytes <= WINDOW_BYTES and not is_late:
+                self._tracker.distrust(
+                    [each.queue for each in acceptance.counts.values() if each.due], distrust_seconds
+                )
+            if acceptance.blind and not acceptance.channel.is_open and is_repeatable and not self.deliveries:
+                with suppress(JmsError):
+                    await self._connection.connected(deadline)
+                if self._acceptance is acceptance and not self._is_finished:
+                    self._start_over()
+            elif (is_stalled or is_dropped) and self._written_bytes <= WINDOW_BYTES and not is_late:
                 self._start_over()
             elif (acceptance.error and not is_dropped) or (is_stalled and acceptance.doubt):
                 self._error = acceptance.error or acceptance.doubt
@@ -104,7 +116,7 @@ class BrokerTransaction:
         With `patience`, a full queue may hold the sends back for this many seconds past the deadline.
         """
         if self._acceptance is None and self._error is None and not self.deliveries:
-            return
+            return None
         started = time.monotonic()
         await self.catch_up(deadline + patience)
         if patience:
@@ -128,9 +140,16 @@ class BrokerTransaction:
                 f"The commit got no answer, so the transaction may have taken effect, all of it or none. {error}"
             ) from error
         except JmsError as error:
-            raise CommitRefusedError(f"The broker refused the commit; nothing took effect. {error}") from error
+            channel.ask(self._step(TransactionStep.ROLLBACK), deadline)
+            self._tracker.distrust(acceptance.blind)
+            if not acceptance.blind or self._written_bytes > WINDOW_BYTES:
+                raise CommitRefusedError(f"The broker refused the commit; nothing took effect. {error}") from error
+            self._is_finished, self._acceptance = False, None
+            self._start_over()  # it was one of the blind sends, and a Response will say why
+            return await self.commit(deadline, patience=patience)
         for delivery in self.deliveries:
             delivery.owner.committed(delivery)
+        return None
 
     def rollback(self) -> None:
         if not self._is_finished:
@@ -152,7 +171,8 @@ class BrokerTransaction:
             channel = self._connection.channel
             if channel is None:
                 raise self._connection.copy_of_problem()
-            self._acceptance = self._tracker.begin(channel, counts_acks=self._counts_acks)
+            may_block = bool(self.deliveries) and self.deliveries[0].owner.may_block_link
+            self._acceptance = self._tracker.begin(channel, counts_acks=self._counts_acks, may_block=may_block)
             channel.tell(self._step(TransactionStep.BEGIN))
         if not self._acceptance.channel.is_open:
             raise self._acceptance.channel.loss()

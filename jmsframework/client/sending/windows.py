@@ -28,7 +28,7 @@ class SendWindow:
 
 
 class SendWindows(LinkObserver):
-    """`with_room` and `send` are for any thread, the rest for the I/O thread."""
+    """`with_room`, `is_open` and `send` are for any thread, the rest for the I/O thread."""
 
     def __init__(self, connection: Connection, send_confirmed: Callable[[PendingSend], None]) -> None:
         self._connection = connection
@@ -47,6 +47,9 @@ class SendWindows(LinkObserver):
         if window and window.sent + size - window.confirmed <= WINDOW_BYTES and self._connection.channel:
             return window
         return None
+
+    def is_open(self, destination: Destination) -> bool:
+        return destination in self._windows
 
     def send(self, window: SendWindow, message: WireMessage, size: int) -> Future[MessageId] | None:
         window.sent += size
@@ -79,7 +82,7 @@ class SendWindows(LinkObserver):
             except JmsError as error:
                 self._note_loss(message, error)
         else:
-            send = PendingSend(message, self._connection.options.deadline(), Future())
+            send = PendingSend(messages=[message], deadline=self._connection.options.deadline(), outcome=Future())
             send.outcome.on_done(lambda: self._note_loss(message, send.outcome.error))
             self._send_confirmed(send)
         return message.message_id

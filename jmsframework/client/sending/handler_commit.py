@@ -1,0 +1,104 @@
+"""The group commit for handlers: each part is a message's acknowledgement, with what its handler has sent."""
+
+import threading
+import time
+from collections import Counter, OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from jmsframework.client.sending.acceptance import AcceptanceTracker
+from jmsframework.client.sending.group_commit import GroupCommit, Part
+from jmsframework.client.sending.transaction import BrokerTransaction
+from jmsframework.concurrency.future import Future, drive
+
+# Workers go on while the oldest uncommitted call began less than this long ago. A crash repeats that much work.
+_RUN_AHEAD_SECONDS = 0.02
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Output(Part):
+    #: Called on the I/O thread, with the error or None.
+    on_outcome: Callable[[BaseException | None], object]
+    #: How long a full queue may hold it back, beyond the deadline.
+    patience: float = 0
+    #: When its handler began, by `time.monotonic()`.
+    started: float = 0
+    #: Settled when it has an outcome, or was given back to wait for an earlier message.
+    is_over: Future[None] = field(default_factory=Future)
+
+
+class HandlerCommit(GroupCommit[Output]):
+    """`submit` and `all_over` are for any thread, the rest for the I/O thread.
+
+    Where order is kept, `give_back` gets each output that would overtake a message whose commit has failed.
+    """
+
+    def __init__(self, tracker: AcceptanceTracker, give_back: Callable[[Output], None] | None = None) -> None:
+        super().__init__(tracker, keeps_order=give_back is not None)
+        self._give_back = give_back
+        self._lock = threading.Lock()
+        self._open: OrderedDict[Output, None] = OrderedDict()
+        # Where the parts of a broken group are still waiting to be accepted, and so perhaps full.
+        self._held_up = Counter[str]()
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._open
+
+    def submit(self, output: Output) -> Future[None] | None:
+        """If this gives a future, the worker has run far enough ahead, and waits for it."""
+        with self._lock:
+            self._open[output] = None
+            oldest = next(iter(self._open))
+        self._io.post(self.add, output)
+        return output.is_over if time.monotonic() - oldest.started > _RUN_AHEAD_SECONDS else None
+
+    def all_over(self) -> Future[None]:
+        """For all that was submitted so far."""
+
+        async def wait_for_each() -> None:
+            for output in outputs:
+                await output.is_over
+
+        with self._lock:
+            outputs = list(self._open)
+        return drive(wait_for_each())
+
+    def _is_wanted(self, part: Output) -> bool:
+        if self._give_back is None or not part.deliveries[0].is_overtaking:
+            return True
+        is_over, part.is_over = part.is_over, Future()
+        with self._lock:
+            del self._open[part]
+        self._give_back(part)
+        is_over.succeed(None)
+        return False
+
+    def can_share(self, part: Output) -> bool:
+        return not (self._held_up and any(message.destination.name in self._held_up for message in part.messages))
+
+    def _commit_alone(self, part: Output) -> Future[None]:
+        names = Counter(message.destination.name for message in part.messages if part.goes_alone)
+
+        def note_outcome() -> None:
+            self._held_up -= names
+            self._note_outcome(part, committed.error)
+
+        self._held_up += names
+        committed = drive(self._commit(part))
+        committed.on_done(note_outcome)
+        return committed
+
+    async def _commit(self, part: Output) -> None:
+        transaction, options = BrokerTransaction(self._tracker, part.deliveries), self._connection.options
+        await transaction.wait_for_link(options.deadline())
+        transaction.write(part.messages)
+        await transaction.commit(options.deadline(), patience=part.patience)
+
+    def _note_outcome(self, part: Output, error: BaseException | None) -> None:
+        try:
+            part.on_outcome(error)
+        finally:
+            with self._lock:
+                del self._open[part]
+            part.is_over.succeed(None)

@@ -1,7 +1,6 @@
 """Spring Boot's JMS support for Python: listeners, templates, an ActiveMQ client and an embedded broker."""
 
 import importlib
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,8 +9,8 @@ from jmsframework.application.application import JmsApplication, register_manage
 from jmsframework.application.health import Health
 from jmsframework.application.hooks import on_shutdown, on_startup
 from jmsframework.client import PoolStats
-from jmsframework.config import Settings, search
-from jmsframework.config.sections import DEFAULT_DATA_DIR
+from jmsframework.config import Settings
+from jmsframework.config.loading import default_data_dir
 from jmsframework.listener.declaration import Header, jms_listener
 from jmsframework.listener.listener import Listener
 from jmsframework.listener.stats import ListenerStats
@@ -104,22 +103,13 @@ def _make_broker(name: str, data_dir: Path | None) -> EmbeddedBroker:
     return Broker(name, data_dir)
 
 
-def _find_data_dir() -> Path:
-    """Where `Settings.load()` would put the store by default, found without reading any file."""
-    here = Path.cwd()
-    folders = search.folders_to_search(search.starting_folders(here))
-    home = next((folder for folder in folders if search.settings_files(folder, ["application"], ["default"])), None)
-    stores = (folder / DEFAULT_DATA_DIR for folder in ([here, home] if home else folders))
-    return next(filter(os.path.isdir, stores), (home or here) / DEFAULT_DATA_DIR)
-
-
 def _make_management(sources: Sequence[object]) -> Sequence[object]:
     from jmsframework.observability.management import management_sources
 
     return management_sources(sources)
 
 
-vm.register_embedded_broker(_make_broker, _find_data_dir)
+vm.register_embedded_broker(_make_broker, default_data_dir)
 register_management_factory(_make_management)
 
 __all__ = [

@@ -59,19 +59,30 @@ def load_stack(
     return _search_and_load(Path.cwd(), outside)
 
 
+def default_data_dir() -> Path:
+    """Where `Settings.load()` would put the store by default, found without reading any file."""
+    return _find_places(Path.cwd(), ["application"], ["default"])[1]
+
+
+def _find_places(working_directory: Path, names: Sequence[str], profiles: Sequence[str]) -> tuple[Path | None, Path]:
+    """The folder that has settings files, if any has, and the default store. A store that exists stays in use."""
+    folders = folders_to_search(starting_folders(working_directory))
+    directory = next((folder for folder in folders if settings_files(folder, names, profiles)), None)
+    stores = (folder / DEFAULT_DATA_DIR for folder in ([working_directory, directory] if directory else folders))
+    return directory, next(filter(os.path.isdir, stores), (directory or working_directory) / DEFAULT_DATA_DIR)
+
+
 def _search_and_load(working_directory: Path, outside: list[Layer]) -> Stack:
     names, profiles = config_names(Branch.root(outside)), active_profiles(outside)
-    starts = starting_folders(working_directory)
-    folders = folders_to_search(starts)
-    if directory := next((folder for folder in folders if settings_files(folder, names, profiles)), None):
-        stack = _load(directory, working_directory, outside, misplaced_files(directory))
-        folders = [working_directory, directory]
+    directory, store = _find_places(working_directory, names, profiles)
+    if directory:
+        suspects = misplaced_files(directory)
     else:
-        suspects = [path for folder in folders for path in misplaced_files(folder)]
+        starts = starting_folders(working_directory)
+        suspects = [path for folder in folders_to_search(starts) for path in misplaced_files(folder)]
         suspects += [path for at in folders_passed_over(starts) for path in settings_files(at, names, profiles)]
-        stack = _load(working_directory, working_directory, outside, suspects)
-    with_store = next((folder for folder in folders if os.path.isdir(folder / DEFAULT_DATA_DIR)), stack.directory)
-    return stack if with_store == stack.directory else replace(stack, existing_store=with_store / DEFAULT_DATA_DIR)
+    stack = _load(directory or working_directory, working_directory, outside, suspects)
+    return stack if store.parent == stack.directory else replace(stack, existing_store=store)
 
 
 def _load(directory: Path, working_directory: Path, outside: list[Layer], suspects: list[Path]) -> Stack:

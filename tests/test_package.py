@@ -54,7 +54,7 @@ def test_the_wheel_holds_the_package_alone_and_runs_the_readmes_first_example(tm
     printed = run("-c", f"{example['code']}\nimport jmsframework; print(jmsframework.__file__)", cwd=tmp_path / "app")
 
     assert {name.split("/")[0] for name in names if ".dist-info/" not in name} == {"jmsframework"}
-    assert "jmsframework/py.typed" in names
+    assert {"jmsframework/py.typed", "jmsframework/cli/new_project/.gitignore.template"} <= set(names)
     assert printed == f"{example['output']}{tmp_path / 'app/jmsframework/__init__.py'}\n"
 
 

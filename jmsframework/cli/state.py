@@ -12,6 +12,7 @@ from jmsframework.admin import display
 from jmsframework.admin.statistics import Figures, read_statistics
 from jmsframework.cli.options import Json, connect, load_settings
 from jmsframework.cli.output import make_table, show_json, show_table, tell
+from jmsframework.config.schema import settings_schema
 from jmsframework.messaging.template import JmsTemplate
 from jmsframework.model.errors import ConfigurationError
 
@@ -48,10 +49,14 @@ def config(
     context: typer.Context,
     as_json: Annotated[bool, typer.Option("--json", help="Print one flat object, with durations in ms.")] = False,
     show_secrets: Annotated[bool, typer.Option("--show-secrets", help="Do not mask passwords.")] = False,
+    schema: Annotated[bool, typer.Option("--schema", help="Print a JSON Schema of the keys, for editors.")] = False,
 ) -> None:
     """Show each setting, and where its value came from."""
+    if schema:
+        show_json(settings_schema(), indent=2)
+        return
     settings = load_settings(context)
-    values = settings.effective(show_secrets)
+    values = settings.effective(show_secrets) + settings.other_values(show_secrets)
     for notice in settings.notices:
         tell(notice)
     try:

@@ -18,6 +18,7 @@ from jmsframework.config.binding import UNSET, Binder, Place
 from jmsframework.config.loading import Stack, load_stack
 from jmsframework.config.masking import MASK, mask_url
 from jmsframework.config.other_brokers import refusal
+from jmsframework.config.other_keys import other_keys
 from jmsframework.config.placeholders import Expansion
 from jmsframework.config.properties import Branch
 from jmsframework.config.review import misspelt_keys, review, with_current_names
@@ -167,13 +168,20 @@ class Settings(BaseSettings):
     def effective(self, show_secrets: bool = False) -> list[EffectiveValue]:
         """Every key with its value as JSON would hold it, durations in milliseconds, and its origin."""
         return [
-            EffectiveValue(key, _as_json(value, show_secrets), self._origins.get(key, "default"))
+            EffectiveValue(key, as_json_value(value, show_secrets), self._origins.get(key, "default"))
             for name in Settings.model_fields
             for key, value in keys_and_values(getattr(self, name), f"{name}.")
         ]
 
+    def other_values(self, show_secrets: bool = False) -> list[EffectiveValue]:
+        """The keys that are set and are not in `effective`, such as those of your own sections, with values as text."""
+        # An unknown key in these two sections is a mistake, which `notices` reports.
+        known = ["spring.activemq", "spring.jms", *(row.key for row in self.effective())]
+        rows = other_keys(self._stack.layers, known, show_secrets)
+        return [EffectiveValue(*row) for row in rows]
 
-def _as_json(value: object, show_secrets: bool) -> JsonValue:
+
+def as_json_value(value: object, show_secrets: bool) -> JsonValue:
     match value:
         case SecretStr():
             return value.get_secret_value() if show_secrets or not value else MASK
@@ -183,9 +191,9 @@ def _as_json(value: object, show_secrets: bool) -> JsonValue:
         case Enum():
             return value.name.lower()
         case list():
-            return [_as_json(item, show_secrets) for item in value]
+            return [as_json_value(item, show_secrets) for item in value]
         case dict():
-            return {name: _as_json(item, show_secrets) for name, item in value.items()}
+            return {name: as_json_value(item, show_secrets) for name, item in value.items()}
         case None | int() | float():
             return value
     return str(value) if show_secrets else mask_url(str(value))

@@ -72,11 +72,12 @@ _LAZY = {
     "MessageProducer": "jmsframework.jms",
     "QueueBrowser": "jmsframework.jms",
     "Session": "jmsframework.jms",
+    "Closing": "dependency_injector.wiring",
     "Provide": "dependency_injector.wiring",
 }
 
 if TYPE_CHECKING:
-    from dependency_injector.wiring import Provide
+    from dependency_injector.wiring import Closing, Provide
 
     from jmsframework.broker.limits import BrokerLimits
     from jmsframework.broker.service import BrokerService
@@ -123,6 +124,7 @@ __all__ = [
     "BytesMessage",
     "Char",
     "ClosedError",
+    "Closing",
     "CommitRefusedError",
     "ConfigurationError",
     "Connection",

@@ -16,7 +16,7 @@ from jmsframework.application.components import Resources, Templates
 from jmsframework.application.health import Health
 from jmsframework.application.runtime import Runtime
 from jmsframework.application.scan_result import ScanResult, naming, scan_sources
-from jmsframework.application.scanning import INFRASTRUCTURE, ScanOnFirstSend, expand
+from jmsframework.application.scanning import INFRASTRUCTURE, expand
 from jmsframework.application.signals import StopRequest, end_process_soon
 from jmsframework.concurrency.app_loop import AppLoop
 from jmsframework.concurrency.logs import flush_logs
@@ -215,16 +215,15 @@ class JmsApplication:
         sources = expand([*self._interceptors, *self.sources, *self._provided])
         return sources if self.settings.management.server.port is None else [*sources, *_management(sources)]
 
-    def _use_interceptors(self, sources: Sequence[object]) -> list[Interceptor]:
-        self._context.use_interceptors([source for source in sources if isinstance(source, Interceptor)])
-        return self._context.interceptors
+    def _find_interceptors(self) -> list[Interceptor]:
+        return [source for source in self._all_sources() if isinstance(source, Interceptor)]
 
-    def _make_injector(self) -> "Injector | None":
+    def _make_injector(self, found: ScanResult) -> "Injector | None":
         if self.container is None:
             return None
         from jmsframework.listener.injection import Injector
 
-        return Injector(self.container)
+        return Injector(self.container, found.markers())
 
     async def _provide_infrastructure(self, injector: "Injector", loop: AppLoop, wait: Wait) -> None:
         suppliers = injector.for_subclasses(INFRASTRUCTURE, {type(source) for source in self._all_sources()})
@@ -239,7 +238,8 @@ class JmsApplication:
             self.settings,
             replace(connection_options(self.settings), waits_for_broker=True),
             self._converter,
-            [ScanOnFirstSend(lambda: self._use_interceptors(self._all_sources()))],
+            # Not before the first send: that would import a package in the middle of its own `jms = app.template`.
+            self._find_interceptors,
             lambda: [config.destination for config, _ in self.scan().listeners],
         )
         for template in (vars(self).get("template"), vars(self).get("async_template")):
@@ -251,8 +251,7 @@ class JmsApplication:
         if self._is_started:
             raise IllegalStateError("The application is already running.")
         self._provided = []
-        self.scan()  # so that a mistake in a listener's options shows before any resource is opened
-        injector = self._make_injector()
+        injector = self._make_injector(self.scan())  # a mistake in a listener's options shows before a resource opens
         runtime = self._runtime = Runtime(Environment(self._context, loop, self.error_handler))
         self._is_started = True
         try:
@@ -260,10 +259,9 @@ class JmsApplication:
             if injector is not None:
                 await runtime.add(Resources(injector, self.injectables), wait)
                 await self._provide_infrastructure(injector, loop, wait)
-            sources = self._all_sources()
-            interceptors = self._use_interceptors(sources)
-            _refuse_interceptor_classes([*self._interceptors, *self.sources], interceptors)
-            found = scan_sources(sources, self._context)
+            self._context.use_interceptors(self._find_interceptors())
+            _refuse_interceptor_classes([*self._interceptors, *self.sources], self._context.interceptors)
+            found = self.scan()
             infrastructure = [each.component_for(self) for each in found.infrastructure]
             await runtime.run(found, Binder(self.injectables, injector), infrastructure, wait)
         except BaseException:

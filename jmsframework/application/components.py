@@ -63,7 +63,7 @@ class Templates(Component):
         self._context = context
 
     async def start(self, loop: AppLoop, wait: Wait) -> None:
-        self._context.reopen()
+        self._context.reopen(loop)
 
     async def stop(self, loop: AppLoop, wait: Wait, deadline: float) -> None:
         for closed in self._context.close_pool(deadline):

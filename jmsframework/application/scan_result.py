@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from jmsframework.application.components import Infrastructure
 from jmsframework.application.hooks import Hook
 from jmsframework.application.scanning import Found, scan
+from jmsframework.listener.binding import markers_of
 from jmsframework.listener.config import ListenerConfig, resolve_config
 from jmsframework.listener.declaration import Declaration
 from jmsframework.messaging.context import MessagingContext
@@ -24,6 +25,11 @@ class ScanResult:
     infrastructure: list[Infrastructure]
     #: By id. Each job is among the listeners too.
     jobs: dict[str, JobConfig]
+
+    def markers(self) -> list[object]:
+        """The injection markers of all listeners, jobs and hooks."""
+        everything = [*(found for _, found in self.listeners), *self.startup_hooks, *self.shutdown_hooks]
+        return [marker for found in everything for marker in markers_of(found.declared_function)]
 
 
 def scan_sources(sources: Sequence[object], context: MessagingContext) -> ScanResult:

@@ -4,8 +4,7 @@ import importlib
 import inspect
 import pkgutil
 import symtable
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,9 +14,7 @@ from typing import Any
 from jmsframework.application.components import Infrastructure
 from jmsframework.listener.declaration import marks_of
 from jmsframework.messaging.interceptors import Interceptor
-from jmsframework.model.destination import Destination
 from jmsframework.model.errors import ConfigurationError
-from jmsframework.model.message import Message
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +25,11 @@ class Found:
     name: str
     function: Any = None
     owner: Any = None
+
+    @property
+    def declared_function(self) -> Any:
+        """As it is written: a method of a class that is yet to be made has no object."""
+        return self.function or getattr(self.owner, self.name)
 
     @property
     def label(self) -> str:
@@ -72,23 +74,6 @@ def scan(sources: Sequence[object]) -> list[Found]:
         if not (isinstance(each, type) and (each in stood_for or inspect.isabstract(each)))
         for found in _marks_in(each)
     ]
-
-
-class ScanOnFirstSend(Interceptor):
-    """Stands in for an application's interceptors until it starts or sends.
-
-    Scanning any sooner would import a package in the middle of its own `jms = app.template`.
-    """
-
-    def __init__(self, find_interceptors: Callable[[], Sequence[Interceptor]]) -> None:
-        self._find_interceptors = find_interceptors
-
-    @contextmanager
-    def sending(self, destination: Destination, message: Message) -> Iterator[None]:
-        with ExitStack() as hooks:
-            for interceptor in self._find_interceptors():
-                hooks.enter_context(interceptor.sending(destination, message))
-            yield
 
 
 def _contents_of(source: object) -> Iterator[object]:

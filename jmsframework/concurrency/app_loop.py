@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from jmsframework.concurrency.future import Future
+from jmsframework.concurrency.waiting import running_loop
 
 logger = logging.getLogger("jmsframework.application")
 
@@ -27,6 +28,11 @@ class AppLoop:
         self._is_closing = False
         self._tasks: set[asyncio.Task[None]] = set()
         self._lock = threading.Lock()
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the caller runs on it, and so must not block on it."""
+        return self._loop is not None and self._loop is running_loop()
 
     def get(self) -> asyncio.AbstractEventLoop:
         """Raises OSError or RuntimeError while the process lacks a descriptor or a thread for it."""

@@ -4,7 +4,7 @@ import inspect
 import types
 import typing
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Union, get_args, get_origin
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Union, get_args, get_origin
 from pydantic import PydanticUndefinedAnnotation, PydanticUserError
 
 from jmsframework.concurrency.app_loop import AppLoop
+from jmsframework.concurrency.managers import ManagerStack
 from jmsframework.concurrency.waiting import Wait
 from jmsframework.listener.declaration import Header
 from jmsframework.listener.headers import header_reader
@@ -21,6 +22,7 @@ from jmsframework.model.message import Message
 
 if TYPE_CHECKING:  # slow to import, and most applications have no container
     from jmsframework.listener.injection import Injector, Supplier
+    from jmsframework.listener.resources import CallResources, Provider
 
 _EMPTY = inspect.Parameter.empty
 
@@ -32,9 +34,16 @@ class Binding:
     payload_type: Any = Message
     constants: dict[str, Any] = field(default_factory=dict)
     suppliers: dict[str, "Supplier"] = field(default_factory=dict)
+    #: The parameters that need a resource which is opened for each call, and what opens those.
+    per_call: dict[str, "Provider"] = field(default_factory=dict)
+    call_resources: "CallResources | None" = None
 
     async def services(self, loop: AppLoop, wait: Wait) -> dict[str, Any]:
         return self.constants | {name: await supplier.get(loop, wait) for name, supplier in self.suppliers.items()}
+
+    async def open_resources(self, stack: ManagerStack, loop: AppLoop, wait: Wait) -> dict[str, Any]:
+        """The values of `per_call`, which last until the stack is left."""
+        return await self.call_resources.open(self.per_call, stack, loop, wait) if self.call_resources else {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +63,7 @@ class Binder:
     injector: "Injector | None"
 
     def bind_services(self, function: Callable[..., Any]) -> Binding:
-        """For a hook or a constructor, which has no message."""
+        """For a job, a hook or a constructor, which has no message."""
         if _is_generator(function):
             raise ConfigurationError("It is a generator, whose body would never run. Use a Resource provider.")
         binding = Binding()
@@ -89,7 +98,11 @@ class Binder:
         if marker is not None:
             if self.injector is None:
                 raise ConfigurationError("it uses Provide[...], but the application has no container. Pass container=")
-            binding.suppliers[parameter.name] = self.injector.for_marker(marker)
+            provider, resources = self.injector.provider_for(marker), self.injector.call_resources
+            if resources.are_needed_by(provider):
+                binding.per_call[parameter.name], binding.call_resources = provider, resources
+            else:
+                binding.suppliers[parameter.name] = self.injector.supplier_of(provider)
         elif service_type := _service_type(parameter, self.by_type):
             binding.constants[parameter.name] = self.by_type[service_type]
         else:
@@ -120,6 +133,12 @@ def message_parts(
             if batch:
                 target = _item_type(target)
         yield MessagePart(parameter, target, header)
+
+
+def markers_of(function: Callable[..., Any]) -> Iterator[Any]:
+    """Its `Provide` and `Closing` markers. A mistake in a parameter is left for the binding to report."""
+    with suppress(ConfigurationError):
+        yield from filter(None, map(_marker_of, _parameters(function)))
 
 
 def result_type(function: Callable[..., Any]) -> Any:

@@ -3,10 +3,12 @@
 Imported only where a container or a marker is in use, since dependency-injector is slow to load.
 """
 
+import asyncio
 import inspect
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import nullcontext
+from functools import cache, partial
 from types import UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
@@ -14,6 +16,7 @@ from dependency_injector import containers, providers, resources, wiring
 
 from jmsframework.concurrency.app_loop import AppLoop
 from jmsframework.concurrency.waiting import Wait
+from jmsframework.listener.resources import CallResources, nearest_resources
 from jmsframework.model.errors import ConfigurationError
 
 
@@ -39,34 +42,44 @@ class Supplier:
 
 
 class Injector:
-    def __init__(self, container: Any) -> None:
+    def __init__(self, container: Any, markers: Iterable[Any]) -> None:
+        """`markers` are those of all handlers and hooks. They tell which resources must not be opened at the start."""
         self._container = container() if isinstance(container, type) else container
         if not isinstance(self._container, containers.Container):
             raise ConfigurationError(f"container must be a dependency-injector container, not {container!r}.")
         self._providers = wiring.ProvidersMap(self._container)
         self._first_call_lock = threading.RLock()
         self._filled: list[providers.Provider[Any]] = []
+        closed = (self._resolve(marker) for marker in markers if is_closing(marker))
+        supplier_of = cache(partial(Supplier, first_call_lock=self._first_call_lock))
+        self.call_resources = CallResources(self._container, filter(None, closed), supplier_of)
 
-    def for_marker(self, marker: Any) -> Supplier:
-        if type(marker).__name__ == "Closing":
-            raise ConfigurationError(
-                "Closing[...] would share one object between concurrent handlers. "
-                "Inject a factory, and open and close the object in the handler"
-            )
-        provider = self._providers.resolve_provider(marker.provider, marker.modifier)
-        if not isinstance(provider, providers.Provider):
+    def provider_for(self, marker: Any) -> providers.Provider[Any]:
+        if (provider := self._resolve(marker)) is None:
             known = ", ".join(self._container.providers)
             raise ConfigurationError(f"{marker!r} is not in the application's container, which has: {known}")
         if unset := next(_unset_dependencies(provider), None):
             raise ConfigurationError(f"{marker!r} needs {unset!r}, which nothing provides")
-        return Supplier(provider.provider if type(marker).__name__ == "Provider" else provider, self._first_call_lock)
+        if is_closing(marker) and not any(each in self.call_resources for each in nearest_resources(provider)):
+            raise ConfigurationError(f"{marker!r} has nothing to close. Name a Resource, or leave Closing out")
+        provider = provider.provider if type(marker).__name__ == "Provider" else provider
+        self.call_resources.check(provider)
+        return provider
+
+    def supplier_of(self, provider: providers.Provider[Any]) -> Supplier:
+        """For an object that may outlive a call."""
+        if self.call_resources.are_needed_by(provider):
+            raise ConfigurationError(
+                "It would keep a resource that is opened anew for each message. Have the handler take that resource."
+            )
+        return Supplier(provider, self._first_call_lock)
 
     def for_class(self, kind: type) -> Supplier | None:
         """The container's provider of a class, if it has one."""
         makers = (providers.Factory, providers.BaseSingleton)
         for provider in self._all():
             if isinstance(provider, makers) and provider.provides is kind:
-                return Supplier(provider, self._first_call_lock)
+                return self.supplier_of(provider)
         return None
 
     def for_subclasses(self, bases: tuple[type, ...], present: Collection[type]) -> dict[str, Supplier]:
@@ -78,7 +91,7 @@ class Injector:
         selectors = (each for each in named.values() if isinstance(each, providers.Selector))
         choices = [choice for selector in selectors for choice in selector.providers.values()]
         return {
-            name: Supplier(provider, self._first_call_lock)
+            name: self.supplier_of(provider)
             for name, provider in named.items()
             if provider not in choices
             and any(issubclass(kind, bases) for kind in _declared_classes(provider))
@@ -101,19 +114,40 @@ class Injector:
             self._filled.pop().reset_override()
 
     async def open_resources(self, loop: AppLoop, wait: Wait) -> None:
-        await self._on_resources(self._container.init_resources, loop, wait)
+        def open_all() -> Any:
+            opening = [each for resource in self._shared_resources() if asyncio.isfuture(each := resource.init())]
+            return asyncio.gather(*opening) if opening else None
+
+        for resource in self._shared_resources():
+            self.call_resources.check(resource)
+        await self._on_resources(open_all, loop, wait)
 
     async def close_resources(self, loop: AppLoop, wait: Wait) -> None:
         await self._on_resources(self._container.shutdown_resources, loop, wait)
 
     async def _on_resources(self, action: Callable[[], Any], loop: AppLoop, wait: Wait) -> None:
-        if any(_needs_loop(each) for each in self._all() if isinstance(each, providers.Resource)):
+        if any(map(_needs_loop, self._shared_resources())):
             await wait(loop.run(action))
         else:
             action()
 
+    def _shared_resources(self) -> list[providers.Resource[Any]]:
+        return [
+            each for each in self._all() if isinstance(each, providers.Resource) and each not in self.call_resources
+        ]
+
+    def _resolve(self, marker: Any) -> providers.Provider[Any] | None:
+        if is_closing(marker) and hasattr(type(marker.provider), "__IS_MARKER__"):
+            marker = marker.provider
+        provider = self._providers.resolve_provider(marker.provider, marker.modifier)
+        return provider if isinstance(provider, providers.Provider) else None
+
     def _all(self) -> Iterator[providers.Provider[Any]]:
         yield from self._container.traverse()
+
+
+def is_closing(marker: object) -> bool:
+    return type(marker).__name__ == "Closing"
 
 
 def _named_providers(container: Any, prefix: str = "") -> Iterator[tuple[str, providers.Provider[Any]]]:

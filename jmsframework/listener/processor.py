@@ -9,7 +9,6 @@ import inspect
 import logging
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -24,7 +23,8 @@ from jmsframework.client import (
     reply_timeout,
 )
 from jmsframework.concurrency.app_loop import AppLoop
-from jmsframework.concurrency.waiting import Wait, block
+from jmsframework.concurrency.managers import ManagerStack
+from jmsframework.concurrency.waiting import Wait, block, suspend
 from jmsframework.listener.handler import Handler
 from jmsframework.listener.workers import Chore, Worker
 from jmsframework.messaging.context import MessagingContext
@@ -106,6 +106,7 @@ class MessageProcessor:
         self._shares_commits = handler.config.batch_size is None and subscription.broker_redelivers
         self._last_lost_link: object = None
         self._handler_acknowledges = handler.config.ack is AckMode.CLIENT
+        self._call = self._call_with_resources if handler.binding.per_call else self._call_handler
 
     async def process(self, deliveries: list[Delivery], worker: Worker) -> None:
         items, converted = [], []
@@ -203,7 +204,7 @@ class MessageProcessor:
 
     def time_out(self, call: Call) -> Chore | None:
         """For the watchdog: take a call from its worker, unless it has just ended. Gives what is left to do."""
-        error = HandlerTimeoutError(f"The handler did not finish within its timeout of {self.config.timeout:g}s.")
+        error = self._timeout_error()
         error.add_note(f"It was at:\n{call.worker.stack()}".rstrip())
         if not self.running.pop(call, False):
             return None
@@ -220,6 +221,9 @@ class MessageProcessor:
         """A message does not convert. Only a lack of memory or another system error may pass by itself."""
         await self._report(error, delivery, message)
         await (delivery.fail if isinstance(error, MemoryError | OSError) else delivery.reject)(error, self._wait)
+
+    def _timeout_error(self) -> HandlerTimeoutError:
+        return HandlerTimeoutError(f"The handler did not finish within its timeout of {self.config.timeout:g}s.")
 
     def _convert(self, delivery: Delivery, message: Message) -> _Item:
         arguments = {}
@@ -239,34 +243,59 @@ class MessageProcessor:
 
     async def _call_intercepted(self, items: list[_Item]) -> OutgoingMessage | None:
         messages = [item.message for item in items]
-        with ExitStack() as hooks:
-            try:
-                for interceptor in self._context.interceptors:
-                    hooks.enter_context(interceptor.handling(self.config.id, messages))
-                return await self._call(items)
-            except BaseException as error:
-                failure = error
-                raise
-        raise failure  # an interceptor swallowed it, but the handler's work is still half done
+        async with ManagerStack(self._environment.loop, self._wait) as hooks:
+            for interceptor in self._context.interceptors:
+                await hooks.enter(interceptor.handling(self.config.id, messages))
+            return await self._call(items)
 
-    async def _call(self, items: list[_Item]) -> OutgoingMessage | None:
-        """Call the handler and send its result. A reply to a temporary destination is given back instead."""
+    async def _call_with_resources(self, items: list[_Item]) -> OutgoingMessage | None:
+        """The result is converted while they are open, and sent once they have committed."""
+        loop = self._environment.loop
+
+        async def call(wait: Wait) -> OutgoingMessage | None:
+            async with ManagerStack(loop, wait) as stack:
+                resources = await self._handler.binding.open_resources(stack, loop, wait)
+                if not items[0].is_out_of_time:
+                    reply = await self._call_handler(items, resources, wait)
+                # A handler that has returned may have failed all the same, and then nothing may commit.
+                if items[0].is_out_of_time:
+                    raise self._timeout_error()
+                if scope := scope_for(self._context.options):
+                    scope.check_can_commit()
+                return reply
+
+        # An async handler's resources open in its own task, also when it shares a queue with a plain one.
+        is_for_loop = self._handler.is_async and self._wait is block
+        reply: OutgoingMessage | None = await (self._settle(call(suspend)) if is_for_loop else call(self._wait))
+        return reply and await self._send_result(reply)
+
+    async def _call_handler(
+        self, items: list[_Item], resources: dict[str, Any] | None = None, wait: Wait | None = None
+    ) -> OutgoingMessage | None:
+        """Call the handler and send its result. With resources, that is given back unsent."""
+        wait = wait or self._wait
         handler, binding = self._handler, self._handler.binding
         if self.config.batch_size is None:
             arguments = items[0].arguments
         else:
             arguments = {name: [item.arguments[name] for item in items] for name in binding.readers}
         loop = self._environment.loop
-        services = await binding.services(loop, self._wait) if binding.suppliers else binding.constants
+        services = await binding.services(loop, wait) if binding.suppliers else binding.constants
+        if resources:
+            services = services | resources
         result = handler.function(**arguments, **services)
-        if handler.is_async and self._wait is not block:
+        if handler.is_async and wait is not block:
             result = await result
         elif result is not None:
             result = await self._settle(result)
         if self._handler_acknowledges and not all(item.is_acknowledged for item in items):
             raise IllegalStateError('With ack="client" the handler must call message.acknowledge() before it returns.')
         reply = None if result is None else self._prepare_reply(items[0], result)
-        if reply is None or reply.destination.is_temporary:
+        return reply if reply is None or resources else await self._send_result(reply)
+
+    async def _send_result(self, reply: OutgoingMessage) -> OutgoingMessage | None:
+        """A reply to a temporary destination is given back instead."""
+        if reply.destination.is_temporary:
             return reply
         await self._operations.send_prepared(reply, scope_for(self._context.options))
         return None

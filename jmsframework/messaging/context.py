@@ -11,6 +11,7 @@ from functools import lru_cache, partial
 from pydantic import SecretStr
 
 from jmsframework.client import ConnectionOptions, Pool, PoolLimits
+from jmsframework.concurrency.app_loop import AppLoop
 from jmsframework.concurrency.future import Future
 from jmsframework.config import Settings
 from jmsframework.config.sections import ActiveMq, KeyFiles
@@ -29,13 +30,20 @@ class MessagingContext:
         settings: Settings,
         options: ConnectionOptions,
         converter: MessageConverter | None,
-        interceptors: Sequence[Interceptor],
+        interceptors: Sequence[Interceptor] | Callable[[], Sequence[Interceptor]],
         listener_queues: Callable[[], Sequence[Destination]] = tuple,
     ) -> None:
+        """A function in place of the interceptors is called when they are first needed."""
         jms = settings.spring.jms
         self.settings = settings
         self.options = options
-        self.use_interceptors(interceptors)
+        #: Where the async interceptors of a blocking send run. An application puts its own loop here.
+        self.loop = self._own_loop = AppLoop(None)
+        self._interceptors: list[Interceptor] | None = None
+        if callable(interceptors):
+            self._find_interceptors = interceptors
+        else:
+            self.use_interceptors(interceptors)
         configured = JsonMessageConverter(**dict(jms.converter))
         self.converter = with_type_ids(converter or configured, configured.type_ids)
         self.type_ids = type_ids_of(self.converter)
@@ -55,10 +63,15 @@ class MessagingContext:
         for notice in [*settings.notices, *(f"In the broker URL: {each}" for each in options.url.notices())]:
             logger.warning("%s", notice)
 
-    def use_interceptors(self, interceptors: Sequence[Interceptor]) -> None:
+    @property
+    def interceptors(self) -> list[Interceptor]:
+        return self.use_interceptors(self._find_interceptors()) if self._interceptors is None else self._interceptors
+
+    def use_interceptors(self, interceptors: Sequence[Interceptor]) -> list[Interceptor]:
         for interceptor in interceptors:
             check_interceptor(interceptor)
-        self.interceptors = list(interceptors)
+        self._interceptors = list(interceptors)
+        return self._interceptors
 
     @property
     def pool(self) -> Pool:
@@ -72,10 +85,13 @@ class MessagingContext:
     def close_pool(self, deadline: float | None = None) -> list[Future[None]]:
         with self._lock:
             self._pool = self._pool or Pool(self.options, PoolLimits())
+        self._own_loop.close()
+        self.loop = self._own_loop = AppLoop(None)
         return self._pool.close(deadline)
 
-    def reopen(self) -> None:
-        """Let the templates work again after their pool was closed."""
+    def reopen(self, loop: AppLoop) -> None:
+        """For an application that starts. Its templates work again, if their pool was closed."""
+        self.loop = loop
         if self._pool is not None and self._pool.closed:
             self._pool = None
 

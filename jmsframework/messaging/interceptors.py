@@ -2,29 +2,32 @@
 
 import inspect
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from typing import Any
 
 from jmsframework.model.destination import Destination
 from jmsframework.model.errors import ConfigurationError
 from jmsframework.model.message import Message
 
+Manager = AbstractContextManager[object] | AbstractAsyncContextManager[object]
+
 
 class Interceptor:
-    """Override either method, most easily with `@contextmanager`.
+    """Override either method, most easily with `@contextmanager` or `@asynccontextmanager`.
 
     Both run in the thread or task of the call that they surround, and see its exception. Swallowing
     that exception changes nothing: the send still raises, and the handler's try has still failed.
+    Around a blocking call, an async one runs on the application's event loop.
     """
 
-    def sending(self, destination: Destination, message: Message) -> AbstractContextManager[object]:
+    def sending(self, destination: Destination, message: Message) -> Manager:
         """Surrounds one send. `message.properties` may be changed on the way in; on the way out it has its id.
 
         It also surrounds `Outbox.send`, after which `message_id` is still None: the relay's send comes later.
         """
         return nullcontext()
 
-    def handling(self, listener_id: str, messages: Sequence[Message]) -> AbstractContextManager[object]:
+    def handling(self, listener_id: str, messages: Sequence[Message]) -> Manager:
         """Surrounds one call of a handler. Only a batch listener has more than one message."""
         return nullcontext()
 
@@ -45,8 +48,10 @@ def check_interceptor(interceptor: object) -> None:
 def _problem_with(hook: Any) -> str | None:
     if not callable(hook):
         return "is missing. Derive the class from Interceptor"
-    if inspect.iscoroutinefunction(hook) or inspect.isasyncgenfunction(inspect.unwrap(hook)):
-        return "is async. Write it as a plain def under @contextmanager, which serves async handlers too"
+    if inspect.iscoroutinefunction(hook):
+        return "does not yield. Have it yield once, and put @asynccontextmanager on it"
+    if inspect.isasyncgenfunction(hook):
+        return "is a bare async generator. Put @asynccontextmanager on it"
     if inspect.isgeneratorfunction(hook):
         return "is a bare generator. Put @contextmanager on it"
     try:

@@ -40,7 +40,7 @@ class Operations:
     def send_prepared(self, outgoing: OutgoingMessage, scope: TransactionScope | None) -> Coroutine[Any, Any, str]:
         if not self.context.interceptors:
             return self._transmit(outgoing, scope)
-        return intercept(self.context, outgoing, partial(self._transmit, outgoing, scope))
+        return intercept(self.context, outgoing, partial(self._transmit, outgoing, scope), self._wait)
 
     async def send_all(self, destination: Where, payloads: Iterable[Any], options: SendOptions) -> list[str]:
         if isinstance(payloads, str | bytes | dict | Message) or hasattr(payloads, "model_dump"):
@@ -85,7 +85,8 @@ class Operations:
             raise_if_failure(answer)
             return answer
 
-        return read_payload(context.converter, await intercept(context, outgoing, exchange), reply_type or Message)
+        answer = await intercept(context, outgoing, exchange, self._wait)
+        return read_payload(context.converter, answer, reply_type or Message)
 
     async def receive(self, destination: Where, target: Any, selector: str | None, timeout: Duration | None) -> Any:
         seconds, source = self._timeout(timeout), self.context.destination(destination)

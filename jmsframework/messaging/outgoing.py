@@ -2,10 +2,11 @@
 
 import copy
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import ExitStack
 from typing import Any, TypedDict, TypeVar
 
 from jmsframework.client import OutgoingMessage
+from jmsframework.concurrency.managers import ManagerStack
+from jmsframework.concurrency.waiting import Wait
 from jmsframework.messaging.context import MessagingContext
 from jmsframework.messaging.conversion import MessageConverter
 from jmsframework.messaging.identity import settle_identity
@@ -84,14 +85,11 @@ def _apply(outgoing: OutgoingMessage, options: Mapping[str, Any]) -> None:
                 outgoing.message.properties.update(value)
 
 
-async def intercept(context: MessagingContext, outgoing: OutgoingMessage, send: Callable[[], Awaitable[T]]) -> T:
+async def intercept(
+    context: MessagingContext, outgoing: OutgoingMessage, send: Callable[[], Awaitable[T]], wait: Wait
+) -> T:
     """Send inside the interceptors' hooks."""
-    with ExitStack() as hooks:
-        try:
-            for interceptor in context.interceptors:
-                hooks.enter_context(interceptor.sending(outgoing.destination, outgoing.message))
-            return await send()
-        except BaseException as error:
-            failure = error
-            raise
-    raise failure  # an interceptor swallowed it, but a failed send must never look like a sent one
+    async with ManagerStack(context.loop, wait) as hooks:
+        for interceptor in context.interceptors:
+            await hooks.enter(interceptor.sending(outgoing.destination, outgoing.message))
+        return await send()

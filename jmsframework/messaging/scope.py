@@ -95,15 +95,19 @@ class TransactionScope:
     def commit(self, patience: float = 0) -> Future[None] | None:
         """Gives None if nothing joined, so that a plain ack will do."""
         if self.rollback_only is not None:
-            self.rollback()
-            raise TransactionRolledBackError(
-                "The transaction was rolled back, because a block inside it failed. Nothing of it took effect."
-            ) from self.rollback_only
+            self.check_can_commit()
         if (transaction := self._close()) is None:
             return None
         committed = transaction.commit(self._received, patience=patience)
         committed.on_done(self._close_subscriptions)
         return committed
+
+    def check_can_commit(self) -> None:
+        if self.rollback_only is not None:
+            self.rollback()
+            raise TransactionRolledBackError(
+                "The transaction was rolled back, because a block inside it failed. Nothing of it took effect."
+            ) from self.rollback_only
 
     def rollback(self) -> None:
         if transaction := self._close():

@@ -153,7 +153,7 @@ class Batch:
             stored.properties = shown.message.properties = shown.message.properties | stored.properties
             shown.message.message_id = await transaction.send(outgoing, suspend)
 
-        await intercept(self._context, shown, send)
+        await intercept(self._context, shown, send, suspend)
 
 
 def _refusal_in(error: JmsError) -> BaseException | None:

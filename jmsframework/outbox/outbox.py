@@ -1,7 +1,7 @@
 """Sends that commit with the database."""
 
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -11,7 +11,7 @@ from jmsframework.application.application import JmsApplication
 from jmsframework.application.components import Component, Infrastructure
 from jmsframework.client import ORIGINAL_ID_PROPERTY
 from jmsframework.concurrency.app_loop import AppLoop
-from jmsframework.concurrency.waiting import Wait, run_blocking
+from jmsframework.concurrency.waiting import Wait, block, run_blocking
 from jmsframework.messaging.identity import OUTBOX_ID_PROPERTY
 from jmsframework.messaging.operations import Where
 from jmsframework.messaging.outgoing import SendOptions, intercept, prepare
@@ -35,6 +35,20 @@ class FailedMessage:
     destination: str
     created: datetime
     error: str
+
+
+@dataclass(frozen=True, slots=True)
+class PreparedWrite:
+    """Calling it stores the message inside the interceptors' hooks. An async caller puts the two parts together."""
+
+    insert: Callable[[OutboxTable], str]
+    intercept: Callable[[Callable[[], Awaitable[str]], Wait], Coroutine[Any, Any, str]]
+
+    def __call__(self, table: OutboxTable) -> str:
+        async def insert() -> str:
+            return self.insert(table)
+
+        return run_blocking(self.intercept(insert, block))
 
 
 @dataclass(frozen=True)
@@ -105,9 +119,7 @@ class BaseOutbox(Infrastructure):
             app, partial(self._problem, app), partial(self._start_relay, app), partial(self._stop_relay, app)
         )
 
-    def _prepare(
-        self, template: Template, destination: Where, payload: Any, options: SendOptions
-    ) -> Callable[[OutboxTable], str]:
+    def _prepare(self, template: Template, destination: Where, payload: Any, options: SendOptions) -> PreparedWrite:
         """Gives the work that stores the message, and returns its `outboxId`."""
         outgoing = prepare(template.context, destination, payload, options)
         outbox_id, message = str(uuid.uuid4()), outgoing.message
@@ -116,17 +128,14 @@ class BaseOutbox(Infrastructure):
         message.properties.pop(ORIGINAL_ID_PROPERTY, None)
         message.properties[OUTBOX_ID_PROPERTY] = outbox_id
 
-        def write(table: OutboxTable) -> str:
-            async def insert() -> None:
-                row = to_row(outgoing, outbox_id)
-                last_before_test(table)
-                table.insert(row)
-
-            run_blocking(intercept(template.context, outgoing, insert))
+        def insert(table: OutboxTable) -> str:
+            row = to_row(outgoing, outbox_id)
+            last_before_test(table)
+            table.insert(row)
             self._relays.watchdog.watch(self._store, look_now=not self._relays.running)
             return outbox_id
 
-        return write
+        return PreparedWrite(insert, partial(intercept, template.context, outgoing))
 
     def _relaying_template(self) -> Template | None:
         return next((app.template for app in list(self._relays.running)), None)

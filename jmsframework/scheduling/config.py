@@ -58,7 +58,7 @@ def resolve_job(declared: JobDeclaration, job_id: str, context: MessagingContext
         batch_wait=0,
         auto_startup=declared.auto_startup,
         converter=None,
-        timeout=0,
+        timeout=declared.timeout or 0,
         rate_limit=None,
     )
     return JobConfig(

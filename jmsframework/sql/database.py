@@ -1,7 +1,7 @@
 """Runs work that is written once, for a blocking Connection, on blocking and async databases alike."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn, TypeVar
 
@@ -15,6 +15,7 @@ from jmsframework.sql.atomicity import enclose_savepoints, require_transaction
 
 T = TypeVar("T")
 Work = Callable[[Connection], T]
+Around = Callable[[Callable[[], Awaitable[T]]], Awaitable[T]]
 BlockingDb = Connection | Session | scoped_session[Any]
 AsyncDb = AsyncConnection | AsyncSession | async_scoped_session[Any]
 
@@ -88,12 +89,18 @@ async def _run_async(engine: Engine, work: Work[T]) -> T:
         return await connection.run_sync(work)
 
 
-def join(db: BlockingDb | AsyncDb, work: Work[T], call: str) -> T | Coroutine[Any, Any, T]:
-    """Run work in the caller's transaction: at once, or when awaited if that is async."""
+def is_async(db: object) -> bool:
+    return isinstance(db, AsyncConnection | AsyncSession | async_scoped_session)
+
+
+def join(
+    db: BlockingDb | AsyncDb, work: Work[T], call: str, around: Around[T] = lambda run: run()
+) -> T | Coroutine[Any, Any, T]:
+    """Run work in the caller's transaction: at once, or if that is async when awaited, and inside `around`."""
     if isinstance(db, scoped_session | async_scoped_session):
         db = db()
     if isinstance(db, AsyncConnection | AsyncSession):
-        return _MustBeAwaited(db, work, call)
+        return _MustBeAwaited(db, work, call, around)
     if isinstance(db, Connection | Session):
         return work(_connection_of(db, call))
     raise ConfigurationError(
@@ -111,7 +118,7 @@ def _connection_of(db: Connection | Session, call: str) -> Connection:
 class _MustBeAwaited(Coroutine[Any, Any, T]):
     """Left unawaited, a plain coroutine would count as true, and let the transaction commit without its work."""
 
-    def __init__(self, db: AsyncConnection | AsyncSession, work: Work[T], call: str) -> None:
+    def __init__(self, db: AsyncConnection | AsyncSession, work: Work[T], call: str, around: Around[T]) -> None:
         self._call = call
         guarded = db.sync_session if isinstance(db, AsyncSession) else db.sync_connection
         moment = "before_commit" if isinstance(db, AsyncSession) else "commit"
@@ -123,7 +130,7 @@ class _MustBeAwaited(Coroutine[Any, Any, T]):
 
         async def run() -> T:
             event.remove(guarded, moment, refuse_commit)
-            return await db.run_sync(lambda blocking: work(_connection_of(blocking, call)))
+            return await around(lambda: db.run_sync(lambda blocking: work(_connection_of(blocking, call))))
 
         event.listen(guarded, moment, refuse_commit, once=True)
         self._coroutine = run()

@@ -8,11 +8,12 @@ from sqlalchemy import Connection, Engine, event
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from jmsframework import AsyncJmsTemplate, JmsApplication, JmsTemplate, SendOptions
+from jmsframework.concurrency.waiting import suspend
 from jmsframework.messaging.operations import Where
 from jmsframework.model.durations import Duration
 from jmsframework.outbox.outbox import MAX_LAG, POLL_INTERVAL, TAKEOVER_AFTER, BaseOutbox
 from jmsframework.outbox.relays import relays_of
-from jmsframework.sql.database import AsyncDb, BlockingDb, Database, join
+from jmsframework.sql.database import AsyncDb, BlockingDb, Database, is_async, join
 from jmsframework.sql.store import SqlOutboxStore, SqlOutboxTable
 from jmsframework.sql.tables import OUTBOX, POSITIONS
 
@@ -66,11 +67,11 @@ class Outbox(BaseOutbox):
         write = self._prepare(template, destination, payload, options)
 
         def store(connection: Connection) -> str:
-            outbox_id = write(SqlOutboxTable(connection))
+            outbox_id = (write.insert if is_async(db) else write)(SqlOutboxTable(connection))
             connection.info[_TO_WAKE] = self._relays
             return outbox_id
 
-        return join(db, store, "outbox.send")
+        return join(db, store, "outbox.send", lambda run: write.intercept(run, suspend))
 
     def _start_relay(self, app: JmsApplication) -> None:
         super()._start_relay(app)

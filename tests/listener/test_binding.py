@@ -256,7 +256,7 @@ def undefined(greeter: Nowhere): ...  # noqa: F821
         (mistyped, "not in the application's container, which has: config, greeter"),
         (foreign, "not in the application's container"),
         (incomplete, "needs .*Dependency.*str.*nothing provides"),
-        (closing, "concurrent handlers"),
+        (closing, "nothing to close"),
         (bare_provider, "Singleton gives it no value"),
         (from_fastapi, "fastapi.params.Header gives it no value"),
         (undefined, "Nowhere"),

@@ -12,6 +12,7 @@ from dependency_injector import containers, providers
 
 from jmsframework import (
     ConfigurationError,
+    HandlerTimeoutError,
     Interceptor,
     JmsApplication,
     JmsSecurityError,
@@ -297,3 +298,25 @@ def test_a_job_with_retry_gets_the_same_tick_again(kit):
 
     assert ticks == [Tick(ticks[0].due, redelivered=False), Tick(ticks[0].due, redelivered=True)]
     assert len(kit.dead_letters()) == 1
+
+
+def test_a_run_that_passes_its_timeout_fails_and_the_next_tick_runs(jms):
+    runs = []
+
+    @scheduled(every="1h", timeout="${poll.timeout}")
+    async def poll():
+        runs.append("begun")
+        if len(runs) == 1:
+            await asyncio.Event().wait()
+
+    @scheduled(every="1h")
+    def patient(): ...
+
+    app = jms.start(poll, patient, settings={"poll.timeout": "300ms", "spring.jms.listener.timeout": "1s"})
+    jms.fire(poll)
+    jms.fire(poll)
+    jms.wait_until_idle(tolerate=HandlerTimeoutError)
+
+    assert [type(error) for error in jms.failures] == [HandlerTimeoutError]
+    assert len(runs) == 2
+    assert app.listeners["patient"].config.timeout is None

@@ -9,7 +9,7 @@ import hypothesis
 import pytest
 
 from jmsframework.concurrency.logs import flush_logs
-from tests.support import NotInstalledError
+from tests.support import NotInstalledError, policies
 from tests.support.activemq import ADMIN, AWKWARD, GUEST, MIB, ActiveMQ
 from tests.support.certificates import Certificates
 from tests.support.java import Java
@@ -122,6 +122,20 @@ def secured_activemq(certificates):
         key_store=certificates.good.key_store,
         trust_store=certificates.trust_store,
     ) as broker:
+        yield broker
+
+
+@pytest.fixture(scope="session")
+def production_activemq():
+    """It has the settings of production brokers, each for the destinations with one prefix, and takes MQTT."""
+    with ActiveMQ(amend=policies.by_prefix, auto_schemes=("mqtt",)) as broker:
+        yield broker
+
+
+@pytest.fixture(scope="session")
+def careless_activemq(production_activemq):
+    """It discards dead letters, has no virtual topics, and is in a network with `production_activemq`."""
+    with ActiveMQ(amend=policies.careless_and_bridged_to(production_activemq.url), scheduler=False) as broker:
         yield broker
 
 

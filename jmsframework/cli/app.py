@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import typer
 
-from jmsframework.cli import applications, dead_letters, messages, projects, sending, servers, state
+from jmsframework.cli import applications, dead_letters, doctor, messages, projects, sending, servers, state
 from jmsframework.cli.options import Command, Group
 from jmsframework.cli.output import tell
 from jmsframework.model.errors import JmsError
@@ -56,6 +56,7 @@ for function in (
     messages.browse,
     state.stats,
     state.config,
+    doctor.doctor,
     projects.init,
     applications.run,
     applications.asyncapi,

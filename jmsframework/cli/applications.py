@@ -58,13 +58,13 @@ def asyncapi(context: typer.Context, target: Target) -> None:
 
     # What the modules print is no part of the document.
     with running(target), redirect_stdout(sys.stderr):
-        document = asyncapi_document(_load(target, context.meta.get("url"), context.meta.get("profile")))
+        document = asyncapi_document(load_application(target, context.meta.get("url"), context.meta.get("profile")))
     show_json(document, indent=2)
 
 
 def _serve(target: str, url: str | None, profiles: str | None) -> None:
     with running(target):
-        application = _load(target, url, profiles)
+        application = load_application(target, url, profiles)
         start_logging(application.settings)
         application.run()
 
@@ -76,7 +76,7 @@ def _serve_in_child(target: str, url: str | None, profiles: str | None) -> None:
         tell(f"error: {error}")
 
 
-def _load(target: str, url: str | None, profiles: str | None) -> JmsApplication:
+def load_application(target: str, url: str | None, profiles: str | None) -> JmsApplication:
     # Through the environment, so that they hold for whatever settings the module loads as it is imported.
     if profiles is not None:
         os.environ["SPRING_PROFILES_ACTIVE"] = profiles

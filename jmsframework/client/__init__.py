@@ -9,7 +9,13 @@ from jmsframework.client.conditions import Condition, Conditions
 from jmsframework.client.delivery import Delivery
 from jmsframework.client.dialects import Dialect
 from jmsframework.client.listening import ListenerSubscription
-from jmsframework.client.messages import CRON_PROPERTY, OutgoingMessage, check_priority, without_schedule
+from jmsframework.client.messages import (
+    CRON_PROPERTY,
+    DELAY_PROPERTY,
+    OutgoingMessage,
+    check_priority,
+    without_schedule,
+)
 from jmsframework.client.options import ConnectionOptions
 from jmsframework.client.parking import parking_prefix
 from jmsframework.client.pool import Lease, Pool, PoolLimits, PoolStats, Purpose, detour
@@ -33,6 +39,7 @@ from jmsframework.client.transaction import HeldSends, Transaction
 __all__ = [
     "CAUSE_PROPERTY",
     "CRON_PROPERTY",
+    "DELAY_PROPERTY",
     "LARGEST_PREFETCH",
     "ORIGINAL_DESTINATION_PROPERTY",
     "ORIGINAL_ID_PROPERTY",

@@ -7,6 +7,7 @@ from typing import TypeVar
 from jmsframework.client.conditions import Conditions
 from jmsframework.client.delivery import Delivery
 from jmsframework.client.dialects import Dialect
+from jmsframework.client.inspector import Inspector
 from jmsframework.client.link.connection import Connection
 from jmsframework.client.listening import ListenerSubscription
 from jmsframework.client.messages import OutgoingMessage
@@ -160,6 +161,10 @@ class Session:
     def connected(self) -> Future[Dialect]:
         """Wait for a link as long as a send would, and tell what its broker can do."""
         return self._io.drive(self._dialect(self.options.deadline()))
+
+    @property
+    def inspector(self) -> Inspector:
+        return Inspector(self._connection)
 
     @property
     def problem(self) -> JmsError | None:

@@ -12,6 +12,7 @@ from itertools import takewhile
 from jmsframework.client import Delivery, Subscription, parking_prefix
 from jmsframework.concurrency.future import Future
 from jmsframework.concurrency.waiting import Wait
+from jmsframework.listener.config import ListenerConfig
 from jmsframework.listener.handler import Handler
 from jmsframework.listener.processor import MessageProcessor
 from jmsframework.listener.workers import Worker
@@ -148,14 +149,13 @@ def make_routers(handlers: Iterable[Handler], type_ids: TypeIds | None, owner: s
             routers.append(Router(rivals, type_ids))
     taken = set[str]()
     for router in routers:
-        router.parking_prefix = _choose_parking_prefix(router, owner, taken)
+        router.parking_prefix = choose_parking_prefix(router.handlers[0].config, owner, taken)
         taken.add(router.parking_prefix)
     return routers
 
 
-def _choose_parking_prefix(router: Router, owner: str | None, taken: set[str]) -> str:
+def choose_parking_prefix(config: ListenerConfig, owner: str | None, taken: set[str]) -> str:
     """It must stay the same through a deploy, so a listener's id is part of it only where nothing else will do."""
-    config = router.handlers[0].config
     source = config.destination.name.partition("?")[0]
     if config.destination.is_topic:
         return parking_prefix(source, owner, config.subscription or config.id)

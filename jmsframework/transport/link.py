@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from jmsframework.model.errors import JmsError
+from jmsframework.wire.codec import MAX_FRAME_SIZE
 from jmsframework.wire.commands import Command
 
 
@@ -36,6 +37,15 @@ class Link(ABC):
     peer: str
     #: False while the peer is not keeping up. `send` still works, and buffers.
     writable = True
+
+    @property
+    def max_frame_size(self) -> int:
+        """The lower of both ends' limits, as far as the peer has told its own."""
+        return MAX_FRAME_SIZE
+
+    @property
+    def peer_version(self) -> str | None:
+        return None
 
     @abstractmethod
     def send(self, command: Command) -> None:

@@ -51,6 +51,14 @@ class SocketLink(Link, asyncio.Protocol):
         self._wrote = False
         self._silent_seconds = 0.0
 
+    @property
+    def max_frame_size(self) -> int:
+        return self._codec.max_frame_size
+
+    @property
+    def peer_version(self) -> str | None:
+        return self._codec.peer_version
+
     def send(self, command: Command) -> None:
         if self._take_back is not None:
             self.recall()

@@ -29,6 +29,10 @@ class Codec(ABC):
         self.options = options
         self.outgoing: list[bytes] = []
         self.incoming: list[Command] = []
+        #: The largest frame that may be sent: the lower of both ends' limits, once the peer has told its own.
+        self.max_frame_size = options.max_frame_size
+        #: The release that the peer's greeting names, such as "6.1.4".
+        self.peer_version: str | None = None
         #: Whether the peer's greeting has arrived. Until then, the two times below are 0.
         self.negotiated = False
         #: Seconds within which this end must write something; 0 if it need not.

@@ -156,6 +156,8 @@ class DestinationInfo(Command):
     connection_id: ConnectionId | None
     destination: Destination
     operation_type: DestinationOperation
+    #: With any but 0, ActiveMQ removes a destination that still has consumers.
+    timeout: int = 0
 
 
 @command

@@ -4,9 +4,11 @@ import copy
 import shutil
 import signal
 import tempfile
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
+from xml.etree.ElementTree import Element
 
 from tests.support import jvm
 from tests.support.activemq_xml import activemq_xml
@@ -40,7 +42,7 @@ class ActiveMQ:
 
     It listens on `url`, `nio_url` and `stomp_url`. A `key_store` adds `ssl_url`, `nio_ssl_url` and
     `stomp_ssl_url`; a `trust_store` adds `client_auth_url`, which demands a client certificate.
-    `auto_urls` has a connector that detects the protocol for each of `auto_schemes`.
+    `auto_urls` has a further connector for each of `auto_schemes`, such as `auto+nio` or `mqtt`.
 
     Queues named `priority.*` deliver by priority. Queues named `small.*` hold 64 KiB, and then
     block their senders. A plain topic keeps 1000 messages for a slow consumer, as ActiveMQ ships.
@@ -56,12 +58,15 @@ class ActiveMQ:
     trust_store: Path | None = None
     auto_schemes: tuple[str, ...] = ()
     postgres: Postgres | None = None  # the JDBC store, in place of KahaDB
+    amend: Callable[[Element], None] | None = None  # changes the <broker> element
     full_speed: bool = False  # for benchmarks: the JVM's whole JIT and KahaDB's usual journal files
 
     def __post_init__(self):
         optional = ["activemq-spring", "xbean-spring", "spring3-*", "commons-pool2"]
         self._jars = jvm.activemq_jars()
         self._jars += [jar for name in optional for jar in jvm.ACTIVEMQ_JARS.glob(f"optional/{name}.jar")]
+        if "mqtt" in self.auto_schemes:
+            self._jars.append(jvm.shared_jar("mqtt-client", "libmqtt-client-java"))
         if self.postgres:
             self._jars.append(jvm.shared_jar("postgresql", "libpostgresql-jdbc-java"))
         self._owns_directory = self.directory is None

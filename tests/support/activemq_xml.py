@@ -24,6 +24,8 @@ def activemq_xml(broker):
         schedulerSupport=broker.scheduler,
         useJmx=False,
     )
+    if broker.amend:
+        broker.amend(settings)
     beans = [_data_source(broker.postgres)] if broker.postgres else []
     return tostring(_tag("beans", *beans, settings, xmlns=SPRING), encoding="unicode")
 

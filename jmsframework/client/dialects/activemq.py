@@ -15,6 +15,12 @@ _CRON = re.compile(rf"\s*({_CRON_FIELD}\s+){{4}}{_CRON_FIELD}\s*|", re.ASCII)
 class Dialect:
     """ActiveMQ Classic over OpenWire. Each other dialect says how it differs from this one. For any thread."""
 
+    #: The kind of broker, as `jms doctor` names it.
+    product = "ActiveMQ Classic"
+    #: Whether it checks a login's rights before all else, so that a command which must fail tries them with no effect.
+    checks_rights_first = True
+    #: Whether a client can remove a queue or a topic.
+    can_remove_destinations = True
     dead_letter_queue: Destination = DEAD_LETTER_QUEUE
     #: Whether a consumer with no prefetch can ask for one message, and hear that there is none.
     can_pull = True
@@ -69,12 +75,16 @@ class Dialect:
 
 
 class Embedded(Dialect):
+    product = "The embedded broker"
     recovers_topic_messages = False
     shows_everything = True
     can_send_blind = False
 
 
 class Stomp(Dialect):
+    product = "ActiveMQ Classic or its like, over STOMP"
+    checks_rights_first = False
+    can_remove_destinations = False
     can_pull = False
     can_move_prefetch = False
     carries_every_body = False

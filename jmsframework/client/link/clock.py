@@ -14,6 +14,10 @@ class BrokerClock:
         self._offset_ms: float | None = None
         self._read_at = -math.inf
 
+    @property
+    def is_known(self) -> bool:
+        return self._offset_ms is not None
+
     def now_ms(self) -> float:
         return time.time() * 1000 if self._offset_ms is None else time.monotonic() * 1000 + self._offset_ms
 

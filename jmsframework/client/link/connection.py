@@ -177,7 +177,11 @@ class Connection:
         self._temporaries.discard(destination)
 
     def _about(self, destination: Destination, operation: DestinationOperation) -> DestinationInfo:
-        return DestinationInfo(connection_id=self.id, destination=destination, operation_type=operation)
+        # Somebody's wildcard consumer must not keep a queue or topic from being removed.
+        timeout = int(operation is DestinationOperation.REMOVE and not destination.is_temporary)
+        return DestinationInfo(
+            connection_id=self.id, destination=destination, operation_type=operation, timeout=timeout
+        )
 
     def _observers(self) -> list[LinkObserver]:
         # Consumers first, so that a subscriber is back before its own connection publishes again.

@@ -7,7 +7,13 @@ from jmsframework.wire.codec import Codec, WireOptions
 from jmsframework.wire.commands import Command, KeepAliveInfo, MessageDispatch, ProducerAck
 from jmsframework.wire.greetings import wrong_protocol
 from jmsframework.wire.openwire.frames import SIZE, decode_frame, encode_frame, encode_in_pieces
-from jmsframework.wire.openwire.handshake import MAX_GREETING_SIZE, NOT_OPENWIRE, negotiate, write_greeting
+from jmsframework.wire.openwire.handshake import (
+    MAX_GREETING_SIZE,
+    NOT_OPENWIRE,
+    negotiate,
+    read_version,
+    write_greeting,
+)
 from jmsframework.wire.openwire.large_dispatch import HEAD_SIZE, LargeDispatch
 from jmsframework.wire.openwire.messages import DISPATCH_CODE
 
@@ -20,8 +26,6 @@ class OpenWireCodec(Codec):
 
     def __init__(self, options: WireOptions) -> None:
         super().__init__(options)
-        #: The largest frame that may be sent: the lower of both ends' limits, once the peer's is known.
-        self.max_frame_size = options.max_frame_size
         # A frame above this size is refused, or read as it arrives if it is a dispatch.
         self._largest_plain_frame = MAX_GREETING_SIZE
         self._large_dispatch: LargeDispatch | None = None
@@ -79,6 +83,7 @@ class OpenWireCodec(Codec):
             frame, start = data[start:end], end
             if not self.negotiated:
                 self._agree(negotiate(self.options, frame))
+                self.peer_version = read_version(frame)
             elif frame != _NULL_COMMAND:
                 command = decode_frame(frame)
                 if type(command) is ProducerAck:  # one per send, so decoding each would be slow

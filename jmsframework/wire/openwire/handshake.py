@@ -51,6 +51,12 @@ def negotiate(ours: WireOptions, frame: bytes) -> WireOptions:
     )
 
 
+def read_version(frame: bytes) -> str | None:
+    """The peer's release, from a greeting that `negotiate` has accepted."""
+    version = decode_properties(read_bytes(frame, _OPTIONS_AT)[0]).get("ProviderVersion")
+    return version if isinstance(version, str) else None
+
+
 def _initial_delay_ms(options: WireOptions) -> int:
     # Java sends no keep-alive during this delay, so a long one would defeat a short inactivity limit.
     return min(options.initial_delay_ms, options.max_inactivity_ms // 3)

@@ -88,7 +88,6 @@ class StompClientCodec(StompPeer):
         self._questions: dict[str, _Question] = {}
         self._subscriptions: dict[str, _Subscription] = {}
         self._acked_in: dict[str, list[tuple[_Subscription, int]]] = {}
-        self._send_limit = options.max_frame_size
         self._is_activemq = False
         self._takes_java_form = False
 
@@ -248,9 +247,9 @@ class StompClientCodec(StompPeer):
                     "or half of a surrogate pair"
                 )
         data = encode_frame(frame, self.version)
-        if len(data) > self._send_limit:
+        if len(data) > self.max_frame_size:
             raise MessageTooLargeError(
-                f"The message takes {len(data)} bytes as a STOMP frame, above the limit of {self._send_limit}. "
+                f"The message takes {len(data)} bytes as a STOMP frame, above the limit of {self.max_frame_size}. "
                 "Split it, or raise wireFormat.maxFrameSize at both ends."
             )
         self.outgoing.append(data)
@@ -285,10 +284,11 @@ class StompClientCodec(StompPeer):
         if inactivity_ms := self.options.max_inactivity_ms:
             self.keep_alive_interval = inactivity_ms / 3000 if reads_ms else 0
             self.silence_limit = max(inactivity_ms, 3 * writes_ms) / 1000 if writes_ms else 0
-        self._send_limit = min(self._send_limit, parse_number(frame.headers.get("max-frame-size")) or 2**63)
+        self.max_frame_size = min(self.max_frame_size, parse_number(frame.headers.get("max-frame-size")) or 2**63)
         server = frame.headers.get("server", "")
         self._is_activemq = self._parser.text_may_hold_nul = server.startswith("ActiveMQ/")
         self._takes_java_form = takes_java_form(server)
+        self.peer_version = server.partition("/")[2] or None
         self.incoming.append(BrokerInfo(stomp_server=server))
         if login := self._questions.pop(_LOGIN, None):
             self._succeed(login.command)

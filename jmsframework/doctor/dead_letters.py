@@ -1,0 +1,78 @@
+"""Where dead letters go."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
+
+from jmsframework.client import ConsumerConfig, RedeliveryPolicy
+from jmsframework.concurrency.waiting import block, run_blocking
+from jmsframework.doctor.findings import Finding, Status
+from jmsframework.doctor.workspace import Workspace
+from jmsframework.model.destination import Destination
+from jmsframework.model.errors import JmsSecurityError
+from jmsframework.model.message import TextMessage
+from jmsframework.model.retry import Retry
+
+_CHECK = "dead letters"
+_MOST_NAMED = 3
+_LOOK_SECONDS = 1.0
+
+# Giving the message up is no error here, so it is not logged.
+_unheard = logging.Logger(__name__, logging.CRITICAL)
+
+
+def describe_dead_letters(workspace: Workspace) -> Iterator[Finding]:
+    """A broker does not tell its policy, so this goes by the queues that it has made so far."""
+    shared = workspace.dialect.dead_letter_queue
+    others = [each for each in _likely_dead_letter_queues(workspace.existing_queues) if each != shared]
+    if others:
+        more = f" and {len(others) - _MOST_NAMED} more" if len(others) > _MOST_NAMED else ""
+        named = ", ".join(each.name for each in others[:_MOST_NAMED])
+        detail = f"The broker has {named}{more}. Queues with no such policy use {shared.name}."
+    else:
+        detail = f"They go to {shared.name}, unless the broker has a policy that shows in no queue yet."
+    value = [each.name for each in (shared, *others)]
+    yield Finding(_CHECK, Status.OK, f"{detail} --dead-letter tries it.", value=value)
+
+
+def try_dead_letter(workspace: Workspace) -> Iterator[Finding]:
+    """Give a message up as a listener would, find it, and take it away again."""
+    queue = workspace.new_queue()
+    workspace.send(queue, TextMessage("jms doctor", correlation_id=workspace.token), persistent=True)
+    policy = RedeliveryPolicy(Retry(), "jms doctor", _unheard)
+    consumer = workspace.session.subscribe(ConsumerConfig(destination=queue), lambda _: policy)
+    try:
+        consumer.open_by(workspace.session.options.deadline()).result()
+        run_blocking(workspace.take(consumer).reject("A trial, which is safe to delete.", block))
+    finally:
+        consumer.close().result()
+
+    queues = workspace.inspector.queues().result()
+    if own := next((each for each in queues if queue.name in each.name and each != queue), None):
+        pattern = workspace.claim(own).name.replace(queue.name, "<queue>")
+        yield Finding(_CHECK, Status.OK, f"Each queue has its own, {pattern}.", value=[pattern])
+        return
+    shared = workspace.dialect.dead_letter_queue
+    for candidate in [shared] if not queues or shared in queues else []:
+        if _take_back(workspace, candidate):
+            yield Finding(_CHECK, Status.OK, f"They go to {candidate.name}.", value=[candidate.name])
+            return
+    detail = (
+        f"A trial letter is not on {shared.name}, as far as this login can see it. The broker discards dead letters, "
+        f"delivers them again, or keeps them elsewhere. Its correlation id is {workspace.token}."
+    )
+    cure = "In the <policyEntry>: <deadLetterStrategy><sharedDeadLetterStrategy/></deadLetterStrategy>"
+    is_certain = bool(queues) and not _likely_dead_letter_queues(queues)
+    yield Finding(_CHECK, Status.FAILED if is_certain else Status.UNKNOWN, detail, cure)
+
+
+def _take_back(workspace: Workspace, queue: Destination) -> bool:
+    with suppress(JmsSecurityError), workspace.consumer(queue, f"JMSCorrelationID = '{workspace.token}'") as consumer:
+        for delivery in run_blocking(consumer.receive(_LOOK_SECONDS, block)):
+            delivery.ack()
+            return True
+    return False
+
+
+def _likely_dead_letter_queues(queues: frozenset[Destination]) -> list[Destination]:
+    return sorted((each for each in queues if "DLQ" in each.name.upper().split(".")), key=str)

@@ -9,11 +9,6 @@ spring:
       - Consumer.sms.VirtualTopic.login
       - Consumer.points.VirtualTopic.login
       - Consumer.audit.VirtualTopic.login
-    listener:
-      # Sooner than the default, since a login SMS is of little use a minute later.
-      retry:
-        max-redeliveries: 3
-        initial-delay: 500ms
 
 sample:
   database: sample-data/login.db
@@ -25,6 +20,7 @@ sample:
     unreachable: { password: demo-password, phone: "+1-202-555-0102" }
   sms:
     concurrency: 10
+    timeout: 10s
     # No SMS is really sent. The bundled gateway only takes its time, and fails as set here.
     simulation:
       delay: 800ms

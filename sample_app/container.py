@@ -1,6 +1,7 @@
 """How the parts are put together."""
 
 from dependency_injector import containers, providers
+from sqlalchemy import Engine
 
 from jmsframework import JmsTemplate, Settings
 from jmsframework.sql import Inbox, Outbox
@@ -18,6 +19,8 @@ class Services(containers.DeclarativeContainer):
 
     config = providers.Singleton(Settings.bind, settings, "sample", SampleSettings)
     engine = providers.Singleton(open_database, config.provided.database)
+    # One for each message. It commits before the message is acknowledged, and rolls back if the listener raises.
+    transaction = providers.ContextLocalResource(Engine.begin, engine)
     outbox = providers.Singleton(Outbox, engine)
     inbox = providers.Singleton(Inbox, engine)
 

@@ -82,7 +82,7 @@ class Demo:
         token, event, _ = await self._log_in("unreachable")
         dead = await self._wait_for(lambda: self._find_dead_letter(event))
         cause = dead.properties["dlqDeliveryFailureCause"] if dead else "it is not there"
-        self._check("SmsGatewayError" in cause, f"unreachable's SMS is on {DEAD_LETTER_QUEUE.name}: {cause}")
+        self._check("UnreachableNumberError" in cause, f"unreachable's SMS is on {DEAD_LETTER_QUEUE.name}: {cause}")
         unharmed = await self._wait_for(lambda: self._has_entries(token, event, sms=0, points=1, audit=1))
         self._check(unharmed, "that login, its points and its audit entry are unharmed")
         if dead:

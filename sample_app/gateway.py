@@ -11,6 +11,10 @@ class SmsGatewayError(Exception):
     pass
 
 
+class UnreachableNumberError(SmsGatewayError):
+    """Another try would not help."""
+
+
 class SmsGateway(Protocol):
     async def send(self, phone: str, text: str) -> None:
         """Raises SmsGatewayError if the provider did not take it."""
@@ -27,7 +31,7 @@ class SimulatedSmsGateway:
         simulation = self._simulation
         await asyncio.sleep(simulation.delay.total_seconds())
         if phone in simulation.always_fails_for:
-            raise SmsGatewayError("the number is unreachable (simulated)")
+            raise UnreachableNumberError("the number is unreachable (simulated)")
         if phone in simulation.fails_once_for:
             self._just_failed ^= {phone}
         if phone in self._just_failed or random.random() < simulation.failure_rate:

@@ -1,17 +1,26 @@
 """What happens behind a login. Each listener has its own queue, so one that is slow or failing delays no other."""
 
-from sqlalchemy import Engine
+from sqlalchemy import Connection
 
-from jmsframework import Message, Provide, jms_listener
+from jmsframework import Closing, Message, Provide, Retry, jms_listener
 from jmsframework.sql import Inbox
 from sample_app.container import Services
 from sample_app.events import AUDIT_QUEUE, POINTS_QUEUE, SMS_QUEUE, LoginEvent
+from sample_app.gateway import UnreachableNumberError
 from sample_app.jobs import AuditLog, LoginSms, Points
 
+# Two quick retries for a hiccup. In an outage the event then waits on the broker, and in the end it is dead-lettered.
+SMS_RETRY = Retry(max_redeliveries=2, initial_delay="500ms", delayed=["1m", "10m"], never=(UnreachableNumberError,))
 
-@jms_listener(SMS_QUEUE, id="sms", concurrency="${sample.sms.concurrency:10}")
+
+@jms_listener(
+    SMS_QUEUE,
+    id="sms",
+    concurrency="${sample.sms.concurrency:10}",
+    timeout="${sample.sms.timeout:10s}",
+    retry=SMS_RETRY,
+)
 async def send_sms(event: LoginEvent, sms: LoginSms = Provide[Services.login_sms]) -> None:
-    # If this raises, the event is retried with back-off and, in the end, dead-lettered.
     await sms.send(event)
 
 
@@ -19,24 +28,22 @@ async def send_sms(event: LoginEvent, sms: LoginSms = Provide[Services.login_sms
 def credit_points(
     event: LoginEvent,
     message: Message,
-    engine: Engine = Provide[Services.engine],
+    db: Connection = Closing[Provide[Services.transaction]],
     inbox: Inbox = Provide[Services.inbox],
     points: Points = Provide[Services.points],
 ) -> None:
     # An event can arrive twice. The inbox notes it in the same transaction as the points, so they count once.
-    with engine.begin() as db:
-        if inbox.first_time(db, "points", message):
-            points.credit(db, event)
+    if inbox.first_time(db, "points", message):
+        points.credit(db, event)
 
 
 @jms_listener(AUDIT_QUEUE, id="audit")
 def write_audit_log(
     event: LoginEvent,
     message: Message,
-    engine: Engine = Provide[Services.engine],
+    db: Connection = Closing[Provide[Services.transaction]],
     inbox: Inbox = Provide[Services.inbox],
     audit_log: AuditLog = Provide[Services.audit_log],
 ) -> None:
-    with engine.begin() as db:
-        if inbox.first_time(db, "audit", message):
-            audit_log.write(db, event)
+    if inbox.first_time(db, "audit", message):
+        audit_log.write(db, event)

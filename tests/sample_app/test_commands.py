@@ -17,7 +17,6 @@ def sample(tmp_path):
             "SPRING_ACTIVEMQ_EMBEDDED_DATADIR": str(tmp_path / "broker"),
             "SAMPLE_SMS_SIMULATION_DELAY": "50ms",
             "SAMPLE_SMS_SIMULATION_FAILURERATE": "0",
-            "SPRING_JMS_LISTENER_RETRY_INITIALDELAY": "20ms",
             **({"SPRING_ACTIVEMQ_BROKER_URL": url} if url else {}),
             **variables,
         }

@@ -3,7 +3,7 @@
 import pytest
 from fastapi.testclient import TestClient
 
-from jmsframework import Settings
+from jmsframework import HandlerTimeoutError, Settings
 from sample_app.events import LOGIN_TOPIC, POINTS_QUEUE, LoginEvent
 from sample_app.gateway import SmsGatewayError
 from sample_app.service import Service
@@ -11,9 +11,10 @@ from tests.support.processes import PROJECT_ROOT
 
 
 @pytest.fixture
-def web(jms, tmp_path):
+def web(jms, tmp_path, request):
     quick = {"database": tmp_path / "login.db", "sms.simulation": {"delay": 0, "failure-rate": 0}}
-    service = Service(Settings.load(PROJECT_ROOT, overrides={"sample": quick}))
+    settings = Settings.load(PROJECT_ROOT, overrides={"sample": quick}).with_overrides(getattr(request, "param", {}))
+    service = Service(settings)
     jms.start(service.jms)
     return TestClient(service.api)
 
@@ -59,6 +60,16 @@ def test_an_sms_that_always_fails_is_dead_lettered_and_harms_nothing_else(jms, w
     jms.wait_until_idle(skip_delays=True, tolerate=SmsGatewayError)
 
     assert ["unreachable (simulated)" in dead.cause for dead in jms.dead_letters()] == [True]
+    assert what_followed(web) == (10, 0, 1)
+
+
+@pytest.mark.parametrize("web", [{"sample.sms": {"timeout": "50ms", "simulation.delay": "1h"}}], indirect=True)
+def test_an_sms_to_a_hanging_provider_times_out_and_gets_two_quick_and_two_late_retries(jms, web):
+    log_in(web, "demo")
+    jms.wait_until_idle(skip_delays=True, tolerate=HandlerTimeoutError)
+
+    assert len(jms.failures) == 5
+    assert ["HandlerTimeoutError" in dead.cause for dead in jms.dead_letters()] == [True]
     assert what_followed(web) == (10, 0, 1)
 
 

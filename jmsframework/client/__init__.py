@@ -8,6 +8,7 @@ from jmsframework.client.advisories import DurableSubscriber, read_advisory
 from jmsframework.client.conditions import Condition, Conditions
 from jmsframework.client.delivery import Delivery
 from jmsframework.client.dialects import Dialect
+from jmsframework.client.identity import OUTBOX_ID_PROPERTY, copy_for_sending
 from jmsframework.client.listening import ListenerSubscription
 from jmsframework.client.messages import (
     CRON_PROPERTY,
@@ -43,6 +44,7 @@ __all__ = [
     "LARGEST_PREFETCH",
     "ORIGINAL_DESTINATION_PROPERTY",
     "ORIGINAL_ID_PROPERTY",
+    "OUTBOX_ID_PROPERTY",
     "REPLY_TIMEOUT_PROPERTY",
     "SUBSCRIPTION_PROPERTY",
     "Cause",
@@ -71,6 +73,7 @@ __all__ = [
     "Workers",
     "body_as_received",
     "check_priority",
+    "copy_for_sending",
     "detour",
     "parking_prefix",
     "raise_if_failure",

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import Context
 
 from jmsframework.client import Delivery, Subscription
 from jmsframework.concurrency.future import Future
@@ -66,7 +67,7 @@ class Dispatcher:
             message = self._state.hand_out(subscription, taken[0])
             self._current = subscription, taken[0]
             try:
-                listener(message)
+                Context().run(listener, message)  # so that no variable set for one message reaches the next
             except BaseException as error:
                 self._state.failed(taken[0], error)
             else:

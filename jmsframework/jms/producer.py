@@ -3,7 +3,7 @@
 from enum import IntEnum
 from typing import TypedDict, Unpack, overload
 
-from jmsframework.client import OutgoingMessage, check_priority
+from jmsframework.client import OutgoingMessage, check_priority, copy_for_sending
 from jmsframework.jms.resource import Resource
 from jmsframework.jms.state import SessionState
 from jmsframework.model.destination import Destination, parse_destination
@@ -77,7 +77,7 @@ class MessageProducer(Resource):
             message.reply_to = parse_destination(message.reply_to)
         outgoing = OutgoingMessage(
             self._choose_destination(named),
-            message,
+            message if message.encoded is None else copy_for_sending(message),
             persistent=_check_mode(overrides.get("delivery_mode", self.delivery_mode)) is DeliveryMode.PERSISTENT,
             priority=overrides.get("priority", self.priority),
             time_to_live=to_seconds(overrides.get("time_to_live", self.time_to_live), "time_to_live"),

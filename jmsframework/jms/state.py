@@ -103,10 +103,9 @@ class SessionState:
         """Its listener raised. Whatever acknowledged or committed next would consume the message, unhandled."""
         if delivery not in self._unsettled:
             logger.error("The message listener failed on %r, which it had settled", delivery.read(), exc_info=error)
-        elif self.mode is AckMode.TRANSACTED:
+        if self.mode is AckMode.TRANSACTED:  # also after the listener's own commit, since it may have sent more
             self.roll_back("The transaction was rolled back, since a listener failed.", (delivery, error))
-        else:
-            del self._unsettled[delivery]
+        elif self._unsettled.pop(delivery, None):
             run_blocking(delivery.fail(error, block))
 
     def commit(self) -> None:

@@ -1,15 +1,13 @@
 """Builds the message for one send from its payload, its options and the defaults."""
 
-import copy
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypedDict, TypeVar
 
-from jmsframework.client import OutgoingMessage
+from jmsframework.client import OutgoingMessage, copy_for_sending
 from jmsframework.concurrency.managers import ManagerStack
 from jmsframework.concurrency.waiting import Wait
 from jmsframework.messaging.context import MessagingContext
 from jmsframework.messaging.conversion import MessageConverter
-from jmsframework.messaging.identity import settle_identity
 from jmsframework.model.destination import Destination
 from jmsframework.model.durations import Duration, to_seconds
 from jmsframework.model.message import Message
@@ -46,9 +44,7 @@ def prepare(
 ) -> OutgoingMessage:
     """Its message is ours to change: never the caller's own object."""
     if isinstance(payload, Message):
-        message = copy.copy(payload)
-        message.properties = payload.properties
-        settle_identity(message)
+        message = copy_for_sending(payload)
     else:
         message = (converter or context.converter).to_message(payload)
     priority = message.priority if context.priority is None else context.priority

@@ -6,8 +6,7 @@ import time
 from collections.abc import Callable
 from datetime import timedelta
 
-from jmsframework.client import ORIGINAL_ID_PROPERTY, body_as_received
-from jmsframework.messaging.identity import OUTBOX_ID_PROPERTY
+from jmsframework.client import ORIGINAL_ID_PROPERTY, OUTBOX_ID_PROPERTY, body_as_received
 from jmsframework.model.durations import Duration, to_seconds
 from jmsframework.model.errors import ConfigurationError, MessageFormatError
 from jmsframework.model.message import BytesMessage, MapMessage, Message, ObjectMessage, StreamMessage, TextMessage

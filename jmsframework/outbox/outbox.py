@@ -9,10 +9,9 @@ from typing import Any
 
 from jmsframework.application.application import JmsApplication
 from jmsframework.application.components import Component, Infrastructure
-from jmsframework.client import ORIGINAL_ID_PROPERTY
+from jmsframework.client import ORIGINAL_ID_PROPERTY, OUTBOX_ID_PROPERTY
 from jmsframework.concurrency.app_loop import AppLoop
 from jmsframework.concurrency.waiting import Wait, block, run_blocking
-from jmsframework.messaging.identity import OUTBOX_ID_PROPERTY
 from jmsframework.messaging.operations import Where
 from jmsframework.messaging.outgoing import SendOptions, intercept, prepare
 from jmsframework.model.durations import Duration, to_seconds

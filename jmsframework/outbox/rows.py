@@ -5,8 +5,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from jmsframework.client import CRON_PROPERTY, OutgoingMessage, StoredMessage
-from jmsframework.messaging.identity import OUTBOX_ID_PROPERTY
+from jmsframework.client import CRON_PROPERTY, OUTBOX_ID_PROPERTY, OutgoingMessage, StoredMessage
 from jmsframework.messaging.outgoing import SendOptions
 from jmsframework.model.destination import parse_destination
 from jmsframework.model.errors import InvalidPropertyError, MessageFormatError

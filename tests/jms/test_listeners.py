@@ -1,5 +1,6 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from queue import SimpleQueue
 
 import pytest
@@ -182,6 +183,41 @@ def test_a_message_whose_listener_raised_is_not_consumed_by_the_next_ack_or_comm
     assert counted(heard) == [("a", 1), ("a", 2), ("b", 1)]
     assert rest(connection, queue) == []
     assert bodies(rest(connection, f"{name}.out")) == ["a 1", "a 2", "b 1"][session.transacted :]
+
+
+@pytest.mark.brokers("vm")
+def test_what_a_listener_sends_between_its_commit_and_its_failure_is_rolled_back(connection, queue, name):
+    done = threading.Event()
+
+    def listener(message):
+        send(session, f"{name}.out", message.body)
+        session.commit()
+        if message.body == "a":
+            send(session, f"{name}.out", "half of a second step")
+            raise ValueError
+        done.set()
+
+    send(connection.create_session(), queue, "a", "b")
+    with connection.create_session(transacted=True) as session:
+        session.create_consumer(queue).set_message_listener(listener)
+        assert done.wait(TIMEOUT)
+
+    assert bodies(rest(connection, f"{name}.out")) == ["a", "b"]
+
+
+@pytest.mark.brokers("vm")
+def test_a_context_variable_that_one_message_sets_does_not_reach_the_next(session, queue):
+    tenant, found = ContextVar("tenant", default=None), []
+
+    def listener(message):
+        found.append(tenant.get())
+        tenant.set(message.body)
+
+    send(session, queue, "north", "south")
+    session.create_consumer(queue).set_message_listener(listener)
+    wait_until(lambda: len(found) == 2)
+
+    assert found == [None, None]
 
 
 @pytest.mark.brokers("vm")

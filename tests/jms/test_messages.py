@@ -119,3 +119,34 @@ def test_a_delivery_delay_lets_a_later_message_go_first(session, queue):
     producer.send(TextMessage("prompt"), delivery_delay=0)
 
     assert bodies(take(session.create_consumer(queue), 1)) == ["prompt"]
+
+
+@pytest.mark.brokers("vm")
+@pytest.mark.parametrize("carried", ["outboxId", "originalMessageId"])
+def test_a_forward_loses_the_id_that_an_inbox_knows_and_the_callers_message_keeps_it(session, queue, name, carried):
+    producer = session.create_producer(None)
+    producer.send(queue, TextMessage("text", properties={carried: "first", "user": "ann"}))
+    [received] = take(session.create_consumer(queue), 1)
+
+    producer.send(f"{name}.out", received)
+
+    [forward] = take(session.create_consumer(f"{name}.out"), 1)
+    assert (forward.body, forward.properties) == ("text", {"user": "ann"})
+    assert (received.message_id, received.properties[carried]) == (forward.message_id, "first")
+
+
+@pytest.mark.brokers("vm")
+def test_a_dead_letter_that_is_sent_back_names_its_first_id_each_time(connect, queue):
+    session = connect("jms.redeliveryPolicy.maximumRedeliveries=0").create_session(transacted=True)
+    producer, consumer = session.create_producer(queue), session.create_consumer(queue)
+    producer.send(original := TextMessage("text"))
+    session.commit()
+    take(consumer, 1)
+    session.rollback()
+    [letter] = take(session.create_consumer("ActiveMQ.DLQ"), 1)
+
+    producer.send(letter)
+    producer.send(letter)
+    session.commit()
+
+    assert [each.properties["originalMessageId"] for each in take(consumer, 2)] == [original.message_id] * 2

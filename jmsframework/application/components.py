@@ -158,7 +158,7 @@ class Listeners(Component):
 
     @property
     def have_stuck_handlers(self) -> bool:
-        return any(each.workers.busy or each.workers.abandoned for each in self._containers())
+        return any(each.workers.busy or each.workers.has_given_up for each in self._containers())
 
     async def start(self, loop: AppLoop, wait: Wait) -> None:
         for started in [each.start() for each in self._lifecycles if each.router.handlers[0].config.auto_startup]:

@@ -59,7 +59,11 @@ def end_process_soon(status: int) -> None:
     """For a worker with a stuck handler. Python's exit would wait for any thread that the handler has started."""
 
     def end() -> None:
+        while not _is_waiting_for_threads():
+            time.sleep(_WAKE_SECONDS)
         time.sleep(_EXIT_SECONDS)
+        if not _is_waiting_for_threads():
+            return
         for stream in (sys.stdout, sys.stderr):
             with suppress(Exception):
                 stream.flush()
@@ -67,6 +71,14 @@ def end_process_soon(status: int) -> None:
 
     if threading.current_thread() is threading.main_thread():
         threading.Thread(target=end, name="jms-exit", daemon=True).start()
+
+
+def _is_waiting_for_threads() -> bool:
+    """Whether the program is over, and Python is joining its threads. Exit handlers come after that."""
+    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    while frame is not None and frame.f_back is not None:
+        frame = frame.f_back
+    return frame is not None and frame.f_globals is vars(threading)
 
 
 def _restore_handlers() -> None:

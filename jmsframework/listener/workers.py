@@ -66,6 +66,8 @@ class WorkerPool(ABC):
     ) -> None:
         #: Workers that were given up on, and have not ended yet.
         self.abandoned: set[Worker] = set()
+        #: Whether it ever gave up on one. A cancelled task ends, but a thread that it was waiting for does not.
+        self.has_given_up = False
         self._queue = subscription.queue
         self._work = work
         self._concurrency = concurrency
@@ -101,6 +103,7 @@ class WorkerPool(ABC):
             self._cancel(worker)
 
     def _cancel(self, worker: Worker) -> None:
+        self.has_given_up = True
         if worker.task is not None:
             with suppress(RuntimeError):  # the loop is closed
                 worker.task.get_loop().call_soon_threadsafe(worker.task.cancel)

@@ -11,7 +11,7 @@ from jmsframework.application.hooks import on_shutdown, on_startup
 from jmsframework.client import PoolStats
 from jmsframework.config import Settings
 from jmsframework.config.loading import default_data_dir
-from jmsframework.listener.declaration import Header, jms_listener
+from jmsframework.listener.declaration import Header, Qualifier, jms_listener
 from jmsframework.listener.listener import Listener
 from jmsframework.listener.stats import ListenerStats
 from jmsframework.messaging.conversion import JsonMessageConverter, MessageConverter
@@ -166,6 +166,7 @@ __all__ = [
     "PoolStats",
     "ProtocolError",
     "Provide",
+    "Qualifier",
     "Queue",
     "QueueBrowser",
     "RemoteError",

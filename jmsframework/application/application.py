@@ -1,4 +1,4 @@
-"""The application: listeners, their container and two templates, started and stopped as one."""
+"""The application: listeners, their container and templates, started and stopped as one."""
 
 import asyncio
 import logging
@@ -7,8 +7,8 @@ import threading
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import anyio
 
@@ -22,6 +22,7 @@ from jmsframework.concurrency.app_loop import AppLoop
 from jmsframework.concurrency.logs import flush_logs
 from jmsframework.concurrency.waiting import Wait, block, run_blocking, suspend, suspend_through_cancel
 from jmsframework.config import Settings
+from jmsframework.config.sections import DEFAULT_BROKER
 from jmsframework.listener.binding import Binder
 from jmsframework.listener.listener import Listener
 from jmsframework.listener.processor import Environment, ErrorHandler
@@ -29,6 +30,7 @@ from jmsframework.messaging.context import MessagingContext, connection_options
 from jmsframework.messaging.conversion import MessageConverter
 from jmsframework.messaging.interceptors import Interceptor
 from jmsframework.messaging.template import AsyncJmsTemplate, JmsTemplate
+from jmsframework.model.destination import Destination
 from jmsframework.model.errors import (
     ConfigurationError,
     IllegalStateError,
@@ -42,6 +44,8 @@ from jmsframework.scheduling.job import Job
 
 if TYPE_CHECKING:  # slow to import, and most applications have no container
     from jmsframework.listener.injection import Injector
+
+T = TypeVar("T", JmsTemplate, AsyncJmsTemplate)
 
 # Their text is the whole story, and our frames would only bury it.
 _SELF_EXPLAINING = (ConfigurationError, InvalidClientIdError, JmsConnectionError, JmsSecurityError, StoreError)
@@ -88,13 +92,15 @@ class JmsApplication:
         self._is_started = False
         #: The interceptors and outboxes that the container gave for this run.
         self._provided: list[object] = []
+        #: By class and broker. They outlast `reconfigure`, since modules keep them.
+        self._templates: dict[tuple[type, str], Any] = {}
 
     def reconfigure(self, settings: Settings | None) -> None:
         """Give a stopped application other settings, or None to load them again. Its templates follow."""
         if self._is_started:
             raise IllegalStateError("The application is running. Stop it before it is given other settings.")
         self.given_settings, self._runtime, self._provided = settings, None, []
-        for cached in ("settings", "_context"):
+        for cached in ("settings", "_contexts"):
             vars(self).pop(cached, None)
 
     @cached_property
@@ -103,11 +109,20 @@ class JmsApplication:
 
     @cached_property
     def template(self) -> JmsTemplate:
-        return JmsTemplate(self._context, owns_pool=False)
+        return self._template_for(JmsTemplate, DEFAULT_BROKER)
 
     @cached_property
     def async_template(self) -> AsyncJmsTemplate:
-        return AsyncJmsTemplate(self._context, owns_pool=False)
+        return self._template_for(AsyncJmsTemplate, DEFAULT_BROKER)
+
+    @property
+    def templates(self) -> Mapping[str, JmsTemplate]:
+        """By the broker's name under `spring.jms.brokers`. `template` is among them as "default"."""
+        return {broker: self._template_for(JmsTemplate, broker) for broker in self._contexts}
+
+    @property
+    def async_templates(self) -> Mapping[str, AsyncJmsTemplate]:
+        return {broker: self._template_for(AsyncJmsTemplate, broker) for broker in self._contexts}
 
     @property
     def listeners(self) -> Mapping[str, Listener]:
@@ -136,7 +151,7 @@ class JmsApplication:
 
     def scan(self) -> ScanResult:
         """What the sources declare. This does not connect."""
-        return scan_sources(self._all_sources(), self._context)
+        return scan_sources(self._all_sources(), self._contexts)
 
     def health(self) -> Health:
         """Read from what the components already know, so it never waits."""
@@ -232,42 +247,67 @@ class JmsApplication:
                 if isinstance(provided := await supplier.get(loop, wait), INFRASTRUCTURE):
                     self._provided.append(provided)
 
-    @cached_property
-    def _context(self) -> MessagingContext:
-        context = MessagingContext(
-            self.settings,
-            replace(connection_options(self.settings), waits_for_broker=True),
-            self._converter,
-            # Not before the first send: that would import a package in the middle of its own `jms = app.template`.
-            self._find_interceptors,
-            lambda: [config.destination for config, _ in self.scan().listeners],
+    def _template_for(self, kind: type[T], broker: str) -> T:
+        self.settings.spring.broker(broker)  # raises for an unknown name
+        template: T = self._templates.get((kind, broker)) or self._templates.setdefault(
+            (kind, broker), kind(self._contexts[broker], owns_pool=False)
         )
-        for template in (vars(self).get("template"), vars(self).get("async_template")):
-            if template is not None:  # handed out before `reconfigure`
-                template._operations.context = context
-        return context
+        return template
+
+    def _destinations_on(self, broker: str) -> list[Destination]:
+        return [config.destination for config, _ in self.scan().listeners if config.broker == broker]
+
+    @property
+    def _context(self) -> MessagingContext:
+        return self._contexts[DEFAULT_BROKER]
+
+    @cached_property
+    def _contexts(self) -> dict[str, MessagingContext]:
+        """By the broker's name. They share one converter."""
+        contexts, converter = dict[str, MessagingContext](), self._converter
+        for broker in self.settings.spring.brokers:
+            contexts[broker] = MessagingContext(
+                self.settings,
+                replace(connection_options(self.settings, broker), waits_for_broker=True),
+                converter,
+                # Not before the first send: that would import a package in the middle of its own `jms = app.template`.
+                self._find_interceptors,
+                partial(self._destinations_on, broker),
+                logs_notices=not contexts,
+            )
+            converter = contexts[broker].converter
+        for (_, broker), template in list(self._templates.items()):  # handed out before `reconfigure`
+            template._operations.context = contexts.get(broker, template.context)
+        return contexts
 
     async def _start(self, loop: AppLoop, wait: Wait) -> None:
         if self._is_started:
             raise IllegalStateError("The application is already running.")
         self._provided = []
         injector = self._make_injector(self.scan())  # a mistake in a listener's options shows before a resource opens
-        runtime = self._runtime = Runtime(Environment(self._context, loop, self.error_handler))
+        environments = {name: Environment(each, loop, self.error_handler) for name, each in self._contexts.items()}
+        runtime = self._runtime = Runtime(environments)
         self._is_started = True
         try:
-            await runtime.add(Templates(self._context), wait)
+            for context in self._contexts.values():
+                await runtime.add(Templates(context), wait)
             if injector is not None:
                 await runtime.add(Resources(injector, self.injectables), wait)
                 await self._provide_infrastructure(injector, loop, wait)
-            self._context.use_interceptors(self._find_interceptors())
-            _refuse_interceptor_classes([*self._interceptors, *self.sources], self._context.interceptors)
+            interceptors = self._find_interceptors()
+            for context in self._contexts.values():
+                context.use_interceptors(interceptors)
+            _refuse_interceptor_classes([*self._interceptors, *self.sources], interceptors)
             found = self.scan()
             infrastructure = [each.component_for(self) for each in found.infrastructure]
-            await runtime.run(found, Binder(self.injectables, injector), infrastructure, wait)
+            binder = Binder(
+                self.injectables, injector, lambda kind, name: self._template_for(kind, self.settings.resolve(name))
+            )
+            await runtime.run(found, binder, infrastructure, wait)
         except BaseException:
             await self._stop(wait)
             raise
-        logger.info("%s", _summary(self.health().broker, list(self.listeners.values()), self.jobs))
+        logger.info("%s", _summary(self.health(), list(self.listeners.values()), self.jobs))
 
     async def _stop(self, wait: Wait) -> None:
         if not (self._is_started and self._runtime):
@@ -293,12 +333,18 @@ def _refuse_interceptor_classes(sources: Sequence[object], in_use: Sequence[Inte
             raise ConfigurationError(f"{kind!r} is a class, and would intercept nothing. Pass an object of it.")
 
 
-def _summary(broker: str, listeners: list[Listener], jobs: Mapping[str, Job]) -> str:
+def _summary(health: Health, listeners: list[Listener], jobs: Mapping[str, Job]) -> str:
     sources = {each.id: jobs[each.id].schedule if each.id in jobs else each.config.destination for each in listeners}
-    rows = [("LISTENER", "DESTINATION", "WORKERS", "ACK", "STATE")] + [
+    rows: list[tuple[str, ...]] = [("LISTENER", "DESTINATION", "WORKERS", "ACK", "STATE")]
+    rows += [
         (each.id, str(sources[each.id]), str(each.config.concurrency), each.config.ack.value, each.state)
         for each in listeners
     ]
+    broker = health.broker
+    if brokers := health.details.get("brokers"):
+        broker = ", ".join(f"{each['address']} ({name})" for name, each in brokers.items())
+        names = ["BROKER", *(each.config.broker for each in listeners)]
+        rows = [(row[0], name, *row[1:]) for row, name in zip(rows, names, strict=True)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows] if listeners else []
     return "\n".join([f"Started {len(listeners)} listener(s) on {broker}", *table])

@@ -11,6 +11,7 @@ from jmsframework.client import ConnectionOptions, Session
 from jmsframework.concurrency.app_loop import AppLoop
 from jmsframework.concurrency.future import first_of
 from jmsframework.concurrency.waiting import Wait
+from jmsframework.config.sections import DEFAULT_BROKER, key_of_broker
 from jmsframework.listener.container import ListenerContainer
 from jmsframework.listener.listener import Lifecycle, Listener
 from jmsframework.messaging.context import MessagingContext
@@ -89,7 +90,7 @@ class Resources(Component):
 
 
 class Connections(Component):
-    """One for each listener, since a link that a full store blocks or a fault ends takes along all that is on it.
+    """To one broker. Each listener has its own, since a link that is blocked or lost takes along all that is on it.
 
     Past the limit they share. So do the durable listeners, whose connection has the client id.
     """
@@ -99,11 +100,26 @@ class Connections(Component):
     ) -> None:
         self.sessions: list[Session] = []
         self._options = context.options
+        self._broker = context.broker
         self._limit = context.settings.spring.jms.listener.max_connections
         self._on_failure = on_failure
         self._turns = count()
         self._plain = [self._open(replace(self._options, declared_queues=context.declared_queues()))]
         self._durable = self._open(replace(self._options, stands_by=True), client_id) if client_id else None
+
+    @property
+    def reconnects(self) -> int:
+        return sum(session.reconnects for session in self.sessions)
+
+    def describe(self) -> dict[str, object]:
+        """Its entry in `Health.details["brokers"]`."""
+        problem = self.problem()
+        return {
+            "status": "DOWN" if problem else "UP",
+            "address": self.sessions[0].address,
+            "problem": problem,
+            "reconnects": self.reconnects,
+        }
 
     def session_for(self, *, durable: bool) -> Session:
         if durable and self._durable is not None:
@@ -114,7 +130,10 @@ class Connections(Component):
 
     async def start(self, loop: AppLoop, wait: Wait) -> None:
         for session in self.sessions:
-            await wait(session.first_attempt)
+            try:
+                await wait(session.first_attempt)
+            except JmsError as error:
+                raise self._named(error) from None
 
     async def stop(self, loop: AppLoop, wait: Wait, deadline: float) -> None:
         for closed in [session.close(deadline) for session in self.sessions]:
@@ -122,16 +141,24 @@ class Connections(Component):
 
     def problem(self) -> str | None:
         problems = (session.problem for session in self.sessions)
-        return next((str(each) for each in problems if each and not isinstance(each, InvalidClientIdError)), None)
+        problem = next((each for each in problems if each and not isinstance(each, InvalidClientIdError)), None)
+        return None if problem is None else str(self._named(problem))
 
     def needs_restart(self) -> bool:
         return any(session.ended.done for session in self.sessions)
 
     def _open(self, options: ConnectionOptions, client_id: str | None = None) -> Session:
         session = Session(options, client_id)
-        session.ended.on_done(lambda: self._on_failure(session.ended.result()))
+        session.ended.on_done(lambda: self._on_failure(self._named(session.ended.result())))
         self.sessions.append(session)
         return session
+
+    def _named(self, error: JmsError) -> JmsError:
+        """The client's advice names the keys of the default broker."""
+        if self._broker == DEFAULT_BROKER:
+            return error
+        text = str(error).replace(key_of_broker(DEFAULT_BROKER), key_of_broker(self._broker))
+        return type(error)(f"Broker {self._broker!r}: {text}")
 
 
 class Hooks(Component):

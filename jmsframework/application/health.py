@@ -12,14 +12,14 @@ class Health:
     status: Literal["UP", "DEGRADED", "DOWN"]
     #: False only for what a restart would cure, which is what a liveness probe asks.
     live: bool = True
-    #: The broker's address, without credentials or options.
+    #: The default broker's address, without credentials or options.
     broker: str
     #: The state of each listener, by id.
     listeners: dict[str, str] = field(default_factory=dict)
     #: Why it is not UP.
     problem: str | None = None
-    #: More on each listener under `listeners`, and on other parts, such as
-    #: `{"outbox": {"pending": 3, "lag_seconds": 0.2}}`.
+    #: More on each listener under `listeners`, on each of several brokers under `brokers`, and on other
+    #: parts, such as `{"outbox": {"pending": 3, "lag_seconds": 0.2}}`.
     details: dict[str, Any] = field(default_factory=dict)
 
     def __bool__(self) -> bool:

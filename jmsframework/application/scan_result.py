@@ -1,12 +1,13 @@
 """What an application's sources declare, with an id and complete settings for each listener."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from jmsframework.application.components import Infrastructure
 from jmsframework.application.hooks import Hook
 from jmsframework.application.scanning import Found, scan
+from jmsframework.config.sections import DEFAULT_BROKER
 from jmsframework.listener.binding import markers_of
 from jmsframework.listener.config import ListenerConfig, resolve_config
 from jmsframework.listener.declaration import Declaration
@@ -32,7 +33,9 @@ class ScanResult:
         return [marker for found in everything for marker in markers_of(found.declared_function)]
 
 
-def scan_sources(sources: Sequence[object], context: MessagingContext) -> ScanResult:
+def scan_sources(sources: Sequence[object], contexts: Mapping[str, MessagingContext]) -> ScanResult:
+    """`contexts` has one for each broker, by its name."""
+    context = contexts[DEFAULT_BROKER]
     everything = scan(sources)
     declared = [(found.mark, found) for found in everything if isinstance(found.mark, Declaration | JobDeclaration)]
     given_ids = [context.settings.resolve(declaration.id or "") for declaration, _ in declared]
@@ -52,8 +55,12 @@ def scan_sources(sources: Sequence[object], context: MessagingContext) -> ScanRe
             listeners.append((jobs[listener_id].listener, found))
             continue
         with naming(f"Listener {listener_id!r}"):
-            listeners.append((resolve_config(declaration, listener_id, context), found))
-    _refuse_repeats("subscription", [config.subscription for config, _ in listeners if config.subscription])
+            broker = context.settings.resolve(declaration.broker or "").strip() or DEFAULT_BROKER
+            context.settings.spring.broker(broker)  # raises for an unknown name
+            listeners.append((resolve_config(declaration, listener_id, contexts[broker]), found))
+    for broker in contexts:
+        configs = [config for config, _ in listeners if config.broker == broker]
+        _refuse_repeats("subscription", [config.subscription for config in configs if config.subscription])
 
     hooks = sorted(
         ((each.mark, each) for each in everything if isinstance(each.mark, Hook)), key=lambda each: each[0].order

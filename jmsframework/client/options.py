@@ -139,6 +139,8 @@ class ConnectionOptions:
 
     #: While the test kit sets this, every new connection in the process goes to that broker instead of its own.
     detour: ClassVar["ConnectionOptions | None"] = None
+    #: The test kit's brokers for the connections that have these names in `broker_name`.
+    named_detours: ClassVar[dict[str, "ConnectionOptions"]] = {}
 
     url: BrokerUrl
     dialers: tuple[Dialer, ...] = field(repr=False)
@@ -166,6 +168,8 @@ class ConnectionOptions:
     waits_for_broker: bool
     #: Whether to keep trying while another connection has the client id, rather than fail.
     stands_by: bool = False
+    #: The broker's name in the settings, if it comes from there.
+    broker_name: str = ""
 
     @classmethod
     def parse(
@@ -226,7 +230,8 @@ class ConnectionOptions:
         return any(isinstance(dialer, VmDialer) for dialer in self.dialers)
 
     def with_detour(self) -> "ConnectionOptions":
-        return self if self.detour is None else replace(self, url=self.detour.url, dialers=self.detour.dialers)
+        detour = self.named_detours.get(self.broker_name) or self.detour
+        return self if detour is None else replace(self, url=detour.url, dialers=detour.dialers)
 
     def login_at(self, endpoint: BrokerAddress) -> Login:
         """An address with no login of its own takes the first that another has."""
@@ -235,8 +240,10 @@ class ConnectionOptions:
 
     def has_same_login(self, other: "ConnectionOptions") -> bool:
         """Whether both lead to one broker as one user, so that a connection of either can do the other's work."""
-        if other is self or self.detour is not None:
+        if other is self:
             return True
+        if self.detour is not None:
+            return self.named_detours.get(self.broker_name) is self.named_detours.get(other.broker_name)
         return not self._accounts.isdisjoint(other._accounts)
 
     @cached_property

@@ -271,19 +271,27 @@ _pools: weakref.WeakSet[Pool] = weakref.WeakSet()
 
 
 @contextmanager
-def detour(url: str) -> Iterator[None]:
-    """For the test kit: in this block, every connection in the process goes to this broker instead of its own."""
-    previous, ConnectionOptions.detour = ConnectionOptions.detour, ConnectionOptions.parse(url)
+def detour(url: str, broker_name: str | None = None) -> Iterator[None]:
+    """For the test kit: in this block, every connection in the process goes to this broker instead of its own.
+
+    With a name, that holds only for the connections to the broker of that name.
+    """
+    previous, target = (ConnectionOptions.detour, ConnectionOptions.named_detours), ConnectionOptions.parse(url)
+    if broker_name is None:
+        ConnectionOptions.detour, ConnectionOptions.named_detours = target, {}
+    else:
+        ConnectionOptions.named_detours = {**ConnectionOptions.named_detours, broker_name: target}
     try:
-        _disconnect_pools()  # a template at module level may be connected already
+        _disconnect_pools(broker_name)  # a template at module level may be connected already
         yield
     finally:
-        ConnectionOptions.detour = previous
-        _disconnect_pools()
+        ConnectionOptions.detour, ConnectionOptions.named_detours = previous
+        _disconnect_pools(broker_name)
 
 
-def _disconnect_pools() -> None:
-    for closed in [session.close() for pool in list(_pools) for session in pool._sessions()]:
+def _disconnect_pools(broker_name: str | None) -> None:
+    pools = [pool for pool in list(_pools) if broker_name in (None, pool.options.broker_name)]
+    for closed in [session.close() for pool in pools for session in pool._sessions()]:
         closed.result()
 
 

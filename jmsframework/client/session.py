@@ -63,10 +63,13 @@ class Session:
 
     # Sending
 
-    async def send(self, outgoing: OutgoingMessage, deadline: float, wait: Wait) -> str:
-        """Gives the message id. A persistent message is on the broker's disk by then."""
+    async def send(self, outgoing: OutgoingMessage, deadline: float, wait: Wait, confirm: bool = False) -> str:
+        """Gives the message id. A persistent message is on the broker's disk by then.
+
+        With `confirm`, any other message has reached the broker too.
+        """
         message = outgoing.encode(self._connection.new_message_id(), self.options.compress)
-        sent = self._sender.send(message, deadline, wait is block)
+        sent = self._sender.send(message, deadline, wait is block, confirm=confirm)
         return str(await wait(sent) if sent else message.message_id)
 
     def request(self, outgoing: OutgoingMessage, deadline: float) -> tuple[str, Future[Delivery]]:

@@ -41,6 +41,10 @@ class Place(NamedTuple):
     def field(self, name: str) -> "Place":
         return Place(f"{self.key}.{name.replace('_', '-')}".lstrip("."), (*self.location, name))
 
+    def section(self, name: str) -> "Place":
+        """One of a map's sections, under its name as it was typed."""
+        return self.item(name) if "." in name else Place(f"{self.key}.{name}", (*self.location, name))
+
     def item(self, index: str | int) -> "Place":
         return Place(f"{self.key}[{index}]", (*self.location, index))
 
@@ -108,7 +112,7 @@ class Binder:
         kind, _ = _unwrap(annotation)
         plain = not (kind is Any or _is_section(kind) or _is_a(kind, Mapping) or _is_collection(kind))
         values = {
-            name: self._item(child, annotation, place.item(name))
+            name: self._item(child, annotation, (place.section if _is_section(kind) else place.item)(name))
             for name, child in branch.children(whole_path=plain).items()
         }
         self.origins[place.key] = branch.entries[-1].property.origin

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from jmsframework.config.documents import read_text
 from jmsframework.config.properties import Branch, Entry, Property, Source, uniform
-from jmsframework.config.sections import URL_KEY, Spring
+from jmsframework.config.sections import BROKERS_KEY, URL_KEY, Spring
 from jmsframework.model.errors import ConfigurationError
 
 _JNDI_KEY = "spring.jms.jndi-name"
@@ -108,7 +108,10 @@ def refusal(spring: Spring, root: Branch, used: Collection[int], doubts: Iterabl
             )
     if activemq.broker_url is not None or not activemq.embedded.enabled:
         return None
-    for sign in (*unsupported_sections(root), *_stray_urls(root, used), *doubts, *_remote_only_keys(spring, root)):
+    signs = [*unsupported_sections(root), *_stray_urls(root, used), *doubts, *_remote_only_keys(spring, root)]
+    if spring.jms.brokers:
+        signs.append(f"{BROKERS_KEY} names further brokers, but the default one has no URL.")
+    for sign in signs:
         return (
             f"{sign} The embedded broker does not start while anything points at another. "
             f"Set {URL_KEY} to your broker or, if the embedded one is meant, to vm://localhost."

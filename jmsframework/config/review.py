@@ -10,7 +10,15 @@ from pydantic import SecretStr
 from jmsframework.config.binding import Binder
 from jmsframework.config.other_brokers import unsupported_sections
 from jmsframework.config.properties import Branch, Entry, Property, Source, split_key, uniform
-from jmsframework.config.sections import EMPTY_URL, URL_KEY, Spring, keys_and_values
+from jmsframework.config.sections import (
+    DEFAULT_BROKER,
+    EMPTY_URL,
+    URL_KEY,
+    ActiveMq,
+    Spring,
+    key_of_broker,
+    keys_and_values,
+)
 from jmsframework.model.ack_mode import AckMode
 from jmsframework.model.errors import ConfigurationError
 
@@ -30,8 +38,6 @@ REMOVED = (
 
 # By key, or by the start of one.
 NO_EFFECT = {
-    "spring.activemq.packages.": "no Java class is ever loaded from a message",
-    "spring.activemq.pool.use-anonymous-producers": "one producer always serves every destination",
     "spring.jms.cache.": "sessions are pooled, under spring.activemq.pool",
     "spring.jms.jndi-name": f"there is no JNDI, so the broker is the one in {URL_KEY}",
     "spring.jms.listener.max-messages-per-task": "listeners do not poll",
@@ -106,17 +112,28 @@ def _without_effect(spring: Spring, origins: dict[str, str]) -> Iterator[str]:
     if spring.jms.template.qos_enabled is False:
         for name in ("delivery-mode", "priority", "time-to-live"):
             reasons[f"spring.jms.template.{name}"] = "qos-enabled is false"
-    if "ssl://" not in (spring.activemq.broker_url or "").lower():
-        reasons["spring.activemq.ssl."] = "the broker URL is not ssl://, so the link is not encrypted"
-    if not spring.activemq.pool.enabled:
-        for name in ("max-", "block-if-full", "idle-timeout", "time-between-expiration-check"):
-            reasons[f"spring.activemq.pool.{name}"] = "pool.enabled is false"
-    elif not spring.activemq.pool.block_if_full:
-        reasons["spring.activemq.pool.block-if-full-timeout"] = "block-if-full is false"
+    for name, broker in spring.brokers.items():
+        reasons |= {f"{key_of_broker(name)}.{start}": reason for start, reason in _idle_broker_keys(name, broker)}
     for key, origin in origins.items():
         for start, reason in reasons.items():
             if key.startswith(start) and "[" not in key:
                 yield f"{origin}: {key} has no effect: {reason}."
+
+
+def _idle_broker_keys(name: str, broker: ActiveMq) -> Iterator[tuple[str, str]]:
+    """The starts of one broker's keys that have no effect, each with the reason."""
+    yield "packages.", "no Java class is ever loaded from a message"
+    yield "pool.use-anonymous-producers", "one producer always serves every destination"
+    if "ssl://" not in (broker.broker_url or "").lower():
+        yield "ssl.", "the broker URL is not ssl://, so the link is not encrypted"
+    if not broker.pool.enabled:
+        for start in ("max-", "block-if-full", "idle-timeout", "time-between-expiration-check"):
+            yield f"pool.{start}", "pool.enabled is false"
+    elif not broker.pool.block_if_full:
+        yield "pool.block-if-full-timeout", "block-if-full is false"
+    if name != DEFAULT_BROKER:
+        for start in ("enabled", "users", "connectors", "ssl."):
+            yield f"embedded.{start}", "it counts only under spring.activemq"
 
 
 def _doubtful_texts(spring: Spring, origins: dict[str, str]) -> Iterator[str]:

@@ -24,6 +24,9 @@ from jmsframework.model.ack_mode import AckMode
 from jmsframework.model.errors import ConfigurationError
 
 URL_KEY = "spring.activemq.broker-url"
+BROKERS_KEY = "spring.jms.brokers"
+#: The name of the broker under `spring.activemq`.
+DEFAULT_BROKER = "default"
 DEFAULT_DATA_DIR = Path("jms-data")
 LOOPBACK = "127.0.0.1"
 EMPTY_URL = (
@@ -58,6 +61,15 @@ def _parse_size(value: object) -> object:
     if size is None:
         raise ValueError("must be a size such as 512KB, 256MB or 1GB")
     return int(size[1]) * 1024 ** " KMGT".index(size[2] or " ")
+
+
+def _check_broker_names(brokers: dict[str, Any]) -> dict[str, Any]:
+    for name in brokers:
+        if name.lower() == DEFAULT_BROKER:
+            raise ValueError(f"must not have the name {name!r}, which stands for spring.activemq")
+        if not re.fullmatch(r"[A-Za-z0-9_-]+", name):
+            raise ValueError("must have names of letters, digits, - and _. Is a space missing after a colon?")
+    return brokers
 
 
 def _session_limit(limit: int) -> int:
@@ -230,6 +242,7 @@ class Jms(Section):
     subscription_durable: bool = False
     declare_queues: list[Name] = []
     jndi_name: Name | None = None
+    brokers: Annotated[dict[str, ActiveMq], AfterValidator(_check_broker_names)] = {}
     listener: Listener = DEFAULTS
     template: Template = DEFAULTS
     converter: Converter = DEFAULTS
@@ -250,6 +263,19 @@ class Spring(Section):
     activemq: ActiveMq = DEFAULTS
     jms: Jms = DEFAULTS
 
+    @property
+    def brokers(self) -> dict[str, ActiveMq]:
+        """Every broker by its name, the default one first."""
+        return {DEFAULT_BROKER: self.activemq, **self.jms.brokers}
+
+    def broker(self, name: str) -> ActiveMq:
+        if name not in self.brokers:
+            raise ConfigurationError(
+                f"There is no broker named {name!r}. The names are: {', '.join(self.brokers)}. "
+                f"To add one, set {BROKERS_KEY}.NAME.broker-url."
+            )
+        return self.brokers[name]
+
 
 class ManagementServer(Section):
     # Spring switches the endpoint off with -1.
@@ -262,11 +288,18 @@ class Management(Section):
     server: ManagementServer = DEFAULTS
 
 
+def key_of_broker(name: str) -> str:
+    return "spring.activemq" if name == DEFAULT_BROKER else f"{BROKERS_KEY}.{name}"
+
+
 def keys_and_values(section: BaseModel, prefix: str) -> Iterator[tuple[str, object]]:
     """Every value below a section, under its Spring key."""
     for name, value in section:
         key = prefix + name.replace("_", "-")
         if isinstance(value, BaseModel):
             yield from keys_and_values(value, f"{key}.")
+        elif key == BROKERS_KEY and value:
+            for broker, its_section in value.items():
+                yield from keys_and_values(its_section, f"{key}.{broker}.")
         else:
             yield key, value

@@ -22,7 +22,15 @@ from jmsframework.config.other_keys import other_keys
 from jmsframework.config.placeholders import Expansion
 from jmsframework.config.properties import Branch
 from jmsframework.config.review import misspelt_keys, review, with_current_names
-from jmsframework.config.sections import DEFAULT_DATA_DIR, DEFAULTS, URL_KEY, Management, Spring, keys_and_values
+from jmsframework.config.sections import (
+    DEFAULT_DATA_DIR,
+    DEFAULTS,
+    URL_KEY,
+    Management,
+    Spring,
+    key_of_broker,
+    keys_and_values,
+)
 from jmsframework.model.errors import ConfigurationError
 
 T = TypeVar("T")
@@ -57,8 +65,10 @@ class SpringSource(PydanticBaseSettingsSource):
         activemq = values.setdefault("spring", {}).setdefault("activemq", {})
         default_store = self._stack.existing_store or self._stack.directory / DEFAULT_DATA_DIR
         activemq.setdefault("embedded", {}).setdefault("data_dir", default_store)
-        if isinstance(url := activemq.get("broker_url"), str):
-            activemq["broker_url"] = _DATA_DIRECTORY_OPTION.sub(self._anchored, url)
+        for broker in (activemq, *values["spring"].get("jms", {}).get("brokers", {}).values()):
+            broker.setdefault("embedded", {}).setdefault("data_dir", activemq["embedded"]["data_dir"])
+            if isinstance(url := broker.get("broker_url"), str):
+                broker["broker_url"] = _DATA_DIRECTORY_OPTION.sub(self._anchored, url)
         return values
 
     def _anchored(self, option: re.Match[str]) -> str:
@@ -91,6 +101,9 @@ class Settings(BaseSettings):
         self._origins = source.binder.origins
         self._notices = [*stack.notices, *review(self.spring, source.root, source.binder), *self._second_store()]
         self.spring.activemq.refuse_connections(refusal(self.spring, source.root, source.binder.used, stack.doubts))
+        for name, broker in self.spring.jms.brokers.items():
+            if not broker.broker_url:
+                broker.refuse_connections(f"The broker {name!r} has no URL. Set {key_of_broker(name)}.broker-url.")
 
     def _second_store(self) -> Iterator[str]:
         """Messages in a store that is not used would otherwise wait unseen."""
@@ -153,6 +166,10 @@ class Settings(BaseSettings):
         """What each source says of a key, weakest first, with placeholders left as they are."""
         entries = Branch.root(self._stack.layers).at(key).entries
         return [item.value for rest, _, item in entries if not rest and isinstance(item.value, str)]
+
+    def names_under(self, key: str) -> list[str]:
+        """The next part of each key that any source has below this one."""
+        return list(Branch.root(self._stack.layers).at(key).children())
 
     def bind(self, prefix: str, model: type[T]) -> T:
         """Build a pydantic model or a dataclass from the keys under `prefix`."""

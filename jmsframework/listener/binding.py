@@ -14,9 +14,10 @@ from pydantic import PydanticUndefinedAnnotation, PydanticUserError
 from jmsframework.concurrency.app_loop import AppLoop
 from jmsframework.concurrency.managers import ManagerStack
 from jmsframework.concurrency.waiting import Wait
-from jmsframework.listener.declaration import Header
+from jmsframework.listener.declaration import Header, Qualifier
 from jmsframework.listener.headers import header_reader
 from jmsframework.messaging.conversion import MessageConverter, is_message, name_of, payload_reader
+from jmsframework.messaging.template import AsyncJmsTemplate, JmsTemplate
 from jmsframework.model.errors import ConfigurationError
 from jmsframework.model.message import Message
 
@@ -61,6 +62,8 @@ class Binder:
     #: What a parameter gets by its annotation alone: the templates, the settings and the application.
     by_type: Mapping[type, object]
     injector: "Injector | None"
+    #: Gives the template of a class for a broker's name.
+    template_for: Callable[[Any, str], object]
 
     def bind_services(self, function: Callable[..., Any]) -> Binding:
         """For a job, a hook or a constructor, which has no message."""
@@ -95,7 +98,13 @@ class Binder:
 
     def _bind_service(self, binding: Binding, parameter: inspect.Parameter) -> bool:
         marker = _marker_of(parameter)
-        if marker is not None:
+        qualifier = next((each for each in _extras(parameter) if isinstance(each, Qualifier)), None)
+        if qualifier is not None:
+            kind = _service_type(parameter, (JmsTemplate, AsyncJmsTemplate))
+            if kind is None or marker is not None:
+                raise ConfigurationError("a Qualifier goes only with JmsTemplate or AsyncJmsTemplate, and no Provide")
+            binding.constants[parameter.name] = self.template_for(kind, qualifier.name)
+        elif marker is not None:
             if self.injector is None:
                 raise ConfigurationError("it uses Provide[...], but the application has no container. Pass container=")
             provider, resources = self.injector.provider_for(marker), self.injector.call_resources
@@ -155,7 +164,9 @@ def _blaming(parameter: inspect.Parameter) -> Iterator[None]:
     try:
         yield
     except ConfigurationError as error:
-        raise ConfigurationError(f"The parameter {parameter.name!r} cannot be bound: {error}.") from None
+        raise ConfigurationError(
+            f"The parameter {parameter.name!r} cannot be bound: {str(error).rstrip('.')}."
+        ) from None
     except (PydanticUserError, PydanticUndefinedAnnotation, TypeError):
         raise ConfigurationError(
             f"The parameter {parameter.name!r} cannot be bound: a message does not convert to "
@@ -193,6 +204,8 @@ def _evaluate(annotation: Any, source: Any) -> Any:
 
 def _refuse_lookalikes(parameter: inspect.Parameter) -> None:
     """These ask for a value, and as plain defaults they would be passed in its place."""
+    if isinstance(parameter.default, Qualifier) or Qualifier in _extras(parameter):
+        raise ConfigurationError('write a Qualifier as in Annotated[JmsTemplate, Qualifier("NAME")]')
     for value in (parameter.default, *_extras(parameter)):
         home, name = type(value).__module__, type(value).__name__
         if home == "dependency_injector.providers" or (home == "fastapi.params" and name in ("Depends", "Header")):
@@ -215,6 +228,7 @@ def _without_none(annotation: Any) -> Any:
 
 def _service_type(parameter: inspect.Parameter, service_types: Collection[type]) -> type | None:
     kind = _without_none(parameter.annotation)
+    kind = _without_none(get_args(kind)[0]) if get_origin(kind) is Annotated else kind
     return kind if isinstance(kind, type) and kind in service_types else None
 
 

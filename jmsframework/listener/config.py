@@ -22,6 +22,8 @@ _LARGEST_BATCH = 10_000
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ListenerConfig:
     id: str
+    #: Its name in the settings.
+    broker: str
     destination: Destination
     selector: str | None
     concurrency: int
@@ -42,6 +44,7 @@ class ListenerConfig:
 
 
 def resolve_config(declared: Declaration, listener_id: str, context: MessagingContext) -> ListenerConfig:
+    """`context` is that of the listener's broker."""
     resolve = context.settings.resolve
     jms = context.settings.spring.jms
     defaults = jms.listener
@@ -81,6 +84,7 @@ def resolve_config(declared: Declaration, listener_id: str, context: MessagingCo
     rate_limit = defaults.rate_limit if declared.rate_limit is None else declared.rate_limit
     return ListenerConfig(
         id=listener_id,
+        broker=context.broker,
         destination=destination,
         selector=resolve(declared.selector or "") or None,
         concurrency=concurrency,

@@ -25,6 +25,13 @@ class Header:
     name: str | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Qualifier:
+    """`Annotated[JmsTemplate, Qualifier("NAME")]` binds the template of the broker with that name."""
+
+    name: str
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Declaration:
     destination: Destination | str
@@ -41,12 +48,14 @@ class Declaration:
     converter: MessageConverter | None
     timeout: Duration | None
     rate_limit: str | None
+    broker: str | None = None
 
 
 def jms_listener(
     destination: Destination | str,
     *,
     id: str | None = None,
+    broker: str | None = None,
     selector: str | None = None,
     concurrency: int | str | None = None,
     subscription: str | None = None,
@@ -67,6 +76,7 @@ def jms_listener(
     `ack` is transacted, auto, client or dups_ok. With `batch_size`, the payload parameter is a list,
     filled for at most `batch_wait`. A `converter` replaces the application's, for the payload and the result.
     A call that runs longer than `timeout` fails. `rate_limit` is for each process, as in "10/s", "10/m" or "10/h".
+    `broker` is a name under `spring.jms.brokers`. The destination, `send_to` and replies are then on that broker.
     """
     if not isinstance(destination, str | Destination):
         raise ConfigurationError('@jms_listener needs a destination, as in @jms_listener("orders").')
@@ -85,6 +95,7 @@ def jms_listener(
         converter=converter,
         timeout=timeout,
         rate_limit=rate_limit,
+        broker=broker,
     )
     return lambda function: add_mark(function, declaration)
 

@@ -54,7 +54,7 @@ def forget_message() -> None:
 
 @dataclass(frozen=True, slots=True)
 class Environment:
-    """What the listeners of one application share."""
+    """What the listeners of one application and one broker share."""
 
     context: MessagingContext
     loop: AppLoop
@@ -102,6 +102,8 @@ class MessageProcessor:
         self._wait = wait
         self._operations = Operations(environment.context, wait)
         self._is_transacted = handler.config.ack is AckMode.TRANSACTED
+        may_bridge = bool(self._context.settings.spring.jms.brokers)
+        self._needs_scope = self._is_transacted or may_bridge or bool(handler.config.timeout)
         # A batch is a commit's worth of work. A stop would lose a plain topic's message whose commit has failed.
         self._shares_commits = handler.config.batch_size is None and subscription.broker_redelivers
         self._last_lost_link: object = None
@@ -124,7 +126,7 @@ class MessageProcessor:
             current_ids.set((self.config.id, items[0].message.message_id))
 
         scope = None
-        if self._is_transacted or self.config.timeout:
+        if self._needs_scope:
             scope = TransactionScope(self._context.options, self._open_session, converted)
             scope.can_be_joined, scope.holds_sends = self._is_transacted, self._shares_commits
             current_scopes.set((scope,))

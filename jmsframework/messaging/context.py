@@ -1,4 +1,4 @@
-"""What the templates and listeners of one application share, made from its settings."""
+"""What the templates and listeners of one application and one broker share, made from its settings."""
 
 import logging
 import math
@@ -14,7 +14,7 @@ from jmsframework.client import ConnectionOptions, Pool, PoolLimits
 from jmsframework.concurrency.app_loop import AppLoop
 from jmsframework.concurrency.future import Future
 from jmsframework.config import Settings
-from jmsframework.config.sections import ActiveMq, KeyFiles
+from jmsframework.config.sections import DEFAULT_BROKER, ActiveMq, KeyFiles
 from jmsframework.messaging.conversion import JsonMessageConverter, MessageConverter, type_ids_of, with_type_ids
 from jmsframework.messaging.interceptors import Interceptor, check_interceptor
 from jmsframework.model.destination import Destination, Queue, parse_destination
@@ -32,11 +32,15 @@ class MessagingContext:
         converter: MessageConverter | None,
         interceptors: Sequence[Interceptor] | Callable[[], Sequence[Interceptor]],
         listener_queues: Callable[[], Sequence[Destination]] = tuple,
+        *,
+        logs_notices: bool = True,
     ) -> None:
         """A function in place of the interceptors is called when they are first needed."""
         jms = settings.spring.jms
         self.settings = settings
         self.options = options
+        #: Its name in the settings.
+        self.broker = options.broker_name or DEFAULT_BROKER
         #: Where the async interceptors of a blocking send run. An application puts its own loop here.
         self.loop = self._own_loop = AppLoop(None)
         self._interceptors: list[Interceptor] | None = None
@@ -60,7 +64,8 @@ class MessagingContext:
         self._listener_queues = listener_queues
         self._pool: Pool | None = None
         self._lock = threading.Lock()
-        for notice in [*settings.notices, *(f"In the broker URL: {each}" for each in options.url.notices())]:
+        url_notices = (f"In the broker URL: {each}" for each in options.url.notices())
+        for notice in [*(settings.notices if logs_notices else ()), *url_notices]:
             logger.warning("%s", notice)
 
     @property
@@ -79,7 +84,7 @@ class MessagingContext:
             # Found outside the lock, since finding listeners imports user code, which may send.
             options = replace(self.options, declared_queues=self.declared_queues())
             with self._lock:
-                self._pool = self._pool or Pool(options, _pool_limits(self.settings.spring.activemq))
+                self._pool = self._pool or Pool(options, _pool_limits(self.settings.spring.broker(self.broker)))
         return self._pool
 
     def close_pool(self, deadline: float | None = None) -> list[Future[None]]:
@@ -97,7 +102,8 @@ class MessagingContext:
 
     def declared_queues(self) -> tuple[Destination, ...]:
         """The queues that must exist before a send, or a virtual topic would keep nothing for them."""
-        named = [parse_destination(name) for name in self.settings.spring.jms.declare_queues]
+        names = self.settings.spring.jms.declare_queues if self.broker == DEFAULT_BROKER else []
+        named = [parse_destination(name) for name in names]
         if topic := next((each for each in named if each.is_topic), None):
             raise ConfigurationError(f"spring.jms.declare-queues names {topic}, but takes only queues.")
         parts = (
@@ -117,9 +123,9 @@ class MessagingContext:
         return self._parse(value) if isinstance(value, str) else parse_destination(value)
 
 
-def connection_options(settings: Settings) -> ConnectionOptions:
-    activemq = settings.spring.activemq
-    return ConnectionOptions.parse(
+def connection_options(settings: Settings, broker: str = DEFAULT_BROKER) -> ConnectionOptions:
+    activemq = settings.spring.broker(broker)
+    options = ConnectionOptions.parse(
         activemq.url,
         activemq.user,
         _reveal(activemq.password),
@@ -130,6 +136,7 @@ def connection_options(settings: Settings) -> ConnectionOptions:
         non_blocking_redelivery=activemq.non_blocking_redelivery,
         max_transaction_bytes=activemq.max_transaction_size,
     )
+    return replace(options, broker_name=broker)
 
 
 def tls_options(files: KeyFiles) -> TlsOptions:

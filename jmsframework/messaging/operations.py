@@ -16,7 +16,7 @@ from jmsframework.concurrency.waiting import Wait, block
 from jmsframework.messaging.context import MessagingContext
 from jmsframework.messaging.conversion import read_payload
 from jmsframework.messaging.outgoing import SendOptions, intercept, prepare
-from jmsframework.messaging.scope import TransactionScope, current_scopes, scope_for
+from jmsframework.messaging.scope import TransactionScope, current_scopes, is_bridging, scope_for
 from jmsframework.model.destination import Destination, Queue, Topic
 from jmsframework.model.durations import Duration, to_seconds
 from jmsframework.model.errors import ClosedError, ConversionError, InvalidDestinationError
@@ -147,7 +147,8 @@ class Operations:
                     await lease.acquire(self._wait, deadline)
                 is_to_topic = type(outgoing.destination) is Topic
                 session = (is_to_topic and self._topic_session(lease, outgoing)) or lease.session(Purpose.SEND)
-                message_id = await session.send(outgoing, deadline, self._wait)
+                confirm = bool(current_scopes.get()) and is_bridging(self.context.options)
+                message_id = await session.send(outgoing, deadline, self._wait, confirm)
                 lease.release()
             except BaseException:
                 lease.release()

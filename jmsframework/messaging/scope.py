@@ -16,7 +16,7 @@ class TransactionScope:
     is_open = True
     #: Why a joined block failed, so that its caller cannot commit half of it.
     rollback_only: BaseException | None = None
-    #: False for a handler that is not transacted, whose scope serves only to end its sends at a time-out.
+    #: False for a handler that is not transacted, whose scope only ends its sends at a time-out, and marks a bridge.
     can_be_joined = True
     #: Whether its sends may wait in memory for `take_held`.
     holds_sends = False
@@ -119,11 +119,15 @@ class TransactionScope:
         self._is_revoked = True
         self.rollback()
 
-    def check_open(self) -> None:
+    def check_in_time(self) -> None:
         if self._is_revoked:
             raise IllegalStateError(
                 "This handler has run out of time, and its message is tried again. Nothing was sent."
             )
+
+    def check_open(self) -> None:
+        if self._is_revoked:
+            self.check_in_time()
         if not self.is_open and self.can_be_joined:
             raise IllegalStateError(
                 "This task has outlived the handler or transaction block that started it, so its transaction is "
@@ -151,7 +155,14 @@ def scope_for(options: ConnectionOptions) -> TransactionScope | None:
             scope.check_open()
             if scope.can_be_joined:
                 return scope
+        else:
+            scope.check_in_time()
     return None
+
+
+def is_bridging(options: ConnectionOptions) -> bool:
+    """Whether the caller may go on to acknowledge a message on another broker, so that a send must be confirmed."""
+    return any(not scope.options.has_same_login(options) for scope in current_scopes.get())
 
 
 class OutsideTransaction:

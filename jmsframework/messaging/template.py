@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self, TypeVar, Unpack, overload
 from jmsframework.client import ConnectionOptions, PoolStats
 from jmsframework.concurrency.waiting import Wait, block, iterate_blocking, run_blocking, suspend
 from jmsframework.config import Settings
+from jmsframework.config.sections import DEFAULT_BROKER
 from jmsframework.messaging.context import MessagingContext, connection_options
 from jmsframework.messaging.conversion import MessageConverter
 from jmsframework.messaging.interceptors import Interceptor
@@ -53,12 +54,16 @@ class _Template:
         cls,
         settings: Settings | None = None,
         *,
+        broker: str = DEFAULT_BROKER,
         converter: MessageConverter | None = None,
         interceptors: Sequence[Interceptor] = (),
     ) -> Self:
-        """From `application.yaml` and the environment, unless settings are given."""
+        """From `application.yaml` and the environment, unless settings are given.
+
+        `broker` is a name under `spring.jms.brokers`.
+        """
         settings = settings or Settings.load()
-        return cls(MessagingContext(settings, connection_options(settings), converter, interceptors))
+        return cls(MessagingContext(settings, connection_options(settings, broker), converter, interceptors))
 
     @property
     def context(self) -> MessagingContext:

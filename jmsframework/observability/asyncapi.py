@@ -14,6 +14,7 @@ from pydantic.json_schema import JsonSchemaMode
 from jmsframework import Destination, JmsApplication
 from jmsframework.application.scan_result import naming
 from jmsframework.application.scanning import Found
+from jmsframework.config.sections import DEFAULT_BROKER
 from jmsframework.listener.binding import MessagePart, message_parts, result_type
 from jmsframework.listener.config import ListenerConfig
 from jmsframework.listener.headers import is_standard_header
@@ -42,12 +43,18 @@ def asyncapi_document(app: JmsApplication, *, title: str | None = None, version:
             document.add_listener(config, _function_of(found))
     document.describe_shared_queues()
     servers: Json = {}
-    for each in app.template.context.options.url.endpoints:
-        servers[_free_key("broker", servers)] = {
-            "host": each.address,
-            "protocol": "stomp" if each.is_stomp else "jms",
-            "description": f"Reached with {each.scheme}://",
-        }
+    for broker, template in app.templates.items():
+        references = []
+        for each in template.context.options.url.endpoints:
+            key = _free_key("broker" if broker == DEFAULT_BROKER else broker, servers)
+            references.append({"$ref": f"#/servers/{key}"})
+            servers[key] = {
+                "host": each.address,
+                "protocol": "stomp" if each.is_stomp else "jms",
+                "description": f"Reached with {each.scheme}://",
+            }
+        if len(app.templates) > 1:
+            document.place_channels(broker, references)
     return {
         "asyncapi": "3.0.0",
         "info": {"title": title or app.settings.spring.application.name or "Application", "version": version},
@@ -68,7 +75,7 @@ class _Document:
         #: The listeners of each queue and selector, by their operation's key, with their classes and their message.
         self._rivals = defaultdict[object, dict[str, tuple[tuple[type, ...], Json]]](dict)
         self._service_types = service_types
-        self._channel_keys: dict[Destination | None, str] = {}
+        self._channel_keys: dict[tuple[str, Destination | None], str] = {}
 
     def add_listener(self, config: ListenerConfig, function: Callable[..., Any]) -> None:
         is_batch = config.batch_size is not None
@@ -84,20 +91,25 @@ class _Document:
         key = _free_key(config.id, self.operations)
         operation = self.operations[key] = {
             "action": "receive",
-            **self._place(config.destination, key, received),
+            **self._place(config.broker, config.destination, key, received),
             **{name: value for name, value in details.items() if value},
         }
         if not config.destination.is_topic:
-            self._rivals[config.destination, config.selector][key] = TypeIds.classes_in(payload), received
+            self._rivals[config.broker, config.destination, config.selector][key] = (
+                TypeIds.classes_in(payload),
+                received,
+            )
 
         result = _without_none(result_type(function))
         if result is NoneType:
             return
         if config.send_to is not None:
-            sent = self._place(config.send_to, f"{key}.result", self._message(result, "serialization", converter))
+            sent = self._place(
+                config.broker, config.send_to, f"{key}.result", self._message(result, "serialization", converter)
+            )
             self.operations[_free_key(f"{key}.result", self.operations)] = {"action": "send", **sent}
         elif result is not Any and not is_batch:
-            reply = self._place(None, f"{key}.reply", self._message(result, "serialization", converter))
+            reply = self._place(config.broker, None, f"{key}.reply", self._message(result, "serialization", converter))
             operation["reply"] = {"address": {"location": "$message.header#/JMSReplyTo"}, **reply}
 
     def describe_shared_queues(self) -> None:
@@ -113,6 +125,12 @@ class _Document:
                     headers["properties"][name] = {"type": "string", "enum": list(ids)}
                     headers["required"] = list(dict.fromkeys([*headers["required"], name]))
 
+    def place_channels(self, broker: str, servers: list[dict[str, str]]) -> None:
+        """A channel that names no servers would be on all of them."""
+        for (its_broker, _), key in self._channel_keys.items():
+            if its_broker == broker:
+                self.channels[key]["servers"] = servers
+
     def finish_schemas(self) -> Json:
         return {name: schema for each in self._schemas.values() for name, schema in each.finish().items()}
 
@@ -120,18 +138,18 @@ class _Document:
         spelling = _naming_of(converter)
         return self._schemas.setdefault(spelling, Schemas(spelling, f"-{spelling or 'as-declared'}"))
 
-    def _place(self, destination: Destination | None, name: str, message: Json) -> Json:
+    def _place(self, broker: str, destination: Destination | None, name: str, message: Json) -> Json:
         """Put a message in its channel, and give the references to both. None is wherever a requester asks."""
         if destination is not None:
             destination = type(destination)(destination.name.partition("?")[0])
-        if destination not in self._channel_keys:
-            key = self._channel_keys[destination] = _free_key(
+        if (broker, destination) not in self._channel_keys:
+            key = self._channel_keys[broker, destination] = _free_key(
                 destination.name if destination else "replies", self.channels
             )
             self.channels[key] = {"address": destination and destination.name, "messages": {}}
             if destination is not None:
                 self.channels[key]["x-destination-type"] = destination.scheme
-        key = self._channel_keys[destination]
+        key = self._channel_keys[broker, destination]
         messages = self.channels[key]["messages"]
         name = _free_key(name, messages)
         messages[name] = message

@@ -2,8 +2,9 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -96,7 +97,8 @@ class Metrics(Interceptor):
     @on_startup
     def watch_application(self, app: JmsApplication) -> None:
         self._readings.watch_application(app)
-        self.watch_pool(app.template)
+        for template in app.templates.values():
+            self.watch_pool(template)
         if self._shared:
             self._shared.start()
 
@@ -173,10 +175,22 @@ class _Readings(Collector):
         yield reconnects
         if healths := [app.health() for app in self.applications]:
             yield GaugeMetricFamily("jms_up", "1 unless health is DOWN.", all(healths))
+        yield from _broker_metrics([health.details["brokers"] for health in healths if "brokers" in health.details])
         if outboxes := [health.details["outbox"] for health in healths if "outbox" in health.details]:
             # The largest and not the sum, since several applications may relay one table.
             for name, field, text in _OF_OUTBOXES:
                 yield GaugeMetricFamily(name, text, max(outbox[field] for outbox in outboxes))
+
+
+def _broker_metrics(reports: Sequence[Mapping[str, Mapping[str, Any]]]) -> Iterator[Metric]:
+    """Of the applications that have several brokers."""
+    up = GaugeMetricFamily("jms_broker_up", "1 while the application is connected to it.", labels=["broker"])
+    reconnects = CounterMetricFamily("jms_broker_reconnects", "Lost connections that came back.", labels=["broker"])
+    for name in dict.fromkeys(name for report in reports for name in report):
+        namesakes = [report[name] for report in reports if name in report]
+        up.add_metric([name], all(each["status"] == "UP" for each in namesakes))
+        reconnects.add_metric([name], sum(each["reconnects"] for each in namesakes))
+    yield from (up, reconnects)
 
 
 def _state_metrics(listeners: Sequence[Listener]) -> Iterator[Metric]:

@@ -22,6 +22,7 @@ _UP = "jms_up"
 # Other gauges are summed. Each worker's relay sees the same outbox.
 _GAUGE_MODES: dict[str, Literal["livemin", "livemax"]] = {
     _UP: "livemin",
+    "jms_broker_up": "livemin",
     "jms_oldest_call_seconds": "livemax",
     "jms_outbox_pending": "livemax",
     "jms_outbox_lag_seconds": "livemax",

@@ -1,6 +1,6 @@
-"""Decides whether a broker and its listeners have come to rest."""
+"""Decides whether the brokers and their listeners have come to rest."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from jmsframework import BrokerService, JmsApplication, JmsError, Listener, ListenerStats
@@ -23,7 +23,7 @@ class Activity:
     in passing: two equal looks in a row with nothing `busy` are proof of rest.
     """
 
-    broker: BrokerStatistics
+    brokers: dict[str, BrokerStatistics]
     listeners: list[tuple[Listener, ListenerStats]]
     busy: list[str]
 
@@ -32,14 +32,18 @@ class Activity:
         """The listeners with a message that awaits its retry."""
         return [listener for listener, stats in self.listeners if stats.held]
 
+    @property
+    def scheduled(self) -> int:
+        return sum(each.scheduled for each in self.brokers.values())
+
     def describe(self) -> str:
         waits = [
             f"Listener {listener.id!r} awaits {stats.held} retry(s), after {stats.last_error}"
             for listener, stats in self.listeners
             if stats.held
         ]
-        if self.broker.scheduled:
-            waits.append(f"{self.broker.scheduled} message(s) are scheduled")
+        if self.scheduled:
+            waits.append(f"{self.scheduled} message(s) are scheduled")
         return "; ".join(self.busy + waits) or "messages keep moving"
 
 
@@ -48,9 +52,9 @@ def outboxes_of(app: JmsApplication) -> OtherWork:
     return "The outbox", lambda: any(relay.count_pending() for relay in relays_run_by(app))
 
 
-def look(broker: BrokerService, listeners: Iterable[Listener], others: Iterable[OtherWork]) -> Activity:
+def look(brokers: Mapping[str, BrokerService], listeners: Iterable[Listener], others: Iterable[OtherWork]) -> Activity:
     busy = [f"{name} is busy" for name, is_busy in others if is_busy()]
-    statistics = broker.statistics()
+    statistics = {name: broker.statistics() for name, broker in brokers.items()}
     seen = []
     for listener in listeners:
         is_idle, stats = listener.is_idle, listener.stats()
@@ -59,8 +63,10 @@ def look(broker: BrokerService, listeners: Iterable[Listener], others: Iterable[
             busy.append(f"Listener {listener.id!r} is handling {stats.in_flight} message(s), {stats.buffered} waiting")
 
     # What the broker has dispatched and no listener holds is on its way there, or its ack is on its way back.
-    dispatched = [each for each in (*statistics.queues.values(), *statistics.topics.values()) if each.in_flight]
-    arrived = sum(stats.in_flight + stats.buffered + stats.held for _, stats in seen)
-    if sum(each.in_flight for each in dispatched) > arrived:
-        busy += [f"{each.destination} has {each.in_flight} unacknowledged message(s)" for each in dispatched]
+    for name, figures in statistics.items():
+        dispatched = [each for each in (*figures.queues.values(), *figures.topics.values()) if each.in_flight]
+        its_stats = [stats for listener, stats in seen if listener.config.broker == name]
+        arrived = sum(stats.in_flight + stats.buffered + stats.held for stats in its_stats)
+        if sum(each.in_flight for each in dispatched) > arrived:
+            busy += [f"{each.destination} has {each.in_flight} unacknowledged message(s)" for each in dispatched]
     return Activity(statistics, seen, busy)

@@ -1,4 +1,4 @@
-"""One test's broker, the applications on it, and the ways to drive and inspect them."""
+"""One test's brokers, the applications on them, and the ways to drive and inspect them."""
 
 import asyncio
 import math
@@ -20,17 +20,17 @@ from jmsframework import (
     Listener,
     Message,
     SendOptions,
-    Settings,
 )
-from jmsframework.client import detour
 from jmsframework.concurrency.logs import flush_logs
 from jmsframework.concurrency.waiting import running_loop
+from jmsframework.config.sections import DEFAULT_BROKER
 from jmsframework.messaging.conversion import read_payload
 from jmsframework.model.durations import Duration, to_seconds
 from jmsframework.scheduling.ticker import holding_tickers
+from jmsframework.testing.brokers import StandIn
 from jmsframework.testing.idleness import NotIdleError, OtherWork, look, outboxes_of
 from jmsframework.testing.overrides import isolated_settings, overridden
-from jmsframework.testing.records import DeadLetter, Failures, Publications, is_failed_assertion
+from jmsframework.testing.records import DeadLetter, Failures, is_failed_assertion
 
 T = TypeVar("T")
 Tolerated = type[BaseException] | tuple[type[BaseException], ...]
@@ -39,28 +39,38 @@ _POLL_SECONDS = 0.001
 
 
 class JmsTestKit:
-    """A context manager. Inside it, every connection that the process opens goes to its in-memory broker."""
+    """A context manager. Inside it, every connection that the process opens goes to its in-memory broker.
+
+    Each broker under `spring.jms.brokers` gets one of its own, which `broker="NAME"` picks in the methods below.
+    """
 
     def __init__(self) -> None:
-        self.broker = BrokerService(f"test-{uuid.uuid4().hex[:12]}", persistent=False)
-        self.url = f"vm://{self.broker.name}?create=false"
-        self._publications = Publications()
-        self._recorder = JmsApplication(
-            self._publications, settings=Settings.of({"spring.activemq.broker-url": self.url})
-        )
-        #: The test's own, with the settings and converter of the latest application, running or not.
-        self.template = self._recorder.template
+        default = StandIn(DEFAULT_BROKER, f"test-{uuid.uuid4().hex[:12]}")
+        self.broker, self.url = default.service, default.url
+        self._stand_ins = {DEFAULT_BROKER: default}
         self._applications: list[JmsApplication] = []
         self._failures = Failures()
         self._other_work: list[OtherWork] = []
         self._undo = ExitStack()
 
+    @property
+    def template(self) -> JmsTemplate:
+        """The test's own, with the settings and converter of the latest application, running or not."""
+        return self._stand_ins[DEFAULT_BROKER].template
+
+    @property
+    def templates(self) -> Mapping[str, JmsTemplate]:
+        """By the broker's name."""
+        return {name: each.template for name, each in self._stand_ins.items()}
+
+    @property
+    def brokers(self) -> Mapping[str, BrokerService]:
+        return {name: each.service for name, each in self._stand_ins.items()}
+
     def __enter__(self) -> Self:
         with ExitStack() as undo:
-            undo.enter_context(self.broker)
-            undo.enter_context(detour(self.url))
+            self._stand_ins[DEFAULT_BROKER].start(undo)
             undo.enter_context(holding_tickers())
-            undo.enter_context(self._recorder)
             self._undo = undo.pop_all()
         return self
 
@@ -86,7 +96,7 @@ class JmsTestKit:
         else:
             app = JmsApplication()
         own_settings, own_error_handler = app.given_settings, app.error_handler
-        app.reconfigure(isolated_settings(own_settings, settings or {}, self.url))
+        app.reconfigure(isolated_settings(own_settings, settings or {}, self._url_for))
         self._undo.callback(app.reconfigure, own_settings)
 
         def note_failure(error: BaseException, message: Message) -> object:
@@ -106,7 +116,9 @@ class JmsTestKit:
         self._undo.callback(app.stop)
         self._other_work.append(outboxes_of(app))
         converter = app.template.context.converter
-        self.template = self._undo.enter_context(JmsTemplate.from_settings(app.settings, converter=converter))
+        for name in app.templates:
+            template = JmsTemplate.from_settings(app.settings, broker=name, converter=converter)
+            self._stand_ins[name].template = self._undo.enter_context(template)
         self._applications.append(app)
         return app
 
@@ -122,8 +134,15 @@ class JmsTestKit:
         app.start()
         return app
 
-    def send(self, destination: Destination | str | None, payload: Any, **options: Unpack[SendOptions]) -> str:
-        return self.template.send(destination, payload, **options)
+    def send(
+        self,
+        destination: Destination | str | None,
+        payload: Any,
+        *,
+        broker: str = DEFAULT_BROKER,
+        **options: Unpack[SendOptions],
+    ) -> str:
+        return self._stand_in(broker).template.send(destination, payload, **options)
 
     def fire(self, job: Callable[..., Any] | str, due: datetime | None = None) -> None:
         """Give a `@scheduled` function, or the job with this id, one tick. Then wait until idle, as after a send."""
@@ -163,25 +182,29 @@ class JmsTestKit:
 
     def fast_forward(self, seconds: Duration) -> None:
         """Deliver the delayed messages that are due within this time."""
-        self.broker.fast_forward(seconds)
+        for broker in self.brokers.values():
+            broker.fast_forward(seconds)
 
-    def messages(self, destination: Destination | str) -> list[Message]:
+    def messages(self, destination: Destination | str, *, broker: str = DEFAULT_BROKER) -> list[Message]:
         """What is on a queue now, or all that was published to a topic. Nothing is consumed."""
-        source = self.template.context.destination(destination)
+        stand_in = self._stand_in(broker)
+        source = stand_in.template.context.destination(destination)
         if not source.is_topic:
-            return list(self.template.browse(source))
-        return [message for message in self._publications.messages if message.destination == source]
+            return list(stand_in.template.browse(source))
+        return [message for message in stand_in.publications if message.destination == source]
 
     @overload
-    def payloads(self, destination: Destination | str, type: type[T]) -> list[T]: ...
+    def payloads(self, destination: Destination | str, type: type[T], *, broker: str = ...) -> list[T]: ...
     @overload
-    def payloads(self, destination: Destination | str, type: Any = ...) -> list[Any]: ...
-    def payloads(self, destination: Destination | str, type: Any = Any) -> list[Any]:
-        converter = self.template.context.converter
-        return [read_payload(converter, message, type) for message in self.messages(destination)]
+    def payloads(self, destination: Destination | str, type: Any = ..., *, broker: str = ...) -> list[Any]: ...
+    def payloads(self, destination: Destination | str, type: Any = Any, *, broker: str = DEFAULT_BROKER) -> list[Any]:
+        converter = self._stand_in(broker).template.context.converter
+        return [read_payload(converter, message, type) for message in self.messages(destination, broker=broker)]
 
-    def dead_letters(self) -> list[DeadLetter]:
-        return [DeadLetter.of(message) for message in self.messages(DEAD_LETTER_QUEUE)]
+    def dead_letters(self, *, broker: str | None = None) -> list[DeadLetter]:
+        """Of all brokers, unless one is named."""
+        names = self._stand_ins if broker is None else [broker]
+        return [DeadLetter.of(each) for name in names for each in self.messages(DEAD_LETTER_QUEUE, broker=name)]
 
     @property
     def failures(self) -> list[BaseException]:
@@ -189,18 +212,34 @@ class JmsTestKit:
         self._failures.take_unchecked()
         return list(self._failures.errors)
 
+    def _stand_in(self, broker: str) -> StandIn:
+        if broker not in self._stand_ins:
+            known = ", ".join(self._stand_ins)
+            raise ConfigurationError(
+                f"No application of this test has a broker named {broker!r}. The names are: {known}."
+            )
+        return self._stand_ins[broker]
+
+    def _url_for(self, broker: str) -> str:
+        if broker not in self._stand_ins:
+            stand_in = StandIn(broker, f"{self.broker.name}-{len(self._stand_ins)}")
+            stand_in.start(self._undo)
+            self._stand_ins = {**self._stand_ins, broker: stand_in}
+        return self._stand_ins[broker].url
+
     def _listeners(self) -> list[Listener]:
-        return [listener for app in (self._recorder, *self._applications) for listener in app.listeners.values()]
+        recorders = (each.recorder for each in self._stand_ins.values())
+        return [listener for app in (*recorders, *self._applications) for listener in app.listeners.values()]
 
     def _wait(self, timeout: Duration, skip_delays: bool, tolerate: Tolerated) -> None:
         __tracebackhide__ = True
         seconds = to_seconds(timeout, "timeout")
         deadline, previous = time.monotonic() + seconds, None
         while True:
-            activity = look(self.broker, self._listeners(), self._other_work)
+            activity = look(self.brokers, self._listeners(), self._other_work)
             self._raise_failures(tolerate)
             if activity == previous and not activity.busy:
-                if not (skip_delays and (activity.held or activity.broker.scheduled)):
+                if not (skip_delays and (activity.held or activity.scheduled)):
                     flush_logs()  # so that the test can look at them
                     return
                 if activity.held:

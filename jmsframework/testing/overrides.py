@@ -1,43 +1,51 @@
 """Puts a test's settings and fakes in place of an application's own."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from jmsframework import ConfigurationError, Settings
-from jmsframework.config.sections import URL_KEY
+from jmsframework.config.sections import BROKERS_KEY, DEFAULT_BROKER, key_of_broker
 
 # Production's values for these often come from variables and files that a test run does not have.
-_UNSET = dict.fromkeys(
-    [
-        "spring.activemq.user",
-        "spring.activemq.password",
-        *(f"spring.activemq.ssl.{name}" for name in ("ca-file", "cert-file", "key-file", "key-password")),
-        "management.server.port",
-    ]
-)
+_UNSET = ["user", "password", "ssl.ca-file", "ssl.cert-file", "ssl.key-file", "ssl.key-password"]
+_NO_MANAGEMENT = {"management.server.port": None}
 # A test that makes many messages fail should not wait a second for each.
 _NO_BRAKE = {"spring.jms.listener.brake-after": 0}
 
 
-def isolated_settings(given: Settings | None, overrides: Mapping[str, Any], url: str) -> Settings:
-    """The application's settings on the test's broker. Only the `jms.*` options of its own URL carry over."""
+def isolated_settings(given: Settings | None, overrides: Mapping[str, Any], url_for: Callable[[str], str]) -> Settings:
+    """The application's settings on the test's brokers. Only the `jms.*` options of its own URLs carry over."""
 
     def load(values: Mapping[str, Any]) -> Settings:
         if given is not None:
             return given.with_overrides(values)
         return Settings.load(overrides=values)
 
-    settings = load(_UNSET | _NO_BRAKE | {URL_KEY: url} | dict(overrides))
-    own_url = next((text for text in reversed(settings.as_typed(URL_KEY)) if text != url), "")
+    def isolating(name: str) -> dict[str, Any]:
+        prefix = key_of_broker(name)
+        return {f"{prefix}.{key}": None for key in _UNSET} | {f"{prefix}.broker-url": url_for(name)}
+
+    values = isolating(DEFAULT_BROKER) | _NO_MANAGEMENT | _NO_BRAKE
+    settings = load(values | dict(overrides) | {BROKERS_KEY: None})  # so far, their keys may not be readable
+    if names := settings.names_under(BROKERS_KEY):
+        settings = load(
+            values | {key: value for name in names for key, value in isolating(name).items()} | dict(overrides)
+        )
+    urls = {f"{key_of_broker(name)}.broker-url": url_for(name) for name in settings.spring.brokers}
+    return settings.with_overrides({key: _with_own_options(url, key, settings) for key, url in urls.items()})
+
+
+def _with_own_options(url: str, key: str, settings: Settings) -> str:
+    own_url = next((text for text in reversed(settings.as_typed(key)) if text != url), "")
     with suppress(ConfigurationError):  # its host may be a variable that only production sets
         own_url = settings.resolve(own_url)
     options = []
     for option in re.findall(r"[?&](jms\.(?!userName|password)[^&)]+)", own_url):
         with suppress(ConfigurationError):
             options.append(settings.resolve(option))
-    return settings.with_overrides({URL_KEY: "&".join([url, *options])})
+    return "&".join([url, *options])
 
 
 @contextmanager

@@ -1,9 +1,9 @@
-"""What a test can look at afterwards: publications, failures and dead letters."""
+"""What a test can look at afterwards: failures and dead letters."""
 
 from dataclasses import dataclass
 from typing import Self
 
-from jmsframework import Destination, Message, jms_listener
+from jmsframework import Destination, Message
 from jmsframework.admin import dead_letters
 
 
@@ -18,17 +18,6 @@ class DeadLetter:
     @classmethod
     def of(cls, message: Message) -> Self:
         return cls(message.original_destination, dead_letters.DeadLetter(message).cause or "", message)
-
-
-class Publications:
-    """A subscriber, and not an interceptor, so that it never sees a send that was rolled back."""
-
-    def __init__(self) -> None:
-        self.messages: list[Message] = []
-
-    @jms_listener("topic://>", id="test-kit", ack="auto")
-    def record(self, message: Message) -> None:
-        self.messages.append(message)
 
 
 class Failures:

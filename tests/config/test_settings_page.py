@@ -36,6 +36,7 @@ def test_the_tables_hold_every_key_with_its_default():
 
 def test_exactly_the_keys_listed_as_without_effect_are_reported():
     rows = Settings.of().effective()
+    rows = [row for row in rows if row.key != "spring.jms.brokers"]
     settings = Settings.of({key: {"a": "b"} if value == {} else sample(key, value) for key, value, _ in rows})
 
     reported = {notice.split()[1] for notice in settings.notices if "transacted is true" not in notice}

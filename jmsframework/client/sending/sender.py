@@ -33,10 +33,16 @@ class Sender(LinkObserver):
         self._finished: Future[None] | None = None
 
     def send(
-        self, message: WireMessage, deadline: float, may_block: bool = False, *, keeps_id: bool = False
+        self,
+        message: WireMessage,
+        deadline: float,
+        may_block: bool = False,
+        *,
+        keeps_id: bool = False,
+        confirm: bool = False,
     ) -> Future[MessageId] | None:
         """If this gives a future, wait for it: it has the id under which the message went."""
-        needs_confirming = self._needs_confirming(message)
+        needs_confirming = confirm or self._needs_confirming(message)
         if not needs_confirming and (window := self.windows.with_room(message.destination, size := message.size)):
             return self.windows.send(window, message, size)
         send = PendingSend(messages=[message], deadline=deadline, outcome=Future(), goes_alone=keeps_id)

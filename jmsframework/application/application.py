@@ -294,11 +294,12 @@ class JmsApplication:
             if injector is not None:
                 await runtime.add(Resources(injector, self.injectables), wait)
                 await self._provide_infrastructure(injector, loop, wait)
-            interceptors = self._find_interceptors()
+            sources = self._all_sources()  # once, since each call makes a new management server and Metrics
+            interceptors = [source for source in sources if isinstance(source, Interceptor)]
             for context in self._contexts.values():
                 context.use_interceptors(interceptors)
             _refuse_interceptor_classes([*self._interceptors, *self.sources], interceptors)
-            found = self.scan()
+            found = scan_sources(sources, self._contexts)
             infrastructure = [each.component_for(self) for each in found.infrastructure]
             binder = Binder(
                 self.injectables, injector, lambda kind, name: self._template_for(kind, self.settings.resolve(name))

@@ -1,10 +1,13 @@
 """Runs the checks in order. One that cannot be made does not stop the others."""
 
 from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 from jmsframework.application.scan_result import ScanResult
 from jmsframework.config import Settings
+from jmsframework.config.sections import DEFAULT_BROKER
 from jmsframework.doctor import connection, dead_letters, features, rights
 from jmsframework.doctor.findings import Finding, Status
 from jmsframework.doctor.workspace import PREFIX, Workspace
@@ -21,8 +24,18 @@ _OWN_RIGHTS = (
 
 def examine(settings: Settings, found: ScanResult | None, *, tries_dead_letter: bool) -> Generator[Finding, None, None]:
     """`found` is what the application declares, if one was named. Closing the generator cleans up too."""
+    for broker in settings.spring.brokers:
+        its_own = found and replace(found, listeners=[each for each in found.listeners if each[0].broker == broker])
+        with closing(_examine_broker(broker, settings, its_own, tries_dead_letter)) as findings:
+            for each in findings:
+                yield each if broker == DEFAULT_BROKER else replace(each, check=f"{broker}: {each.check}")
+
+
+def _examine_broker(
+    broker: str, settings: Settings, found: ScanResult | None, tries_dead_letter: bool
+) -> Generator[Finding, None, None]:
     try:
-        workspace = Workspace(connection_options(settings))
+        workspace = Workspace(connection_options(settings, broker))
     except JmsError as error:
         yield Finding("broker", Status.FAILED, str(error), "jms config shows the settings that are in effect.")
         return

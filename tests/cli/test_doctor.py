@@ -163,3 +163,13 @@ def test_a_refused_password_is_not_shown(jms, secured_activemq):
 
     assert "spring.activemq.password" in outcome.out
     assert "wr0ng" not in outcome.out + outcome.err
+
+
+@pytest.mark.brokers("embedded-tcp")
+def test_each_broker_is_examined_for_its_own_listeners(doctor, broker_url, name, monkeypatch):
+    monkeypatch.setenv("SPRING_JMS_BROKERS_OTHER_BROKERURL", f"vm://{name}-other?broker.persistent=false")
+
+    findings = doctor(broker_url, bill="jms_listener('bills')", ship="jms_listener('parcels', broker='other')")
+
+    assert with_status(findings, "ok") >= {"broker", "listener bill", "other: broker", "other: listener ship"}
+    assert findings.keys().isdisjoint({"listener ship", "other: listener bill"})

@@ -80,6 +80,8 @@ class Delivery:
     record: ParkedRecord | None = None
     #: Set if its handler has run already. Whoever takes it next does this instead.
     sequel: Callable[[], Coroutine[Any, Any, None]] | None = None
+    #: The group in which it waits its turn, where several take from one dispatch queue.
+    group: str | None = None
     #: Whether an earlier message was put back while this one was in flight, where order is kept.
     is_overtaking: bool = False
 

@@ -85,6 +85,8 @@ class ListenerContainer:
         self.watchdog = Watchdog(
             self.processors.values(), self.workers, router.concurrency, self.subscription, self.conditions
         )
+        if self._only_processor is None and router.concurrency > 1:
+            self.subscription.queue.group_for = router.group_for
         self.subscription.queue.on_backlog = self.workers.note_backlog
         self.subscription.ended.on_done(self._attention.set)
 

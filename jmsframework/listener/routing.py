@@ -70,6 +70,12 @@ class Router:
             return self.handler_for(delivery)
         return self.handlers[0]
 
+    def group_for(self, delivery: Delivery) -> str | None:
+        """A listener with a concurrency of 1 keeps its order among more workers, since its messages form a group."""
+        config = self.handler_to_blame(delivery).config
+        # A group has one message in flight, which would leave a batch no second one.
+        return f"listener {config.id}" if config.concurrency == 1 and config.batch_size is None else None
+
     async def route(
         self,
         deliveries: list[Delivery],

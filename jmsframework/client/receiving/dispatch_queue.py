@@ -32,6 +32,8 @@ class DispatchQueue:
         self.on_backlog: Callable[[], object] = lambda: None
         #: Called under the lock, with how many messages were taken and whether they were new ones.
         self.on_take: Callable[[int, bool], None] | None = None
+        #: Called on the I/O thread for a message that its sender put in no group. It may name one.
+        self.group_for: Callable[[Delivery], str | None] = lambda _: None
         #: Why nothing more can be taken.
         self.error: JmsError | None = None
         self.keeps_order = keeps_order
@@ -67,6 +69,7 @@ class DispatchQueue:
             else:
                 for delivery in deliveries:
                     group = delivery.wire.group_id
+                    group = delivery.group = self.group_for(delivery) if group is None else group
                     if group is None:
                         self._arrived.append(delivery)
                     elif group in self._groups:
@@ -123,7 +126,7 @@ class DispatchQueue:
                 return
             self._in_flight.remove(delivery)
             self._barriers.discard(delivery)
-            if (group := delivery.wire.group_id) in self._groups:
+            if (group := delivery.group) is not None and group in self._groups:
                 if self._groups[group]:
                     self._return(self._groups[group].popleft())
                 else:
@@ -216,7 +219,7 @@ class DispatchQueue:
             return 0
         with self._lock:
             aside = [each for each in self._deferred.values() if each not in self._barriers]
-            groups = {each.wire.group_id for each in aside}
+            groups = {each.group for each in aside}
             return len(aside) + sum(len(self._groups.get(group, ())) for group in groups if group is not None)
 
     def _return(self, delivery: Delivery) -> None:

@@ -215,6 +215,8 @@ class JmsApplication:
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+        if self._runtime is not None:
+            self._runtime.stopped.wait()  # a handler or another thread may have begun the stop
 
     async def __aenter__(self) -> Self:
         try:
@@ -225,6 +227,8 @@ class JmsApplication:
 
     async def __aexit__(self, *_: object) -> None:
         await self._stop(suspend)
+        if self._runtime is not None:
+            await suspend(self._runtime.stopped)
 
     def _all_sources(self) -> list[object]:
         sources = expand([*self._interceptors, *self.sources, *self._provided])

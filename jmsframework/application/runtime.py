@@ -99,21 +99,11 @@ class Runtime:
     async def stop(self, wait: Wait) -> None:
         """Undo as much as was started. One component's failure is logged, and the rest still stop."""
         self._is_up, self._is_stopping = False, True
-        if self._is_inherited:
-            return
-        timeout = self._context.settings.spring.lifecycle.timeout_per_shutdown_phase
-        deadline = time.monotonic() + timeout.total_seconds()
-        while self._components:
-            component = self._components.pop()
-            # With a limit, since a handler may be blocking the event loop that a component needs.
-            limited = until(max(deadline, time.monotonic()) + _LEAST_STOP_SECONDS, wait)
-            try:
-                await component.stop(self._environment.loop, limited, deadline)
-            except Exception:
-                logger.exception("%s did not shut down cleanly", type(component).__name__)
-            deadline = max(deadline, time.monotonic() + 1)
-        self._environment.loop.close()
-        self.stopped.succeed(None)
+        try:
+            if not self._is_inherited:
+                await self._stop_components(wait)
+        finally:
+            self.stopped.succeed(None)
 
     def health(self) -> Health:
         components = [] if self._is_inherited else self._components.copy()
@@ -138,6 +128,20 @@ class Runtime:
     def _is_inherited(self) -> bool:
         """True in a forked child, where all of this is the parent's."""
         return any(connections.sessions[0].is_inherited for connections in self._connections.values())
+
+    async def _stop_components(self, wait: Wait) -> None:
+        timeout = self._context.settings.spring.lifecycle.timeout_per_shutdown_phase
+        deadline = time.monotonic() + timeout.total_seconds()
+        while self._components:
+            component = self._components.pop()
+            # With a limit, since a handler may be blocking the event loop that a component needs.
+            limited = until(max(deadline, time.monotonic()) + _LEAST_STOP_SECONDS, wait)
+            try:
+                await component.stop(self._environment.loop, limited, deadline)
+            except Exception:
+                logger.exception("%s did not shut down cleanly", type(component).__name__)
+            deadline = max(deadline, time.monotonic() + 1)
+        self._environment.loop.close()
 
     def _note_failure(self, error: JmsError) -> None:
         """For any thread."""

@@ -3,12 +3,13 @@
 import asyncio
 import sys
 import threading
+from contextlib import AsyncExitStack
 from contextvars import ContextVar
 
 import anyio
 import pytest
 
-from jmsframework import AsyncJmsTemplate, JmsApplication, Retry, jms_listener
+from jmsframework import AsyncJmsTemplate, JmsApplication, Retry, jms_listener, on_shutdown
 from tests.support.brokers import bodies
 from tests.support.dead_letters import dead_letters
 from tests.support.waiting import TIMEOUT, async_wait_until, wait_until
@@ -153,6 +154,25 @@ def test_a_handler_that_awaits_the_stop_of_its_own_listener_finishes_and_is_ackn
         assert app.listeners["worker"].state == "stopped"
 
     assert (calls, bodies(template, name)) == (["first"], ["second"])
+
+
+@pytest.mark.parametrize("block", ["with", "async with"])
+async def test_a_block_does_not_end_before_the_stop_that_its_handler_began(settings, name, block):
+    steps = []
+
+    @jms_listener(name)
+    async def handle(text: str, app: JmsApplication):
+        app.stop()
+        await asyncio.sleep(0.1)
+        steps.append("handled")
+
+    app = JmsApplication(handle, on_shutdown(lambda: steps.append("shut down")), settings=settings)
+    async with AsyncExitStack() as stack:
+        stack.enter_context(app) if block == "with" else await stack.enter_async_context(app)
+        await app.async_template.send(name, "stop")
+        await async_wait_until(lambda: not app.health())
+
+    assert steps == ["handled", "shut down"]
 
 
 @pytest.mark.parametrize("by", ["asyncio", "anyio"])

@@ -19,7 +19,7 @@ from jmsframework.application.scan_result import ScanResult, naming, scan_source
 from jmsframework.application.scanning import INFRASTRUCTURE, expand
 from jmsframework.application.signals import StopRequest, end_process_soon
 from jmsframework.concurrency.app_loop import AppLoop
-from jmsframework.concurrency.logs import flush_logs
+from jmsframework.concurrency.logs import flush_logs, get_logger
 from jmsframework.concurrency.waiting import Wait, block, run_blocking, suspend, suspend_through_cancel
 from jmsframework.config import Settings
 from jmsframework.config.sections import DEFAULT_BROKER
@@ -50,7 +50,7 @@ T = TypeVar("T", JmsTemplate, AsyncJmsTemplate)
 # Their text is the whole story, and our frames would only bury it.
 _SELF_EXPLAINING = (ConfigurationError, InvalidClientIdError, JmsConnectionError, JmsSecurityError, StoreError)
 
-logger = logging.getLogger("jmsframework.application")
+logger = get_logger("jmsframework.application")
 
 #: Given an application's sources, makes the further ones that serve `management.server.port`.
 ManagementFactory = Callable[[Sequence[object]], Sequence[object]]

@@ -1,6 +1,5 @@
 """The parts of a running application. They start in order, stop in the reverse order, and report health alike."""
 
-import logging
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from jmsframework.client import ConnectionOptions, Session
 from jmsframework.concurrency.app_loop import AppLoop
 from jmsframework.concurrency.future import first_of
+from jmsframework.concurrency.logs import get_logger
 from jmsframework.concurrency.waiting import Wait
 from jmsframework.config.sections import DEFAULT_BROKER, key_of_broker
 from jmsframework.listener.container import ListenerContainer
@@ -22,7 +22,7 @@ if TYPE_CHECKING:  # slow to import, and most applications have no container
 
 BoundHook = Callable[[Wait], Awaitable[None]]
 
-logger = logging.getLogger("jmsframework.application")
+logger = get_logger("jmsframework.application")
 
 
 class Component:

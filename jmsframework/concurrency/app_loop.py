@@ -3,15 +3,15 @@
 import asyncio
 import contextvars
 import inspect
-import logging
 import threading
 from collections.abc import Callable
 from typing import Any
 
 from jmsframework.concurrency.future import Future
+from jmsframework.concurrency.logs import get_logger
 from jmsframework.concurrency.waiting import running_loop
 
-logger = logging.getLogger("jmsframework.application")
+logger = get_logger("jmsframework.application")
 
 
 class AppLoop:

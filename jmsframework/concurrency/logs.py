@@ -1,9 +1,11 @@
-"""Keeps logging handlers off the I/O thread. They are user code, which may block or may itself send a message."""
+"""Logging handlers are user code, which may block, raise, or send a message. So they run apart from our work."""
 
 import logging
 import threading
+import traceback
 from contextlib import suppress
 from queue import SimpleQueue
+from typing import Any
 
 from jmsframework.concurrency.affinity import this_thread
 
@@ -57,11 +59,22 @@ def flush_logs(seconds: float = 1.0) -> None:
         _log_thread.flush(seconds)
 
 
-def get_logger(name: str) -> logging.Logger:
-    """The logger for a module whose code can run on the I/O thread."""
+class SafeLogger(logging.LoggerAdapter[logging.Logger]):
+    """A handler that raises would otherwise end the caller's thread, or come between a message and its ack."""
+
+    def log(self, level: int, msg: object, *args: object, **kwargs: Any) -> None:
+        try:
+            self.logger.log(level, msg, *args, stacklevel=2, **kwargs)
+        except Exception:
+            with suppress(Exception):
+                traceback.print_exc()  # as logging's own handlers do
+
+
+def get_logger(name: str) -> SafeLogger:
+    """For code on any of our threads. It never raises, and no handler runs on the I/O thread."""
     logger = logging.getLogger(name)
     logger.addFilter(_divert)
-    return logger
+    return SafeLogger(logger)
 
 
 def _divert(record: logging.LogRecord) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from jmsframework.client import ConsumerConfig, RedeliveryPolicy
+from jmsframework.concurrency.logs import SafeLogger
 from jmsframework.concurrency.waiting import block, run_blocking
 from jmsframework.doctor.findings import Finding, Status
 from jmsframework.doctor.workspace import Workspace
@@ -18,7 +19,7 @@ _MOST_NAMED = 3
 _LOOK_SECONDS = 1.0
 
 # Giving the message up is no error here, so it is not logged.
-_unheard = logging.Logger(__name__, logging.CRITICAL)
+_unheard = SafeLogger(logging.Logger(__name__, logging.CRITICAL))
 
 
 def describe_dead_letters(workspace: Workspace) -> Iterator[Finding]:

@@ -1,6 +1,5 @@
 """A session's unsettled sends and receives, and what each ack mode does with them. For the application's threads."""
 
-import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from functools import partial
 from jmsframework.client import ConsumerConfig, Delivery, OutgoingMessage, RedeliveryPolicy, Subscription
 from jmsframework.client import Session as Engine
 from jmsframework.concurrency.future import Future
+from jmsframework.concurrency.logs import get_logger
 from jmsframework.concurrency.waiting import block, run_blocking
 from jmsframework.model.ack_mode import AckMode
 from jmsframework.model.errors import ClosedError, JmsConnectionError, JmsError
@@ -17,7 +17,7 @@ from jmsframework.model.message import Message
 # Why a subscription is paused.
 _STOPPED, _ROLLING_BACK = object(), object()
 
-logger = logging.getLogger("jmsframework.jms")
+logger = get_logger("jmsframework.jms")
 
 
 class SessionState:

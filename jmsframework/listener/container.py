@@ -1,7 +1,6 @@
 """One run of a listener, from its start to its stop: a subscription, its workers, and a thread that tends them."""
 
 import contextvars
-import logging
 import math
 import threading
 import time
@@ -10,6 +9,7 @@ from contextlib import suppress
 
 from jmsframework.client import Conditions, ConsumerConfig, Delivery, Load, Session, Workers
 from jmsframework.concurrency.future import Future
+from jmsframework.concurrency.logs import get_logger
 from jmsframework.concurrency.waiting import Wait, block, run_blocking, suspend_through_cancel, until
 from jmsframework.listener.handler import Handler
 from jmsframework.listener.processor import Environment, MessageProcessor, forget_message
@@ -28,7 +28,7 @@ current_container: contextvars.ContextVar["ListenerContainer | None"] = contextv
     "jms_container", default=None
 )
 
-logger = logging.getLogger("jmsframework.listener")
+logger = get_logger("jmsframework.listener")
 
 
 class ListenerContainer:

@@ -1,17 +1,17 @@
 """A user's function, with all that is needed to call it."""
 
 import inspect
-import logging
 from collections.abc import Callable
 from typing import Any
 
 from jmsframework.client import RedeliveryPolicy
+from jmsframework.concurrency.logs import get_logger
 from jmsframework.listener.binding import Binding
 from jmsframework.listener.config import ListenerConfig
 from jmsframework.listener.stats import Counters
 from jmsframework.messaging.conversion import MessageConverter
 
-logger = logging.getLogger("jmsframework.listener")
+logger = get_logger("jmsframework.listener")
 
 
 class Handler:

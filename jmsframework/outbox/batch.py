@@ -2,11 +2,11 @@
 
 import asyncio
 import copy
-import logging
 import time
 from collections.abc import Sequence
 
 from jmsframework.client import OutgoingMessage, Purpose, Session, Transaction
+from jmsframework.concurrency.logs import get_logger
 from jmsframework.concurrency.waiting import suspend
 from jmsframework.messaging.context import MessagingContext
 from jmsframework.messaging.operations import Operations
@@ -35,7 +35,7 @@ _REFUSALS_TO_SET_ASIDE = 3
 # A batch that takes this long on a link that is up is taken to wait for a full queue.
 _PATIENCE_SECONDS = 2.0
 
-logger = logging.getLogger("jmsframework.sql")
+logger = get_logger("jmsframework.sql")
 
 
 class BatchSize:

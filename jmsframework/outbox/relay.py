@@ -6,7 +6,6 @@ caught up, and the main lane passes over its rows.
 
 import asyncio
 import contextvars
-import logging
 import math
 import os
 import time
@@ -15,6 +14,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from jmsframework.concurrency.logs import get_logger
 from jmsframework.messaging.context import MessagingContext
 from jmsframework.outbox.backlog import Backlog, count_waiting
 from jmsframework.outbox.batch import Batch, BatchSize
@@ -28,7 +28,7 @@ _MOST_SIDE_BATCHES = 32
 _DRAIN_SECONDS, _STOP_SECONDS = 0.5, 1.5
 _WILL_TRY_AGAIN = "The outbox keeps its messages, and will try again. %s"
 
-logger = logging.getLogger("jmsframework.sql")
+logger = get_logger("jmsframework.sql")
 
 
 @dataclass

@@ -1,16 +1,16 @@
 """Reports rows that nobody relays. It runs in the processes that write as well, since there may be no relay at all."""
 
 import atexit
-import logging
 import threading
 from functools import partial
 
+from jmsframework.concurrency.logs import get_logger
 from jmsframework.outbox.store import OutboxStore, epoch_ms
 
 _OVERDUE_SECONDS = 60.0
 _EXIT_WAIT_SECONDS = 2.0
 
-logger = logging.getLogger("jmsframework.sql")
+logger = get_logger("jmsframework.sql")
 
 
 class Watchdog:

@@ -6,11 +6,11 @@ the oldest message on the queue, so the next leader gets it first, and knows whi
 in the transaction that sends the tick, so neither a crash nor a lost link can repeat one.
 """
 
-import logging
 from contextlib import aclosing
 from datetime import UTC, datetime, timedelta
 
 from jmsframework.client import LARGEST_PREFETCH, Delivery, OutgoingMessage, Session, Subscription
+from jmsframework.concurrency.logs import get_logger
 from jmsframework.concurrency.waiting import block
 from jmsframework.model.errors import MessageFormatError
 from jmsframework.scheduling.config import JobConfig, exclusively
@@ -20,7 +20,7 @@ from jmsframework.scheduling.tick import read_due, tick_message
 # One report from a clock that is a year ahead would otherwise silence the job for a year.
 _MOST_CLOCK_SKEW = timedelta(minutes=1)
 
-logger = logging.getLogger("jmsframework.scheduling")
+logger = get_logger("jmsframework.scheduling")
 
 
 class Leader:

@@ -1,7 +1,6 @@
 """Watches the clock for one job, and reports each tick to the job's leader, in whichever process that is."""
 
 import contextlib
-import logging
 import threading
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
@@ -9,6 +8,7 @@ from typing import ClassVar
 
 from jmsframework.client import OutgoingMessage, Session
 from jmsframework.concurrency.future import Future
+from jmsframework.concurrency.logs import get_logger
 from jmsframework.concurrency.waiting import block, run_blocking
 from jmsframework.model.causes import describe
 from jmsframework.model.errors import JmsConnectionError, JmsError
@@ -23,7 +23,7 @@ _TRY_AGAIN_SECONDS = 0.5
 # A stop that takes longer waits for a frozen broker. The listeners must not, and the connection is closed after them.
 _STOP_SECONDS = 1.0
 
-logger = logging.getLogger("jmsframework.scheduling")
+logger = get_logger("jmsframework.scheduling")
 
 
 class Ticker:

@@ -4,8 +4,9 @@ import logging
 
 import pytest
 
-from jmsframework import Retry, jms_listener
+from jmsframework import ConnectionFactory, Message, Retry, jms_listener
 from tests.support.brokers import application_at, bodies, template_at
+from tests.support.dead_letters import dead_letters
 from tests.support.processes import python_script
 from tests.support.waiting import TIMEOUT, wait_until
 
@@ -111,3 +112,29 @@ def test_the_log_of_a_failure_is_not_rolled_back_with_that_failure(link, logging
         wait_until(lambda: len(bodies(template, "logs")) == 2)
 
     assert [("failed on try 1" in line, "gave up" in line) for line in bodies(template, "logs")] == [(1, 0), (0, 1)]
+
+
+@pytest.mark.parametrize("api", ["jms_listener", "JMS API"])
+def test_a_logging_handler_that_raises_changes_nothing(
+    broker_url, logging_template, template, name, stack, api, capsys
+):
+    calls, url = [], f"{broker_url}?jms.redeliveryPolicy.maximumRedeliveries=0"
+
+    def handle(message: Message):
+        calls.append(message.body)
+        if message.body == "bad":
+            raise KeyError
+
+    logging_template.close()
+    template.send_all(name, ["bad", "good"])
+    if api == "jms_listener":
+        stack.enter_context(application_at(url, jms_listener(name)(handle)))
+    else:
+        connection = stack.enter_context(ConnectionFactory(url).create_connection())
+        connection.create_session().create_consumer(name).set_message_listener(handle)
+        connection.start()
+    wait_until(lambda: "good" in calls)
+
+    assert calls == ["bad", "good"]
+    assert [letter.body for letter in dead_letters(template, name)] == ["bad"]
+    assert "The template is closed" in capsys.readouterr().err

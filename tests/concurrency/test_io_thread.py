@@ -107,10 +107,17 @@ def test_a_logging_handler_that_blocks_does_not_hold_up_the_io_thread(io, name):
             handled.put((record.getMessage(), threading.current_thread().name))
 
     logger = get_logger(name)
-    logger.addHandler(Slow())
+    logging.getLogger(name).addHandler(Slow())
     for text in ("first", "second"):
         io.call(logger.warning, text).result()
     assert handled.empty()
 
     may_go_on.set()
     assert [handled.get(timeout=TIMEOUT) for _ in range(2)] == [("first", "jms-log"), ("second", "jms-log")]
+
+
+def test_a_record_names_the_code_that_logged_it_and_keeps_its_extra_fields(name, caplog):
+    get_logger(name).warning("%d tries", 3, extra={"listener_id": "worker"})
+
+    [record] = caplog.records
+    assert (record.getMessage(), record.pathname, record.listener_id) == ("3 tries", __file__, "worker")

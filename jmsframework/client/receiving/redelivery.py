@@ -22,6 +22,7 @@ from jmsframework.client.receiving.suspects import is_culprit, isolation
 from jmsframework.client.receiving.throttle import Throttle
 from jmsframework.client.sending.acceptance import AcceptanceTracker
 from jmsframework.concurrency.future import Future, first_of
+from jmsframework.concurrency.logs import SafeLogger
 from jmsframework.concurrency.waiting import Wait
 from jmsframework.model.causes import describe
 from jmsframework.model.errors import (
@@ -57,7 +58,7 @@ _BROKER_TROUBLE = (
 class RedeliveryPolicy:
     """One taker's rules, with its counts and its name for logs and dead letters."""
 
-    def __init__(self, retry: Retry, subject: str, logger: logging.Logger, ids: Mapping[str, str] = {}) -> None:
+    def __init__(self, retry: Retry, subject: str, logger: SafeLogger, ids: Mapping[str, str] = {}) -> None:
         self.retry = retry
         self.subject = subject
         #: Of messages that were `retried`, `parked`, `dead_lettered`, `discarded` or `expired`.

@@ -9,8 +9,9 @@ from jmsframework.client import OutgoingMessage, Purpose, Session, Transaction
 from jmsframework.concurrency.logs import get_logger
 from jmsframework.concurrency.waiting import suspend
 from jmsframework.messaging.context import MessagingContext
-from jmsframework.messaging.operations import Operations
+from jmsframework.messaging.operations import BULK_MESSAGES, Operations
 from jmsframework.messaging.outgoing import intercept, prepare
+from jmsframework.model.destination import Destination
 from jmsframework.model.errors import (
     BrokerError,
     CommitRefusedError,
@@ -128,7 +129,7 @@ class Batch:
 
     async def _send(self, rows: Sequence[Row]) -> None:
         try:
-            async with Operations(self._context, suspend).transaction() as scope:
+            async with Operations(self._context, suspend).transaction(self._bulk_destination(rows)) as scope:
                 self._session, self._sending_since = scope.session(Purpose.SEND), time.monotonic()
                 for count, row in enumerate(rows, 1):
                     if due := to_message(row):
@@ -139,6 +140,10 @@ class Batch:
                         await asyncio.sleep(0)
         finally:
             self._sending_since = None
+
+    def _bulk_destination(self, rows: Sequence[Row]) -> Destination | None:
+        is_bulk = len(rows) >= BULK_MESSAGES and len({row.destination for row in rows}) == 1
+        return self._context.destination(rows[0].destination) if is_bulk else None
 
     async def _send_one(self, outgoing: OutgoingMessage, transaction: Transaction) -> None:
         """Interceptors get a copy. They run outside the writer's context, so they may only add properties."""

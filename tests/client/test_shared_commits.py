@@ -8,7 +8,7 @@ import pytest
 
 from jmsframework import JmsApplication, JmsSecurityError, JmsTemplate, Retry, jms_listener
 from tests.support.activemq import ADMIN, GUEST
-from tests.support.brokers import FILLER, application_at, bodies, queue_statistics, settings_at, template_at
+from tests.support.brokers import FILLER, application_at, bodies, collector, queue_statistics, settings_at, template_at
 from tests.support.dead_letters import dead_letters
 from tests.support.waiting import wait_until
 
@@ -107,8 +107,8 @@ def test_a_worker_runs_only_a_little_ahead_of_its_commits(link, template, name):
         calls.append(number)
         return number
 
-    template.send_all(name, range(200))
-    with (app := application_at(link.url, relay)):
+    with application_at(link.url, relay) as app:
+        template.send_all(name, range(200))
         wait_until(lambda: app.listeners["relay"].state == "held back")
         assert len(calls) <= 6
         link.resume()
@@ -131,6 +131,21 @@ def test_a_stop_commits_all_that_has_run(settings, template, name):
 
     assert numbers_on(template, f"{name}.out") == calls
     assert numbers_on(template, name) == list(range(len(calls), 350))
+
+
+@pytest.mark.brokers("tcp", "activemq-stomp")
+def test_output_keeps_its_order_through_a_queue_that_is_often_full(small_url, name):
+    @jms_listener(name, send_to=f"small.{name}")
+    def relay(number: int):
+        time.sleep(0.001)  # so that a group fits the queue
+        return number
+
+    drain, received = collector(f"small.{name}", rate_limit="200/s")
+    with application_at(small_url, relay, drain) as app:
+        app.template.send_all(name, range(300))
+        wait_until(lambda: len(received) >= 300, timeout=90)
+
+    assert list(map(int, received)) == list(range(300))
 
 
 @pytest.mark.brokers("activemq-tcp")

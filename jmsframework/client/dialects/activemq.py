@@ -35,6 +35,8 @@ class Dialect:
     #: Whether a transaction's sends are faster with no sign of acceptance, and still safe: a full queue then blocks
     #: the link, and a refusal fails the commit.
     can_send_blind = True
+    #: Whether a message that waits for room in a full queue can be passed by a later one.
+    reorders_when_full = True
 
     def keeps_poisoned(self, message: WireMessage) -> bool:
         """Whether a poison ack puts a persistent message on the dead letter queue, along with its cause.
@@ -78,7 +80,7 @@ class Embedded(Dialect):
     product = "The embedded broker"
     recovers_topic_messages = False
     shows_everything = True
-    can_send_blind = False
+    can_send_blind = reorders_when_full = False
 
 
 class Stomp(Dialect):

@@ -7,10 +7,14 @@ its own for each queue, and counts acks only for queues that are known to give e
 
 Sends to a topic can go blind, with no sign at all, as Java's do. A full queue then blocks the whole link, so the
 answer to any later command proves that they were accepted. This is done only on a link that nobody else needs.
+
+A message that a full queue holds back can be passed by the next. So where order matters, sends go blind or else
+one at a time.
 """
 
 import math
 import time
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -42,11 +46,14 @@ class _AckCount:
 class Acceptance:
     """What the broker has yet to accept of one transaction."""
 
-    def __init__(self, channel: Channel, *, counts_acks: bool, may_block: bool) -> None:
+    def __init__(self, channel: Channel, *, counts_acks: bool, may_block: bool, keeps_order: bool) -> None:
         self.channel = channel
         self.counts_acks = counts_acks
         self.may_block = may_block and counts_acks and channel.dialect.can_send_blind
-        #: The topics that it has sent to blind, and whether a command has yet to follow the last such send.
+        self.keeps_order = keeps_order and channel.dialect.reorders_when_full
+        #: Sends that wait for the Response to an earlier one.
+        self.backlog: deque[WireMessage] = deque()
+        #: Where it has sent blind, and whether a command has yet to follow the last such send.
         self.blind: set[str] = set()
         self.needs_proof = False
         self.counts: dict[str, _AckCount] = {}
@@ -61,15 +68,6 @@ class Acceptance:
     @property
     def is_complete(self) -> bool:
         return not (self.error or self.acks_due or self.responses_due or self.needs_proof)
-
-    def expect(self, response: Future[None]) -> None:
-        def note_response() -> None:
-            self.responses_due -= 1
-            self.error = self.error or response.error
-            self.review()
-
-        self.responses_due += 1
-        response.on_done(note_response)
 
     def news(self) -> Future[None]:
         """Settles once nothing is due or a send has failed, or at the next doubt."""
@@ -119,45 +117,46 @@ class AcceptanceTracker(LinkObserver):
         for key in keys:
             self._trusted_from[key] = max(self._trusted_from.get(key, 0), time.monotonic() + seconds)
 
-    def begin(self, channel: Channel, *, counts_acks: bool, may_block: bool) -> Acceptance:
+    def begin(self, channel: Channel, *, counts_acks: bool, may_block: bool, keeps_order: bool) -> Acceptance:
         channel.open_transactions += 1
         channel.resume_reading()
-        return Acceptance(channel, counts_acks=counts_acks, may_block=may_block or self.may_block)
+        return Acceptance(
+            channel, counts_acks=counts_acks, may_block=may_block or self.may_block, keeps_order=keeps_order
+        )
 
     def send(self, acceptance: Acceptance, message: WireMessage) -> None:
         """Raises if the message cannot be written."""
-        if acceptance.counts_acks and self.needs_no_response(message, acceptance.may_block):
-            queue = message.destination.name
-            if message.destination.is_topic:
-                if acceptance.may_block:
-                    return self._send_blind(acceptance, message)
-            elif count := acceptance.counts.get(queue) or self._start_count(acceptance, queue):
-                message.producer_id = count.producer_id
-                acceptance.channel.tell(message)
-                count.due += 1
-                acceptance.acks_due += 1
-                return None
         acceptance.channel.dialect.check_in_transaction(message)
-        message.producer_id = self.connection.producer_id
-        response = acceptance.channel.ask(message, math.inf)
-        response.on_done(lambda: None if response.error else self.note_accepted(message.destination))
-        return acceptance.expect(response)
+        if acceptance.keeps_order and acceptance.responses_due:
+            acceptance.backlog.append(message)
+        elif not (acceptance.counts_acks and self.needs_no_response(message, acceptance.may_block)):
+            self._send_asking(acceptance, message)
+        elif acceptance.keeps_order or message.destination.is_topic:
+            (self._send_blind if acceptance.may_block else self._send_asking)(acceptance, message)
+        elif count := acceptance.counts.get(queue := message.destination.name) or self._start_count(acceptance, queue):
+            message.producer_id = count.producer_id
+            acceptance.channel.tell(message)
+            count.due += 1
+            acceptance.acks_due += 1
+        else:
+            self._send_asking(acceptance, message)
 
     def ask_for_proof(self, acceptance: Acceptance, give_up_at: float) -> None:
         """Have the blind sends so far confirmed. Only the end of a blocked link frees what the broker holds for it."""
 
         def unblock() -> None:
             self.distrust(acceptance.blind)
-            topics = ", ".join(sorted(acceptance.blind))
-            acceptance.channel.link.abort(JmsConnectionError(f"it was blocked, as by a full queue behind {topics}"))
+            names = ", ".join(sorted(acceptance.blind))
+            acceptance.channel.link.abort(JmsConnectionError(f"a full queue seems to block it, on the way to {names}"))
 
         acceptance.needs_proof = False
         answer = self.connection.probe(acceptance.channel, math.inf)
-        acceptance.expect(answer)
+        self._expect(acceptance, answer)
         self.connection.io.unless_done(answer, give_up_at, unblock)
 
     def end(self, acceptance: Acceptance) -> None:
         acceptance.channel.open_transactions -= 1
+        acceptance.backlog.clear()
         for count in acceptance.counts.values():
             if self._counts.pop(count.producer_id.value, None) is None:
                 continue  # it went with its link
@@ -182,6 +181,26 @@ class AcceptanceTracker(LinkObserver):
         for acceptance in {count.acceptance for count in self._counts.values() if count.due}:
             acceptance.doubt = error
             acceptance.review(has_news=True)
+
+    def _expect(self, acceptance: Acceptance, response: Future[None]) -> None:
+        def note_response() -> None:
+            acceptance.responses_due -= 1
+            acceptance.error = acceptance.error or response.error
+            try:
+                while acceptance.backlog and not (acceptance.responses_due or acceptance.error):
+                    self.send(acceptance, acceptance.backlog.popleft())
+            except JmsError as error:
+                acceptance.error = error
+            acceptance.review(has_news=acceptance.needs_proof)
+
+        acceptance.responses_due += 1
+        response.on_done(note_response)
+
+    def _send_asking(self, acceptance: Acceptance, message: WireMessage) -> None:
+        message.producer_id = self.connection.producer_id
+        response = acceptance.channel.ask(message, math.inf)
+        response.on_done(lambda: None if response.error else self.note_accepted(message.destination))
+        self._expect(acceptance, response)
 
     def _send_blind(self, acceptance: Acceptance, message: WireMessage) -> None:
         if self._blind_producer is None:

@@ -105,7 +105,8 @@ class GroupCommit(ABC, Generic[P]):
         return group
 
     async def _commit_together(self, group: list[P]) -> None:
-        transaction = BrokerTransaction(self._tracker, [each for part in group for each in part.deliveries])
+        deliveries = [each for part in group for each in part.deliveries]
+        transaction = BrokerTransaction(self._tracker, deliveries, keeps_order=self._keeps_order)
         transaction.write([message for part in group for message in part.messages])
         doubt = None
         try:

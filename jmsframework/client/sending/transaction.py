@@ -20,12 +20,16 @@ from jmsframework.wire.commands import TransactionInfo, TransactionStep, WireMes
 
 # After this long with no ack, a full queue is taken to hold a message.
 _PATIENCE_SECONDS = 2.0
+# A listener's link may stay blocked for longer, since ending it has some handlers run again.
+_BLOCKED_HANDLER_SECONDS = 10.0
 
 
 class BrokerTransaction:
     """Used once. It begins on the broker at its first send, and belongs to the link that it began on."""
 
-    def __init__(self, tracker: AcceptanceTracker, deliveries: Sequence[Delivery] = ()) -> None:
+    def __init__(
+        self, tracker: AcceptanceTracker, deliveries: Sequence[Delivery] = (), *, keeps_order: bool = False
+    ) -> None:
         #: Acknowledged by the commit. A rollback leaves them with their consumer.
         self.deliveries = list(deliveries)
         self._tracker = tracker
@@ -33,6 +37,7 @@ class BrokerTransaction:
         self._id = self._connection.new_transaction_id()
         self._acceptance: Acceptance | None = None
         self._counts_acks = True
+        self._keeps_order = keeps_order
         self._error: BaseException | None = None
         self._is_finished = False
         self._written_bytes = 0
@@ -76,9 +81,8 @@ class BrokerTransaction:
                 continue
             patience = min(deadline, time.monotonic() + _PATIENCE_SECONDS)
             if acceptance.needs_proof:
-                self._tracker.ask_for_proof(
-                    acceptance, time.monotonic() + _PATIENCE_SECONDS if is_repeatable else deadline
-                )
+                seconds = _BLOCKED_HANDLER_SECONDS if self.deliveries else _PATIENCE_SECONDS
+                self._tracker.ask_for_proof(acceptance, time.monotonic() + seconds if is_repeatable else deadline)
             has_news = await self._connection.io.within(acceptance.news(), patience)
             if self._acceptance is not acceptance or self._is_finished or acceptance.is_complete:
                 continue  # another caller may have started over, or ended the transaction
@@ -172,7 +176,9 @@ class BrokerTransaction:
             if channel is None:
                 raise self._connection.copy_of_problem()
             may_block = bool(self.deliveries) and self.deliveries[0].owner.may_block_link
-            self._acceptance = self._tracker.begin(channel, counts_acks=self._counts_acks, may_block=may_block)
+            self._acceptance = self._tracker.begin(
+                channel, counts_acks=self._counts_acks, may_block=may_block, keeps_order=self._keeps_order
+            )
             channel.tell(self._step(TransactionStep.BEGIN))
         if not self._acceptance.channel.is_open:
             raise self._acceptance.channel.loss()
@@ -188,7 +194,7 @@ class BrokerTransaction:
         """Write it all again in a new transaction, with Responses. Repeating one message would upset the order."""
         self._undo()
         messages, self._written, self._written_bytes, self._acceptance = self._written, [], 0, None
-        self._id, self._counts_acks = self._connection.new_transaction_id(), False
+        self._id, self._counts_acks, self._keeps_order = self._connection.new_transaction_id(), False, True
         self.write([replace(message, response_required=False) for message in messages])
 
     def _step(self, step: TransactionStep) -> TransactionInfo:

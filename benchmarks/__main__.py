@@ -14,26 +14,30 @@ from benchmarks.workloads import WORKLOADS
 names = [workload.name for workload in WORKLOADS]
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("--only", action="append", choices=names, help="a workload to run; may be repeated")
-parser.add_argument("--rounds", type=int, default=9)
-parser.add_argument("--warm-up", type=int, default=2, help="rounds that do not count, for the JVMs' sake")
+parser.add_argument("--size", action="append", type=int, help="of a message, in bytes; may be repeated")
+parser.add_argument("--rounds", type=int, default=5)
+parser.add_argument("--warm-up", type=int, default=1, help="rounds that do not count, for the JVMs' sake")
 parser.add_argument("--chart", type=Path, help="write an SVG chart here")
 arguments = parser.parse_args()
 
+sizes = arguments.size or [1024, 100, 100_000]
 chosen = [workload for workload in WORKLOADS if workload.name in (arguments.only or names)]
 versions = ", ".join(f"{package} {version(package)}" for package in ("stomp.py", "faststream-stomp", "pydantic"))
 print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {versions}")
 
-with Arena() as arena:
-    for workload in chosen:
-        for round_number in range(-arguments.warm_up, arguments.rounds):
-            print(".", end="", file=sys.stderr, flush=True)
-            # Each round starts with another entry, so that none always follows the same one.
-            first = round_number % len(workload.entries)
-            for entry in workload.entries[first:] + workload.entries[:first]:
-                result = arena.run(workload, entry)
-                if round_number >= 0:
-                    entry.runs.append(result)
-        print("", "", *report.table(workload), sep="\n", flush=True)
+for size in sizes:
+    with Arena(size) as arena:
+        for workload in chosen:
+            for round_number in range(-arguments.warm_up, arguments.rounds):
+                print(".", end="", file=sys.stderr, flush=True)
+                # Each round starts with another entry, so that none always follows the same one.
+                first = round_number % len(workload.entries)
+                for entry in workload.entries[first:] + workload.entries[:first]:
+                    result = arena.run(workload, entry)
+                    if round_number >= 0:
+                        entry.runs.setdefault(size, []).append(result)
+            print("", "", *report.details(workload, size), sep="\n", flush=True)
 
+print("", *report.summary(chosen, sizes), sep="\n")
 if arguments.chart:
-    arguments.chart.write_text(report.chart(chosen), encoding="utf-8")
+    arguments.chart.write_text(report.chart(chosen, sizes[0]), encoding="utf-8")

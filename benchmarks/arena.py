@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
-from benchmarks.contenders.common import BATCH, event
-from benchmarks.workloads import Entry, Workload
-from jmsframework import JmsTemplate, Queue
+from benchmarks.contenders.common import CALLERS, Events
+from benchmarks.workloads import Entry, Target, Workload
+from jmsframework import ConnectionFactory, Destination, JmsTemplate, Queue, Topic
 from jmsframework.client import ConnectionOptions, Session
 from tests.support import jvm
 from tests.support.activemq import ActiveMQ
@@ -27,8 +27,9 @@ EMBEDDED_BROKER = """
 
 
 class Arena(ExitStack):
-    def __init__(self) -> None:
+    def __init__(self, size: int = 1024) -> None:
         super().__init__()
+        self.events = Events(size)
         self._numbers = itertools.count()
         self.contender = cache(self._start_contender)
         self.template = cache(lambda url: self.enter_context(JmsTemplate.from_url(url)))
@@ -37,37 +38,62 @@ class Arena(ExitStack):
         self.embedded_url = self.enter_context(python_script(EMBEDDED_BROKER, data_dir)).read_line()
 
     def run(self, workload: Workload, entry: Entry) -> dict:
-        """Time one entry on a new queue, and ask the broker whether the work was really done."""
+        """Time one entry on new destinations, and ask the broker whether the work was really done."""
         own_url = self.embedded_url if entry.on_embedded_broker else self.activemq.url
-        url = self.activemq.stomp_url if entry.contender in ("stomp_py", "faststream") else own_url
-        queue = f"bench.{next(self._numbers)}"
-        if workload.name == "drain":
-            self.fill(own_url, queue, entry.count)
+        url, name = self.activemq.stomp_url if entry.over_stomp else own_url, f"bench{next(self._numbers)}"
+        count, source = self.events.scale(entry.count), Queue(f"{name}.in")
+        if workload.has_backlog:
+            self.fill(own_url, source.name, count)
+        target, stores = self._prepare(own_url, workload.target, name)
 
         process = self.contender(entry.contender)
-        process.write_line(f"{entry.method} {url} {queue} {entry.count}")
+        process.write_line(f"{entry.method} {url} {source.name} {target} {count} {self.events.size}")
         result = json.loads(process.expect(r"^RESULT (.*)", timeout=180)[1])
 
-        left = 0 if workload.name in ("drain", "request") else entry.count
-        wait_until(lambda: self.counts(own_url, queue) == (entry.count, left), what=f"{entry.label} to do all its work")
-        self.delete(own_url, queue)
-        return result
+        each = count // CALLERS if workload.target == "64 queues" else count
+        wait_until(lambda: all(self.counts(own_url, store.name)[0] == each for store in stores), what="all to arrive")
+        if workload.has_backlog or not stores:
+            wait_until(lambda: self.counts(own_url, source.name) == (count, 0), what=f"{entry.label} to consume all")
+            stores.append(source)
+        self.delete(own_url, *stores)
+        return result | {"count": count}
 
     def fill(self, url: str, queue: str, count: int) -> None:
-        for first in range(0, count, BATCH):
-            self.template(url).send_all(queue, map(event, range(first, min(count, first + BATCH))))
+        for batch in self.events.batches(count):
+            self.template(url).send_all(queue, batch)
 
-    def counts(self, url: str, queue: str) -> tuple[int, int]:
-        """How many messages a queue has had, and how many it has now."""
-        statistics = self.template(url).send_and_receive(f"ActiveMQ.Statistics.Destination.{queue}", "").body
+    def counts(self, url: str, name: str) -> tuple[int, int]:
+        """How many messages a destination has had, and how many it has now."""
+        kind = "topic" if name.endswith(".durable") else "queue"
+        query = f"{kind}://ActiveMQ.Statistics.Destination.{name}"
+        statistics = self.template(url).send_and_receive(query, "", persistent=False).body
         return statistics["enqueueCount"], statistics["size"]
 
     @staticmethod
-    def delete(url: str, queue: str) -> None:
+    def delete(url: str, *destinations: Destination) -> None:
         """So that every run meets an empty broker."""
+        for topic in (each for each in destinations if each.is_topic):
+            with ConnectionFactory(url).create_connection(client_id=topic.name) as connection:
+                connection.create_session().unsubscribe("away")
         session = Session(ConnectionOptions.parse(url))
-        session.delete_destination(Queue(queue)).result()
+        for destination in destinations:
+            session.delete_destination(destination).result()
         session.close().result()
+
+    def _prepare(self, url: str, target: Target | None, name: str) -> tuple[str, list[Destination]]:
+        """What a contender sends to, and where the broker stores that."""
+        if target == "virtual topic":
+            queues = [Queue(f"Consumer.{each}.VirtualTopic.{name}") for each in "abc"]
+            for queue in queues:
+                self.template(url).receive(queue, timeout=0)
+            return f"topic://VirtualTopic.{name}", [*queues]
+        if target == "durable topic":
+            topic = Topic(f"{name}.durable")
+            with ConnectionFactory(url).create_connection(client_id=topic.name) as connection:
+                connection.create_session().create_durable_subscriber(topic, "away")
+            return str(topic), [topic]
+        queues = [Queue(f"{name}.{each}") for each in range({None: 0, "queue": 1, "64 queues": CALLERS}[target])]
+        return ",".join(queue.name for queue in queues) or "-", [*queues]
 
     def _start_contender(self, name: str) -> Process:
         if name != "spring":

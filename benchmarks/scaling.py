@@ -13,6 +13,7 @@ import uuid
 from collections.abc import Callable, Iterator
 
 from benchmarks.arena import Arena
+from jmsframework import Queue
 from tests.support.processes import Process, python, python_script
 from tests.support.waiting import wait_until
 
@@ -48,7 +49,7 @@ def measure(probe: str, url: str, count: int, fill: Callable[[str, str, int], ob
             fill(url, queue, count)
         with start(probe, url, queue, count) as process:
             results.append(json.loads(process.expect(r"^RESULT (.*)", timeout=180)[1]))
-        Arena.delete(url, queue)  # ActiveMQ keeps each queue's last message on its heap
+        Arena.delete(url, Queue(queue))  # ActiveMQ keeps each queue's last message on its heap
     return results
 
 

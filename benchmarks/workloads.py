@@ -1,18 +1,23 @@
 """What is compared with what."""
 
 from dataclasses import dataclass, field
+from typing import Literal
+
+Target = Literal["queue", "64 queues", "virtual topic", "durable topic"]
 
 
 @dataclass(eq=False)
 class Entry:
-    """One way of doing a workload. `count` is sized so that a run takes a second or two."""
+    """One way of doing a workload. `count` is sized so that a run with 1 KiB messages takes about a second."""
 
     label: str
     contender: str
     method: str
     count: int
     on_embedded_broker: bool = False
-    runs: list[dict] = field(default_factory=list)
+    over_stomp: bool = False
+    #: By the size of the messages.
+    runs: dict[int, list[dict]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -20,91 +25,162 @@ class Workload:
     name: str
     title: str
     entries: list[Entry]
-    #: Which contenders set the bar, and how many times the best of them we must reach.
-    judged_against: tuple[str, ...]
-    target: float
+    #: Whether it starts with a backlog to consume.
+    has_backlog: bool = False
+    #: Where its messages go, and stay.
+    target: Target | None = None
+
+
+def _ours(method: str, count: int, how: str = "") -> Entry:
+    return Entry(f"jmsframework{how and ', '}{how}", "ours", method, count, over_stomp=how == "STOMP")
 
 
 def _embedded(method: str, count: int) -> Entry:
     return Entry("jmsframework, embedded broker", "ours", method, count, on_embedded_broker=True)
 
 
-EMBEDDED_TARGET = 0.5
+def _python(peer: str, how: str, method: str, count: int) -> Entry:
+    contender = peer.lower().replace(".", "_")
+    return Entry(f"{peer}{how and ', '}{how}", contender, method, count, over_stomp=True)
+
+
+def _java(label: str, method: str, count: int) -> Entry:
+    return Entry(label, "spring", method, count)
+
+
+def _callers(name: str, title: str, target: Target, count: int, suffix: str = "") -> Workload:
+    entries = [
+        _ours(f"concurrent_tasks{suffix}", 3 * count, "tasks"),
+        _java("Spring, one connection", f"concurrent_shared{suffix}", count),
+        _java("Spring, 64 connections", f"concurrent_own{suffix}", count),
+    ]
+    return Workload(name, title, entries, target=target)
+
+
+def _batches(name: str, title: str, target: Target, count: int) -> Workload:
+    return Workload(name, title, [_ours("batches", count), _java("Java", "batches", count)], target=target)
+
+
+def _consuming(name: str, title: str, *entries: Entry, target: Target | None = None) -> Workload:
+    return Workload(name, title, list(entries), has_backlog=True, target=target)
+
+
 WORKLOADS = [
-    Workload(
+    _consuming(
         "drain",
         "Drain a backlog into one listener",
-        [
-            Entry("jmsframework, async def", "ours", "drain_async", 30_000),
-            Entry("jmsframework, def", "ours", "drain_def", 30_000),
-            _embedded("drain_async", 30_000),
-            Entry("stomp.py, an ack for each", "stomp_py", "drain_each", 30_000),
-            Entry("stomp.py, one ack in 100", "stomp_py", "drain_cumulative", 30_000),
-            Entry("Spring, transacted", "spring", "drain_transacted", 4_000),
-            Entry("Spring, client ack", "spring", "drain_client_ack", 30_000),
-            Entry("Spring, one ack in 100", "spring", "drain_batched_acks", 30_000),
-            Entry("FastStream", "faststream", "drain", 3_000),
-        ],
-        ("stomp_py",),
-        1.3,
+        _ours("drain_async", 30_000, "async def"),
+        _ours("drain_def", 30_000, "def"),
+        _embedded("drain_async", 30_000),
+        _python("stomp.py", "one ack in 100", "drain_cumulative", 30_000),
+        _java("Spring, transacted", "drain_transacted", 3_000),
+        _java("Spring, client ack", "drain_client_ack", 30_000),
+        _java("Spring, one ack in 100", "drain_batched_acks", 30_000),
+        _python("FastStream", "", "drain", 2_000),
+    ),
+    _consuming(
+        "relay",
+        "A transacted listener that sends one for each",
+        _ours("relay", 10_000),
+        _java("Spring", "relay", 2_000),
+        target="queue",
+    ),
+    _consuming(
+        "relay-64",
+        "The same at concurrency 64",
+        _ours("relay_64", 10_000, "async def"),
+        _java("Spring, 8 connections", "relay_64", 4_000),
+        target="queue",
+    ),
+    _consuming(
+        "relay-virtual",
+        "The same at concurrency 1, to a virtual topic",
+        _ours("relay", 6_000),
+        _java("Spring", "relay", 2_000),
+        target="virtual topic",
     ),
     Workload(
         "concurrent",
         "64 callers, each send confirmed",
         [
-            Entry("jmsframework, tasks", "ours", "concurrent_tasks", 19_200),
-            Entry("jmsframework, threads", "ours", "concurrent_threads", 19_200),
-            _embedded("concurrent_tasks", 19_200),
-            Entry("stomp.py, one connection", "stomp_py", "concurrent_shared", 6_400),
-            Entry("stomp.py, 64 connections", "stomp_py", "concurrent_own", 6_400),
-            Entry("Spring, one connection", "spring", "concurrent_shared", 6_400),
-            Entry("Spring, 64 connections", "spring", "concurrent_own", 6_400),
-            Entry("FastStream, one connection", "faststream", "concurrent_shared", 3_200),
-            Entry("FastStream, 64 connections", "faststream", "concurrent_own", 3_200),
+            _ours("concurrent_tasks", 12_800, "tasks"),
+            _ours("concurrent_threads", 12_800, "threads"),
+            _embedded("concurrent_tasks", 12_800),
+            _python("stomp.py", "64 connections", "concurrent_own", 3_200),
+            _java("Spring, one connection", "concurrent_shared", 3_200),
+            _java("Spring, 64 connections", "concurrent_own", 3_200),
+            _python("FastStream", "64 connections", "concurrent_own", 3_200),
         ],
-        ("stomp_py", "spring", "faststream"),
-        2.5,
+        target="queue",
     ),
+    _callers("concurrent-queues", "64 callers over 64 queues", "64 queues", 3_200),
+    _callers("concurrent-reply-to", "64 callers, with reply_to", "queue", 3_200, "_reply_to"),
+    _callers("concurrent-virtual", "64 callers to a virtual topic", "virtual topic", 1_920),
+    _callers("concurrent-durable", "64 callers to a durable topic", "durable topic", 3_200),
     Workload(
         "single",
         "One confirmed send at a time",
         [
-            Entry("jmsframework", "ours", "single", 3_000),
-            _embedded("single", 3_000),
-            Entry("stomp.py", "stomp_py", "single", 3_000),
-            Entry("Spring", "spring", "single", 3_000),
-            Entry("FastStream", "faststream", "single", 2_000),
+            _ours("single", 2_000),
+            _embedded("single", 2_000),
+            _python("stomp.py", "", "single", 2_000),
+            _java("Spring", "single", 2_000),
+            _python("FastStream", "", "single", 2_000),
         ],
-        ("stomp_py", "spring", "faststream"),
-        0.8,
+        target="queue",
     ),
     Workload(
         "batches",
-        "Transactions of 1,000 sends",
+        "`send_all` to a queue",
         [
-            Entry("jmsframework", "ours", "batches", 20_000),
-            Entry("stomp.py", "stomp_py", "batches", 20_000),
-            Entry("FastStream", "faststream", "batches", 10_000),
+            _ours("batches", 20_000),
+            _java("Java", "batches", 20_000),
+            _python("stomp.py", "", "batches", 20_000),
+            _python("FastStream", "", "batches", 10_000),
         ],
-        ("stomp_py", "faststream"),
-        1.0,
+        target="queue",
     ),
+    _batches("batches-virtual", "`send_all` to a virtual topic", "virtual topic", 10_000),
+    _batches("batches-durable", "`send_all` to a durable topic", "durable topic", 20_000),
     Workload(
         "non-persistent",
         "Non-persistent sends",
         [
-            Entry("jmsframework", "ours", "non_persistent", 30_000),
-            Entry("stomp.py", "stomp_py", "non_persistent", 30_000),
-            Entry("FastStream", "faststream", "non_persistent", 10_000),
+            _ours("non_persistent", 30_000),
+            _python("stomp.py", "", "non_persistent", 30_000),
+            _python("FastStream", "", "non_persistent", 10_000),
         ],
-        ("stomp_py", "faststream"),
-        1.0,
+        target="queue",
     ),
     Workload(
-        "request",
-        "Request and reply, one at a time",
-        [Entry("jmsframework", "ours", "request", 1_500), Entry("Spring", "spring", "request", 1_500)],
-        ("spring",),
-        1.0,
+        "request", "Request and reply, one at a time", [_ours("request", 1_500), _java("Spring", "request", 1_500)]
+    ),
+    _consuming(
+        "jms-receive", "The JMS API's `receive`", _ours("jms_receive", 20_000), _java("Java", "jms_receive", 20_000)
+    ),
+    _consuming(
+        "jms-listener",
+        "The JMS API's message listener",
+        _ours("jms_message_listener", 20_000),
+        _java("Java", "jms_listener", 20_000),
+    ),
+    _consuming(
+        "receive",
+        "`template.receive` in a loop",
+        _ours("receive", 3_000),
+        _java("Spring, prefetch 1", "receive", 3_000),
+    ),
+    _consuming(
+        "stomp-drain",
+        "Drain over STOMP",
+        _ours("drain_def", 15_000, "STOMP"),
+        _python("stomp.py", "an ack for each", "drain_each", 15_000),
+        _python("stomp.py", "one ack in 100", "drain_cumulative", 15_000),
+    ),
+    Workload(
+        "stomp-batches",
+        "`send_all` over STOMP",
+        [_ours("batches", 10_000, "STOMP"), _python("stomp.py", "", "batches", 10_000)],
+        target="queue",
     ),
 ]

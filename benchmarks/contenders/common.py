@@ -4,14 +4,14 @@ import json
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel
 
 CALLERS = 64
-BATCH = 1000
 
 
 class Event(BaseModel):
@@ -22,9 +22,41 @@ class Event(BaseModel):
     note: str
 
 
-def event(number: int) -> Event:
-    """About 1 KiB as JSON."""
-    return Event(id=number, user="user-12345", amount=19.99, tags=["web", "eu", "returning"], note="x" * 935)
+class Events:
+    """Makes events of about `size` bytes as JSON."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._note = "x" * max(0, size - 89)
+
+    def __call__(self, number: int) -> Event:
+        return Event(id=number, user="user-12345", amount=19.99, tags=["web", "eu", "returning"], note=self._note)
+
+    def scale(self, count: int) -> int:
+        """A run has fewer large messages, so that it takes about as long."""
+        return count if self.size < 10_000 else max(4, count // 16 // CALLERS) * CALLERS
+
+    def batches(self, count: int) -> Iterator[Iterator[Event]]:
+        step = 1000 if self.size < 10_000 else CALLERS
+        return (map(self, range(first, min(count, first + step))) for first in range(0, count, step))
+
+
+@dataclass(frozen=True)
+class Run:
+    url: str
+    #: The queue to consume.
+    source: str
+    #: One for each caller, or one for all.
+    targets: list[str]
+    count: int
+    event: Events
+
+    @property
+    def target(self) -> str:
+        return self.targets[0]
+
+    def target_of(self, caller: int) -> str:
+        return self.targets[caller % len(self.targets)]
 
 
 class Stopwatch:
@@ -58,13 +90,9 @@ class Countdown(Stopwatch):
 
 
 def time_each(count: int, call: Callable[[int], object]) -> Stopwatch:
-    latencies = []
     with Stopwatch() as watch:
         for number in range(count):
-            started = time.perf_counter()
             call(number)
-            latencies.append(time.perf_counter() - started)
-    watch.result["latencies"] = latencies
     return watch
 
 
@@ -82,5 +110,6 @@ def time_threads(count: int, call: Callable[[int, int], object]) -> Stopwatch:
 
 def serve(workloads: Mapping[str, Callable[..., Stopwatch]]) -> None:
     for line in sys.stdin:
-        method, url, queue, count = line.split()
-        print("RESULT", json.dumps(workloads[method](url, queue, int(count)).result), flush=True)
+        method, url, source, targets, count, size = line.split()
+        run = Run(url, source, targets.split(","), int(count), Events(int(size)))
+        print("RESULT", json.dumps(workloads[method](run).result), flush=True)

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import stompman
 from faststream_stomp import StompBroker
 
-from benchmarks.contenders.common import BATCH, CALLERS, Countdown, Event, Stopwatch, event, serve
+from benchmarks.contenders.common import CALLERS, Countdown, Event, Run, Stopwatch, serve
 
 PERSISTENT = {"persistent": "true"}
 CONFIRMED = {"headers": PERSISTENT, "receipt_timeout": 30}
@@ -34,10 +34,10 @@ def timed(url: str, work: Callable[..., Awaitable[object]], connections: int = 1
     return asyncio.run(main())
 
 
-def drain(url: str, queue: str, count: int) -> Stopwatch:
-    countdown, broker = Countdown(count), make_broker(url)
+def drain(run: Run) -> Stopwatch:
+    countdown, broker = Countdown(run.count), make_broker(run.url)
 
-    @broker.subscriber(f"/queue/{queue}", headers={"activemq.prefetchSize": "1000"})
+    @broker.subscriber(f"/queue/{run.source}", headers={"activemq.prefetchSize": "1000"})
     async def handle(event: Event) -> None:
         countdown.tick()
 
@@ -51,40 +51,38 @@ def drain(url: str, queue: str, count: int) -> Stopwatch:
     return countdown
 
 
-def concurrent(url: str, queue: str, count: int, *, callers: int, connections: int) -> Stopwatch:
+def concurrent(run: Run, *, callers: int, connections: int) -> Stopwatch:
     async def caller(broker: StompBroker, index: int) -> None:
-        for number in range(index, count, callers):
-            await broker.publish(event(number), f"/queue/{queue}", **CONFIRMED)
+        for number in range(index, run.count, callers):
+            await broker.publish(run.event(number), f"/queue/{run.target}", **CONFIRMED)
 
     async def work(*brokers: StompBroker) -> None:
         await asyncio.gather(*(caller(brokers[index % connections], index) for index in range(callers)))
 
-    return timed(url, work, connections)
+    return timed(run.url, work, connections)
 
 
-concurrent_shared = partial(concurrent, callers=CALLERS, connections=1)
 concurrent_own = partial(concurrent, callers=CALLERS, connections=CALLERS)
 single = partial(concurrent, callers=1, connections=1)
 
 
-def batches(url: str, queue: str, count: int) -> Stopwatch:
+def batches(run: Run) -> Stopwatch:
     async def work(broker: StompBroker) -> None:
         # Its batches take no receipt, so the last message of each goes alone, and its receipt covers them all.
-        for first in range(0, count, BATCH):
-            *events, last = map(event, range(first, first + BATCH))
-            await broker.publish_batch(*events, destination=f"/queue/{queue}", headers=PERSISTENT)
-            await broker.publish(last, f"/queue/{queue}", **CONFIRMED)
+        for *events, last in run.event.batches(run.count):
+            await broker.publish_batch(*events, destination=f"/queue/{run.target}", headers=PERSISTENT)
+            await broker.publish(last, f"/queue/{run.target}", **CONFIRMED)
 
-    return timed(url, work)
+    return timed(run.url, work)
 
 
-def non_persistent(url: str, queue: str, count: int) -> Stopwatch:
+def non_persistent(run: Run) -> Stopwatch:
     async def work(broker: StompBroker) -> None:
-        for number in range(count - 1):
-            await broker.publish(event(number), f"/queue/{queue}")
-        await broker.publish(event(count), f"/queue/{queue}", receipt_timeout=30)
+        for number in range(run.count - 1):
+            await broker.publish(run.event(number), f"/queue/{run.target}")
+        await broker.publish(run.event(run.count), f"/queue/{run.target}", receipt_timeout=30)
 
-    return timed(url, work)
+    return timed(run.url, work)
 
 
 if __name__ == "__main__":

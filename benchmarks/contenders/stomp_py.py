@@ -12,12 +12,11 @@ from urllib.parse import urlsplit
 import stomp
 
 from benchmarks.contenders.common import (
-    BATCH,
     CALLERS,
     Countdown,
     Event,
+    Run,
     Stopwatch,
-    event,
     serve,
     time_each,
     time_threads,
@@ -47,8 +46,8 @@ class Client(stomp.ConnectionListener):
         call(*arguments, receipt=receipt, **headers)
         gate.acquire()
 
-    def send(self, queue: str, number: int) -> None:
-        self.confirmed(self.stomp.send, f"/queue/{queue}", event(number).model_dump_json(), **PERSISTENT)
+    def send(self, run: Run, number: int) -> None:
+        self.confirmed(self.stomp.send, f"/queue/{run.target}", run.event(number).model_dump_json(), **PERSISTENT)
 
 
 @contextmanager
@@ -59,8 +58,8 @@ def connected(url: str) -> Iterator[Client]:
     client.stomp.disconnect()
 
 
-def drain(url: str, queue: str, count: int, *, ack_every: int) -> Stopwatch:
-    countdown, numbers = Countdown(count), itertools.count(1)
+def drain(run: Run, *, ack_every: int) -> Stopwatch:
+    countdown, numbers = Countdown(run.count), itertools.count(1)
 
     def on_message(frame: Any) -> None:
         Event.model_validate_json(frame.body)
@@ -68,10 +67,10 @@ def drain(url: str, queue: str, count: int, *, ack_every: int) -> Stopwatch:
             client.stomp.ack(frame.headers["ack"])
         countdown.tick()
 
-    with connected(url) as client:
+    with connected(run.url) as client:
         client.on_message = on_message
         mode = "client-individual" if ack_every == 1 else "client"
-        client.stomp.subscribe(f"/queue/{queue}", "1", mode, headers={"activemq.prefetchSize": 1000})
+        client.stomp.subscribe(f"/queue/{run.source}", "1", mode, headers={"activemq.prefetchSize": 1000})
         countdown.done.wait()
     return countdown
 
@@ -80,37 +79,33 @@ drain_each = partial(drain, ack_every=1)
 drain_cumulative = partial(drain, ack_every=100)
 
 
-def concurrent(url: str, queue: str, count: int, *, connections: int) -> Stopwatch:
+def concurrent_own(run: Run) -> Stopwatch:
     with ExitStack() as stack:
-        clients = [stack.enter_context(connected(url)) for _ in range(connections)]
-        return time_threads(count, lambda caller, number: clients[caller % connections].send(queue, number))
+        clients = [stack.enter_context(connected(run.url)) for _ in range(CALLERS)]
+        return time_threads(run.count, lambda caller, number: clients[caller].send(run, number))
 
 
-concurrent_shared = partial(concurrent, connections=1)
-concurrent_own = partial(concurrent, connections=CALLERS)
+def single(run: Run) -> Stopwatch:
+    with connected(run.url) as client:
+        return time_each(run.count, partial(client.send, run))
 
 
-def single(url: str, queue: str, count: int) -> Stopwatch:
-    with connected(url) as client:
-        return time_each(count, partial(client.send, queue))
-
-
-def batches(url: str, queue: str, count: int) -> Stopwatch:
-    with connected(url) as client, Stopwatch() as watch:
-        for first in range(0, count, BATCH):
+def batches(run: Run) -> Stopwatch:
+    with connected(run.url) as client, Stopwatch() as watch:
+        for batch in run.event.batches(run.count):
             transaction = client.stomp.begin()
-            for number in range(first, first + BATCH):
-                body = event(number).model_dump_json()
-                client.stomp.send(f"/queue/{queue}", body, transaction=transaction, **PERSISTENT)
+            for event in batch:
+                body = event.model_dump_json()
+                client.stomp.send(f"/queue/{run.target}", body, transaction=transaction, **PERSISTENT)
             client.confirmed(client.stomp.commit, transaction)
     return watch
 
 
-def non_persistent(url: str, queue: str, count: int) -> Stopwatch:
-    with connected(url) as client, Stopwatch() as watch:
-        for number in range(count - 1):
-            client.stomp.send(f"/queue/{queue}", event(number).model_dump_json())
-        client.confirmed(client.stomp.send, f"/queue/{queue}", event(count).model_dump_json())
+def non_persistent(run: Run) -> Stopwatch:
+    with connected(run.url) as client, Stopwatch() as watch:
+        for number in range(run.count - 1):
+            client.stomp.send(f"/queue/{run.target}", run.event(number).model_dump_json())
+        client.confirmed(client.stomp.send, f"/queue/{run.target}", run.event(run.count).model_dump_json())
     return watch
 
 

@@ -8,17 +8,22 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.Callable;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
 import java.util.function.Function;
+import javax.jms.Connection;
+import javax.jms.Destination;
 import javax.jms.JMSException;
 import javax.jms.Message;
+import javax.jms.MessageConsumer;
 import javax.jms.MessageProducer;
 import javax.jms.Session;
 import javax.jms.TextMessage;
 import org.apache.activemq.ActiveMQConnectionFactory;
+import org.apache.activemq.command.ActiveMQDestination;
 import org.springframework.jms.connection.CachingConnectionFactory;
 import org.springframework.jms.core.JmsTemplate;
 import org.springframework.jms.listener.AbstractMessageListenerContainer;
@@ -36,29 +41,43 @@ public class Contender {
 
     final String url;
     final String queue;
+    final String[] targets;
     final int count;
+    final String note;
     final Map<String, Object> result = new HashMap<>();
     final List<CachingConnectionFactory> factories = new ArrayList<>();
+    final CountDownLatch left;
     long wallAtStart;
     long cpuAtStart;
 
-    Contender(String url, String queue, int count) {
-        this.url = url;
-        this.queue = queue;
-        this.count = count;
+    Contender(String[] words) {
+        url = words[1];
+        queue = words[2];
+        targets = words[3].split(",");
+        count = Integer.parseInt(words[4]);
+        left = new CountDownLatch(count);
+        note = "x".repeat(Math.max(0, Integer.parseInt(words[5]) - 89));
     }
 
     public static void main(String[] arguments) throws Exception {
         BufferedReader input = new BufferedReader(new InputStreamReader(System.in));
         for (String line; (line = input.readLine()) != null; ) {
             String[] words = line.split(" ");
-            Contender run = new Contender(words[1], words[2], Integer.parseInt(words[3]));
+            Contender run = new Contender(words);
             switch (words[0]) {
                 case "drain_transacted" -> run.drain(listener -> run.listen(true, listener));
                 case "drain_client_ack" -> run.drain(listener -> run.listen(false, listener));
                 case "drain_batched_acks" -> run.drain(run::listenWithBatchedAcks);
-                case "concurrent_shared" -> run.concurrent(1);
-                case "concurrent_own" -> run.concurrent(CALLERS);
+                case "relay" -> run.relay(1, 1);
+                case "relay_64" -> run.relay(8, 8);
+                case "concurrent_shared" -> run.concurrent(1, null);
+                case "concurrent_own" -> run.concurrent(CALLERS, null);
+                case "concurrent_shared_reply_to" -> run.concurrent(1, destination("bench.replies"));
+                case "concurrent_own_reply_to" -> run.concurrent(CALLERS, destination("bench.replies"));
+                case "batches" -> run.batches();
+                case "jms_receive" -> run.jmsApi(false);
+                case "jms_listener" -> run.jmsApi(true);
+                case "receive" -> run.receive();
                 case "single" -> run.single();
                 case "request" -> run.request();
                 default -> throw new IllegalArgumentException(words[0]);
@@ -70,18 +89,73 @@ public class Contender {
 
     void drain(Function<SessionAwareMessageListener<Message>, AbstractMessageListenerContainer> listen)
             throws Exception {
-        CountDownLatch left = new CountDownLatch(count);
-        AbstractMessageListenerContainer container = listen.apply((message, session) -> {
-            parse(message);
-            if (left.getCount() == count) start();
-            if (left.getCount() == 1) stop();
-            left.countDown();
-        });
+        AbstractMessageListenerContainer container = listen.apply((message, session) -> tick(parse(message)));
         left.await();
         container.shutdown();
     }
 
-    void concurrent(int connections) throws Exception {
+    void relay(int connections, int sessionsEach) throws Exception {
+        List<DefaultMessageListenerContainer> containers = new ArrayList<>();
+        Map<Session, MessageProducer> producers = new ConcurrentHashMap<>();
+        while (containers.size() < connections) {
+            DefaultMessageListenerContainer container = new DefaultMessageListenerContainer();
+            container.setSessionTransacted(true);
+            container.setReceiveTimeout(100);
+            container.setConcurrentConsumers(sessionsEach);
+            // With the usual 1,000, the first few consumers would take the whole backlog.
+            String options = connections > 1 ? "?jms.prefetchPolicy.queuePrefetch=10" : "";
+            containers.add(started(container, url + options, (message, session) -> {
+                if (!producers.containsKey(session)) producers.put(session, session.createProducer(target(0)));
+                Event event = parse(message);
+                producers.get(session).send(session.createTextMessage(json(event)));
+                tick(event);
+            }));
+        }
+        left.await();
+        containers.forEach(DefaultMessageListenerContainer::shutdown);
+    }
+
+    void batches() throws Exception {
+        Connection connection = new ActiveMQConnectionFactory(url).createConnection();
+        Session session = connection.createSession(true, Session.SESSION_TRANSACTED);
+        MessageProducer producer = session.createProducer(target(0));
+        int batch = note.length() < 10_000 ? 1000 : CALLERS;
+        start();
+        for (int number = 1; number <= count; number++) {
+            producer.send(session.createTextMessage(json(event(number))));
+            if (number % batch == 0 || number == count) session.commit();
+        }
+        stop();
+        connection.close();
+    }
+
+    void jmsApi(boolean withListener) throws Exception {
+        Connection connection = new ActiveMQConnectionFactory(url).createConnection();
+        Session session = connection.createSession(false, Session.AUTO_ACKNOWLEDGE);
+        MessageConsumer consumer = session.createConsumer(destination(queue));
+        if (withListener) consumer.setMessageListener(message -> tick(parse(message)));
+        connection.start();
+        while (!withListener && left.getCount() > 0) tick(parse(consumer.receive()));
+        left.await();
+        connection.close();
+    }
+
+    /** With its consumer cached, which holds one message back from others. */
+    void receive() throws Exception {
+        JmsTemplate template = template(url + "?jms.prefetchPolicy.queuePrefetch=1", true);
+        start();
+        for (int number = 0; number < count; number++) parse(template.receive(queue));
+        stop();
+    }
+
+    /** The clock runs from the first call to the last. */
+    synchronized void tick(Event event) {
+        if (left.getCount() == count) start();
+        if (left.getCount() == 1) stop();
+        left.countDown();
+    }
+
+    void concurrent(int connections, Destination replyTo) throws Exception {
         List<JmsTemplate> templates = new ArrayList<>();
         while (templates.size() < connections) templates.add(template());
         List<Callable<Void>> callers = new ArrayList<>();
@@ -89,7 +163,10 @@ public class Contender {
             int first = index;
             callers.add(() -> {
                 for (int number = first; number < count; number += CALLERS) {
-                    templates.get(first % connections).convertAndSend(queue, json(event(number)));
+                    templates.get(first % connections).convertAndSend(target(first), json(event(number)), message -> {
+                        message.setJMSReplyTo(replyTo);
+                        return message;
+                    });
                 }
                 return null;
             });
@@ -104,7 +181,7 @@ public class Contender {
     void single() throws Exception {
         JmsTemplate template = template();
         start();
-        for (int number = 0; number < count; number++) template.convertAndSend(queue, json(event(number)));
+        for (int number = 0; number < count; number++) template.convertAndSend(target(0), json(event(number)));
         stop();
     }
 
@@ -115,23 +192,31 @@ public class Contender {
             producer.close();
         });
         JmsTemplate template = template();
-        List<Double> latencies = new ArrayList<>();
         start();
         for (int number = 0; number < count; number++) {
-            long started = System.nanoTime();
             String body = json(event(number));
             parse(template.sendAndReceive(queue, session -> session.createTextMessage(body)));
-            latencies.add((System.nanoTime() - started) / 1e9);
         }
         stop();
-        result.put("latencies", latencies);
         responder.shutdown();
     }
 
+    Destination target(int caller) {
+        return destination(targets[caller % targets.length]);
+    }
+
+    static Destination destination(String name) {
+        return ActiveMQDestination.createDestination(name, ActiveMQDestination.QUEUE_TYPE);
+    }
+
     JmsTemplate template() throws JMSException {
+        return template(url, false);
+    }
+
+    JmsTemplate template(String url, boolean cachesConsumers) throws JMSException {
         CachingConnectionFactory factory = new CachingConnectionFactory(new ActiveMQConnectionFactory(url));
         factory.setSessionCacheSize(CALLERS);
-        factory.setCacheConsumers(false);
+        factory.setCacheConsumers(cachesConsumers);
         factory.createConnection().start();
         factories.add(factory);
         return new JmsTemplate(factory);
@@ -141,7 +226,7 @@ public class Contender {
         DefaultMessageListenerContainer container = new DefaultMessageListenerContainer();
         container.setSessionTransacted(transacted);
         container.setReceiveTimeout(100);
-        return started(container, listener);
+        return started(container, url, listener);
     }
 
     /** Spring has no setting for this, and the client's optimizeAcknowledge can stall midway through a backlog. */
@@ -154,10 +239,11 @@ public class Contender {
                 if (++handled % 100 == 0) message.acknowledge();
             }
         };
-        return started(container, listener);
+        return started(container, url, listener);
     }
 
-    <C extends AbstractMessageListenerContainer> C started(C container, SessionAwareMessageListener<Message> listener) {
+    <C extends AbstractMessageListenerContainer> C started(
+            C container, String url, SessionAwareMessageListener<Message> listener) {
         container.setConnectionFactory(new ActiveMQConnectionFactory(url));
         container.setSessionAcknowledgeMode(Session.CLIENT_ACKNOWLEDGE);
         container.setDestinationName(queue);
@@ -177,8 +263,8 @@ public class Contender {
         result.put("cpu", (SYSTEM.getProcessCpuTime() - cpuAtStart) / 1e9);
     }
 
-    static Event event(int number) {
-        return new Event(number, "user-12345", 19.99, List.of("web", "eu", "returning"), "x".repeat(935));
+    Event event(int number) {
+        return new Event(number, "user-12345", 19.99, List.of("web", "eu", "returning"), note);
     }
 
     static String json(Event event) {

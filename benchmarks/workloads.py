@@ -32,7 +32,7 @@ class Workload:
 
 
 def _ours(method: str, count: int, how: str = "") -> Entry:
-    return Entry(f"jmsframework{how and ', '}{how}", "ours", method, count, over_stomp=how == "STOMP")
+    return Entry(f"jmsframework{how and ', '}{how}", "ours", method, count, over_stomp="STOMP" in how)
 
 
 def _embedded(method: str, count: int) -> Entry:

@@ -16,11 +16,11 @@ from jmsframework.client.session import Session
 from jmsframework.concurrency.future import Future
 from jmsframework.concurrency.io_thread import io_thread
 from jmsframework.concurrency.waiting import Wait
-from jmsframework.model.destination import Topic
+from jmsframework.model.destination import Destination
 from jmsframework.model.errors import ClosedError, PoolExhaustedError
 
-_MOST_TOPIC_SESSIONS = 8
-# With this many calls under way, sends to a topic have commits to share.
+_MOST_OWN_SESSIONS = 8
+# With this many calls under way, sends have commits to share.
 _BUSY_LEASES = 4
 
 
@@ -58,8 +58,8 @@ class Purpose(IntEnum):
 
 @dataclass(slots=True, eq=False)
 class _Member:
-    #: By purpose, or by the one topic that a session is for.
-    sessions: dict[Purpose | Topic, Session] = field(default_factory=dict)
+    #: By purpose, or by the one destination that a session is for.
+    sessions: dict[Purpose | Destination, Session] = field(default_factory=dict)
     leases: set["Lease"] = field(default_factory=set)
     idle_since: float = field(default_factory=time.monotonic)
 
@@ -86,21 +86,20 @@ class Lease:
         """Raises PoolExhaustedError if none is free in time."""
         await wait(self._pool.line_up(self, deadline))
 
-    def session(self, purpose: Purpose | Topic) -> Session:
+    def session(self, purpose: Purpose | Destination) -> Session:
         assert self.member is not None
         session = self.member.sessions.get(purpose)
         return self._pool.open(self.member, purpose) if session is None or session.ended.done else session
 
-    def topic_session(self, topic: Topic, *, is_bulk: bool = False) -> Session | None:
-        """A busy topic earns a connection of its own, where a full queue may block the link. It may not be up yet."""
+    def own_session(self, destination: Destination, *, is_bulk: bool = False) -> Session | None:
+        """Where that is faster, a busy destination earns a connection that a full queue may block. It may not be up."""
         assert self.member is not None
         sessions = self.member.sessions
-        has_earned = (is_bulk or len(self.member.leases) >= _BUSY_LEASES) and (
-            len(sessions) < len(Purpose) + _MOST_TOPIC_SESSIONS
-        )
-        if (has_earned or topic in sessions) and self.session(Purpose.SEND).is_slow_for(topic):
-            return self.session(topic)
-        return None
+        if not self.session(Purpose.SEND).is_slow_for(destination):
+            return None
+        is_busy = is_bulk or len(self.member.leases) >= _BUSY_LEASES
+        has_room = len(sessions) < len(Purpose) + _MOST_OWN_SESSIONS
+        return self.session(destination) if (is_busy and has_room) or destination in sessions else None
 
     def release(self) -> None:
         self._pool.take_back(self)
@@ -170,7 +169,7 @@ class Pool:
                 self._turn_away(lease, 0)
         return turn
 
-    def open(self, member: _Member, purpose: Purpose | Topic) -> Session:
+    def open(self, member: _Member, purpose: Purpose | Destination) -> Session:
         with self._lock:
             if self.closed:
                 raise _closed_error()
@@ -181,7 +180,9 @@ class Pool:
                 if session is not None:
                     self._replaced += 1
                     self._past_reconnects += session.reconnects
-                session = member.sessions[purpose] = Session(self.options, for_one_topic=isinstance(purpose, Topic))
+                session = member.sessions[purpose] = Session(
+                    self.options, for_one_destination=isinstance(purpose, Destination)
+                )
                 self._opened += 1
             return session
 

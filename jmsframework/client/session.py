@@ -43,7 +43,7 @@ class Session:
     """
 
     def __init__(
-        self, options: ConnectionOptions, client_id: str | None = None, *, for_one_topic: bool = False
+        self, options: ConnectionOptions, client_id: str | None = None, *, for_one_destination: bool = False
     ) -> None:
         connection = self._connection = Connection(options.with_detour(), client_id)
         self.options = connection.options
@@ -52,7 +52,7 @@ class Session:
         #: Settled, with the reason, once it is closed or has failed for good.
         self.ended = connection.ended
         self._io = connection.io
-        self._tracker = AcceptanceTracker(connection, may_block=for_one_topic)
+        self._tracker = AcceptanceTracker(connection, may_block=for_one_destination)
         self._sender = Sender(self._tracker)
         self._replies = Replies(self._tracker, self._sender)
         #: Pull consumers that a loop of receives will soon want again.
@@ -86,10 +86,12 @@ class Session:
     def transaction(self, deliveries: Sequence[Delivery] = (), *, holds_sends: bool = False) -> Transaction:
         return Transaction(self._tracker, deliveries, holds_sends=holds_sends)
 
-    def is_slow_for(self, topic: Destination) -> bool:
-        """Whether a session for that one topic would be faster, and its sends could overtake none of ours."""
+    def is_slow_for(self, destination: Destination) -> bool:
+        """Whether a session for that one destination would be faster, and its sends could overtake none of ours."""
         channel = self._connection.channel
-        return channel is not None and channel.dialect.can_send_blind and not self._sender.windows.is_open(topic)
+        if channel is None or not channel.dialect.can_send_blind:
+            return False
+        return type(destination) in channel.dialect.needs_blind_sends and not self._sender.windows.is_open(destination)
 
     def flush(self) -> Future[bool] | None:
         """Have the broker read the unconfirmed sends and closed consumers so far, so that another session sees them."""

@@ -24,7 +24,7 @@ from jmsframework.model.message import Message
 
 Where = Destination | str | None
 
-#: A transaction of this many messages to one topic is worth a connection of its own.
+#: A transaction of this many messages to one destination may be worth a connection of its own.
 BULK_MESSAGES = 16
 
 
@@ -118,7 +118,7 @@ class Operations:
                 raise
             return
         async with self._lease(options.deadline()) as lease:
-            own = await self._bulk_session(lease, bulk_to) if type(bulk_to) is Topic else None
+            own = await self._bulk_session(lease, bulk_to) if bulk_to else None
             scope = TransactionScope(options, lambda purpose: own or lease.session(purpose))
             token = current_scopes.set((*current_scopes.get(), scope))
             try:
@@ -157,14 +157,14 @@ class Operations:
         return message_id
 
     def _topic_session(self, lease: Lease, outgoing: OutgoingMessage) -> Session | None:
-        if not outgoing.persistent or self.context.options.async_send or not isinstance(outgoing.destination, Topic):
+        if not outgoing.persistent or self.context.options.async_send:
             return None
-        session = lease.topic_session(outgoing.destination)
+        session = lease.own_session(outgoing.destination)
         return session if session and session.problem is None else None
 
-    async def _bulk_session(self, lease: Lease, topic: Topic) -> Session | None:
+    async def _bulk_session(self, lease: Lease, destination: Destination) -> Session | None:
         await self._wait(first_of(lease.session(Purpose.SEND).first_attempt))
-        if session := lease.topic_session(topic, is_bulk=True):
+        if session := lease.own_session(destination, is_bulk=True):
             await self._wait(first_of(session.first_attempt))
         return session if session and session.problem is None else None
 

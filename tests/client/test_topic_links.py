@@ -15,7 +15,7 @@ from tests.support.activemq import GUEST
 from tests.support.brokers import FILLER, bodies, template_at
 from tests.support.waiting import async_wait_until, wait_until
 
-pytestmark = pytest.mark.brokers("activemq-tcp")
+pytestmark = pytest.mark.brokers("activemq-tcp", "activemq-stomp")
 
 
 @pytest.fixture
@@ -87,8 +87,9 @@ def test_a_listener_that_publishes_past_a_slow_subscriber_keeps_its_order(settin
     assert bodies(template, small) == texts[20:]
 
 
-def test_a_refused_topic_fails_the_whole_batch(secured_activemq, name):
-    with template_at(secured_activemq.url, user=GUEST.name, password=GUEST.password) as guest:
+@pytest.mark.parametrize("scheme", ["url", "stomp_url"])
+def test_a_refused_topic_fails_the_whole_batch(secured_activemq, name, scheme):
+    with template_at(getattr(secured_activemq, scheme), user=GUEST.name, password=GUEST.password) as guest:
         with pytest.raises(TransactionRolledBackError) as refusal:
             guest.send_all(f"topic://readonly.{name}", range(100))
 

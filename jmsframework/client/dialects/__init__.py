@@ -1,6 +1,6 @@
 """All that differs between brokers and protocols. Each link gets its dialect from the peer's greeting."""
 
-from jmsframework.client.dialects.activemq import Dialect, Embedded, Stomp
+from jmsframework.client.dialects.activemq import ActiveMqStomp, Dialect, Embedded, Stomp
 from jmsframework.model.errors import UnsupportedError
 from jmsframework.transport.url import LIKE_ACTIVEMQ_OPTION, BrokerAddress
 from jmsframework.wire.commands import BrokerInfo
@@ -25,7 +25,7 @@ def choose_dialect(greeting: BrokerInfo, endpoint: BrokerAddress) -> Dialect:
     """Raises UnsupportedError for a broker that could lose messages."""
     if greeting.stomp_server is not None:
         _check_stomp_server(greeting.stomp_server, endpoint)
-        return Stomp()
+        return ActiveMqStomp() if greeting.stomp_server.startswith("ActiveMQ/") else Stomp()
     return Embedded() if (greeting.broker_url or "").startswith("vm://") else Dialect()
 
 

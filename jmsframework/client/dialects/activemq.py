@@ -3,7 +3,7 @@
 import re
 
 from jmsframework.client.messages import CRON_PROPERTY, DELAY_MARK
-from jmsframework.model.destination import DEAD_LETTER_QUEUE, Destination, Queue
+from jmsframework.model.destination import DEAD_LETTER_QUEUE, Destination, Queue, Topic
 from jmsframework.model.errors import InvalidPropertyError, InvalidSelectorError, JmsError
 from jmsframework.wire.commands import WireMessage
 from jmsframework.wire.primitives import decode_properties
@@ -35,6 +35,10 @@ class Dialect:
     #: Whether a transaction's sends are faster with no sign of acceptance, and still safe: a full queue then blocks
     #: the link, and a refusal fails the commit.
     can_send_blind = True
+    #: Where nothing else is fast, since there is no ProducerAck to count.
+    needs_blind_sends: tuple[type[Destination], ...] = (Topic,)
+    #: Whether a new link ends the one that it replaces, so that the messages which that one holds come free at once.
+    evicts_old_link = True
     #: Whether a message that waits for room in a full queue can be passed by a later one.
     reorders_when_full = True
 
@@ -87,6 +91,7 @@ class Stomp(Dialect):
     product = "ActiveMQ Classic or its like, over STOMP"
     checks_rights_first = False
     can_remove_destinations = False
+    evicts_old_link = False
     can_pull = False
     can_move_prefetch = False
     carries_every_body = False
@@ -95,3 +100,8 @@ class Stomp(Dialect):
     def keeps_poisoned(self, message: WireMessage) -> bool:
         # A NACK has no room for the cause. But a map or an object shows as an empty body, which a copy would lose.
         return message.content in (None, b"", bytes(4))
+
+
+class ActiveMqStomp(Stomp):
+    can_send_blind = True
+    needs_blind_sends = (Topic, Queue)

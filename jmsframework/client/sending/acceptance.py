@@ -61,13 +61,14 @@ class Acceptance:
         self.responses_due = 0
         #: Why a send failed.
         self.error: BaseException | None = None
-        #: A refusal that named no command, and came while acks were due. It may be another sender's.
+        #: A refusal that named no command, and may be of one of these sends or of another sender's.
         self.doubt: JmsError | None = None
         self._waiter: Future[None] | None = None
 
     @property
     def is_complete(self) -> bool:
-        return not (self.error or self.acks_due or self.responses_due or self.needs_proof)
+        is_due = self.acks_due or self.responses_due or self.needs_proof
+        return not (self.error or is_due or (self.doubt and self.blind))
 
     def news(self) -> Future[None]:
         """Settles once nothing is due or a send has failed, or at the next doubt."""
@@ -84,13 +85,14 @@ class Acceptance:
 class AcceptanceTracker(LinkObserver):
     """Writes the sends of a connection's transactions, and keeps their counts.
 
-    Any thread may call `needs_no_response`. With `may_block`, the connection serves one topic and nothing else.
+    Any thread may call `needs_no_response`. With `may_block`, the connection serves one destination and nothing else.
     """
 
     def __init__(self, connection: Connection, *, may_block: bool = False) -> None:
         self.connection = connection
         self.may_block = may_block
         self._counts: dict[int, _AckCount] = {}
+        self._blind: set[Acceptance] = set()
         self._idle_producers: list[ProducerId] = []
         self._blind_producer: ProducerId | None = None
         # From when each destination needs no Responses. By a key that hashes much faster than a Destination.
@@ -126,13 +128,18 @@ class AcceptanceTracker(LinkObserver):
 
     def send(self, acceptance: Acceptance, message: WireMessage) -> None:
         """Raises if the message cannot be written."""
-        acceptance.channel.dialect.check_in_transaction(message)
+        dialect = acceptance.channel.dialect
+        dialect.check_in_transaction(message)
         if acceptance.keeps_order and acceptance.responses_due:
             acceptance.backlog.append(message)
         elif not (acceptance.counts_acks and self.needs_no_response(message, acceptance.may_block)):
             self._send_asking(acceptance, message)
+        elif acceptance.may_block and (
+            acceptance.keeps_order or type(message.destination) in dialect.needs_blind_sends
+        ):
+            self._send_blind(acceptance, message)
         elif acceptance.keeps_order or message.destination.is_topic:
-            (self._send_blind if acceptance.may_block else self._send_asking)(acceptance, message)
+            self._send_asking(acceptance, message)
         elif count := acceptance.counts.get(queue := message.destination.name) or self._start_count(acceptance, queue):
             message.producer_id = count.producer_id
             acceptance.channel.tell(message)
@@ -157,6 +164,7 @@ class AcceptanceTracker(LinkObserver):
     def end(self, acceptance: Acceptance) -> None:
         acceptance.channel.open_transactions -= 1
         acceptance.backlog.clear()
+        self._blind.discard(acceptance)
         for count in acceptance.counts.values():
             if self._counts.pop(count.producer_id.value, None) is None:
                 continue  # it went with its link
@@ -178,7 +186,7 @@ class AcceptanceTracker(LinkObserver):
                 count.acceptance.review()
 
     def command_refused(self, error: JmsError) -> None:
-        for acceptance in {count.acceptance for count in self._counts.values() if count.due}:
+        for acceptance in self._blind | {count.acceptance for count in self._counts.values() if count.due}:
             acceptance.doubt = error
             acceptance.review(has_news=True)
 
@@ -211,6 +219,7 @@ class AcceptanceTracker(LinkObserver):
         acceptance.channel.tell(message)
         acceptance.blind.add(_key(message.destination))
         acceptance.needs_proof = True
+        self._blind.add(acceptance)
 
     def _start_count(self, acceptance: Acceptance, queue: str) -> _AckCount | None:
         if len(acceptance.counts) >= _MOST_PRODUCERS:

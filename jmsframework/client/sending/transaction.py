@@ -76,9 +76,12 @@ class BrokerTransaction:
         started = time.monotonic()
         while (acceptance := self._acceptance) and not (acceptance.is_complete or self._error or self._is_finished):
             acks_due, is_repeatable = acceptance.acks_due, self._written_bytes <= WINDOW_BYTES
-            if acceptance.doubt and acks_due and is_repeatable:
+            if acceptance.doubt and (acks_due or acceptance.blind) and is_repeatable:
                 self._start_over()  # Responses will tell whether the refusal was ours
                 continue
+            if acceptance.doubt and acceptance.blind:
+                self._error = acceptance.doubt
+                break
             patience = min(deadline, time.monotonic() + _PATIENCE_SECONDS)
             if acceptance.needs_proof:
                 seconds = _BLOCKED_HANDLER_SECONDS if self.deliveries else _PATIENCE_SECONDS
@@ -175,7 +178,9 @@ class BrokerTransaction:
             channel = self._connection.channel
             if channel is None:
                 raise self._connection.copy_of_problem()
-            may_block = bool(self.deliveries) and self.deliveries[0].owner.may_block_link
+            may_block = channel.dialect.evicts_old_link and any(
+                each.owner.may_block_link for each in self.deliveries[:1]
+            )
             self._acceptance = self._tracker.begin(
                 channel, counts_acks=self._counts_acks, may_block=may_block, keeps_order=self._keeps_order
             )

@@ -22,6 +22,7 @@ from jmsframework.wire.commands import (
     MessageDispatch,
     MessagePull,
     ProducerAck,
+    ProducerInfo,
     RemoveInfo,
     RemoveSubscriptionInfo,
     Response,
@@ -30,7 +31,7 @@ from jmsframework.wire.commands import (
     TransactionStep,
     WireMessage,
 )
-from jmsframework.wire.ids import ConnectionId, ConsumerId, LocalTransactionId, TransactionId
+from jmsframework.wire.ids import ConnectionId, ConsumerId, LocalTransactionId, ProducerId, TransactionId
 from jmsframework.wire.stomp.client_messages import fits_header, read_delivery, unsupported, write_send
 from jmsframework.wire.stomp.destinations import DestinationNames
 from jmsframework.wire.stomp.frames import (
@@ -88,6 +89,7 @@ class StompClientCodec(StompPeer):
         self._questions: dict[str, _Question] = {}
         self._subscriptions: dict[str, _Subscription] = {}
         self._acked_in: dict[str, list[tuple[_Subscription, int]]] = {}
+        self._without_window: set[ProducerId] = set()
         self._is_activemq = False
         self._takes_java_form = False
 
@@ -112,6 +114,8 @@ class StompClientCodec(StompPeer):
                 self._ask(Frame("DISCONNECT", {}), command)
             case RemoveSubscriptionInfo(subscription_name=str(name)):
                 self._ask(Frame("UNSUBSCRIBE", {"id": "durable", "activemq.subscriptionName": name}), command)
+            case ProducerInfo(window_size=0):
+                self._without_window.add(command.producer_id)
             case MessagePull():
                 raise unsupported("a pull, which prefetch 0 needs")
             case _:  # sessions, producers and changes of prefetch do not exist in STOMP
@@ -139,9 +143,12 @@ class StompClientCodec(StompPeer):
         frame = write_send(message, self._names, java_form=self._takes_java_form)
         if message.transaction_id is not None:
             frame.headers["transaction"] = _transaction_name(message.transaction_id)
-        # Every send asks for a receipt. If the queue is full, ActiveMQ parks such a message and reads on, so a later
-        # receipt proves nothing about it. Without a receipt it would stop reading the link, our acks included.
-        self._ask(frame, message)
+        # If the queue is full, ActiveMQ sets a message with a receipt aside and reads on, so a later receipt proves
+        # nothing about it. With none it stops reading the link, as for an OpenWire producer with no window.
+        if message.producer_id in self._without_window:
+            self._tell(frame)
+        else:
+            self._ask(frame, message)
 
     def _subscribe(self, info: ConsumerInfo) -> None:
         name = str(info.consumer_id.value)
@@ -240,7 +247,8 @@ class StompClientCodec(StompPeer):
         """Write a frame and give its size. Raises past a limit: the broker would hang up at each resend of it."""
         if len(frame.headers) > MAX_HEADERS:
             raise unsupported(f"more than {MAX_HEADERS} headers and properties")
-        for name, value in frame.headers.items():
+        all_fit = fits_header("", "\n".join([*frame.headers, *frame.headers.values()]))
+        for name, value in () if all_fit else frame.headers.items():
             if not fits_header(name, value):
                 raise unsupported(
                     f"{name!r:.80}, which has more than {MAX_HEADER_BYTES} bytes, two NULs in a row "

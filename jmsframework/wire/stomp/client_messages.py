@@ -94,11 +94,11 @@ def read_delivery(frame: Frame, number: int, subscribed_to: Destination, names: 
     """ActiveMQ lets a sender's property overwrite any header, so none of them is trusted to be well formed."""
 
     def read_destination(header: str) -> Destination | None:
-        name = frame.headers.get(header, "")
-        with suppress(InvalidDestinationError):
-            if has_prefix(name) or header == "reply-to":
-                return names.read(name)
-        return None
+        name = frame.headers.get(header)
+        try:
+            return names.read(name) if name and (has_prefix(name) or header == "reply-to") else None
+        except InvalidDestinationError:
+            return None
 
     original_destination = read_destination("original-destination")
     frame.headers.pop("original-destination", None)

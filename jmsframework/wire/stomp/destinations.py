@@ -1,6 +1,7 @@
 """ActiveMQ's STOMP names for destinations."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 from jmsframework.model.destination import (
     Destination,
@@ -18,6 +19,7 @@ _PREFIXES: dict[type[Destination], str] = {
     TemporaryTopic: "/remote-temp-topic/",
 }
 _ALL_PREFIXES = (*_PREFIXES.values(), "/temp-queue/", "/temp-topic/")
+_parse = lru_cache(maxsize=256)(parse_destination)
 
 
 def has_prefix(name: str) -> bool:
@@ -51,9 +53,9 @@ class DestinationNames:
 
     def read(self, name: str) -> Destination:
         """A name with no prefix is a queue's. Raises InvalidDestinationError."""
+        if "," not in name:
+            return self._read_one(name.strip())
         first, *others = (self._read_one(part.strip()) for part in name.split(","))
-        if not others:
-            return first
         kind = type(first)
         return kind(",".join(each.name if type(each) is kind else str(each) for each in (first, *others)))
 
@@ -63,7 +65,7 @@ class DestinationNames:
     def _read_one(self, name: str) -> Destination:
         if name.startswith("/remote-temp-"):
             return parse_destination(name.replace("remote-", "", 1))
-        named = parse_destination(name)
+        named = _parse(name)
         if not name.startswith("/temp-") or not named.is_temporary:
             return named
         if name not in self._own_by_name:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import lru_cache
+from itertools import repeat
 
 from jmsframework.model.errors import ProtocolError
 from jmsframework.wire.large_messages import DISPATCH_ALLOWANCE, StreamedBytes, why_unreadable
@@ -13,6 +15,7 @@ from jmsframework.wire.primitives import MAX_VALUES
 # ActiveMQ hangs up on a client that passes either of these.
 MAX_HEADER_BYTES = 10 * 1024
 MAX_HEADERS = 1000
+_SHORT_HEAD_BYTES = 2048
 
 #: ActiveMQ's words for a frame above its limit. A client knows the case by them.
 FRAME_TOO_LARGE = "The maximum frame size was exceeded"
@@ -45,6 +48,7 @@ _ESCAPES = {
 }
 # The standard escapes nothing in CONNECT, but ActiveMQ unescapes it. A colon is safe under both.
 _CONNECT_ESCAPES = {"\\": r"\\", "\n": r"\n"}
+_MAY_NEED_ESCAPE = re.compile(r"[\\\n\r:]")
 _BROKER_COMMANDS = frozenset({"CONNECTED", "ERROR", "MESSAGE", "RECEIPT"})
 
 
@@ -69,8 +73,9 @@ def parse_number(text: str | None, bits: int = 64) -> int | None:
 
 
 def encode_header(name: str, value: str, escapes: dict[str, str] = _ESCAPES[Version.V1_2]) -> bytes:
-    for character, escape in escapes.items():
-        name, value = name.replace(character, escape), value.replace(character, escape)
+    if _MAY_NEED_ESCAPE.search(name + value):
+        for character, escape in escapes.items():
+            name, value = name.replace(character, escape), value.replace(character, escape)
     return f"{name}:{value}".encode("utf-8", "surrogatepass")
 
 
@@ -98,6 +103,8 @@ class FrameParser:
         self._is_server = is_server
         self._max_headers = MAX_HEADERS if is_server else MAX_VALUES
         self._max_header_bytes = MAX_HEADER_BYTES if is_server else float("inf")
+        # Most header lines are the same from one frame to the next.
+        self._read_short_header = lru_cache(maxsize=64)(self._read_header)
         self._buffer = bytearray()
         #: How much of the buffer is known not to hold the end of the head.
         self._searched = 0
@@ -136,8 +143,9 @@ class FrameParser:
         if len(lines) > self._max_headers:
             raise ProtocolError(f"A frame has more than {self._max_headers} headers. Send fewer.")
         frame = Frame(command.strip().decode("latin-1"), {})
-        for line in lines:
-            frame.headers.setdefault(*self._read_header(line))
+        read_header = self._read_short_header if self._head_size < _SHORT_HEAD_BYTES else self._read_header
+        for name, value in map(read_header, lines, repeat(self.version)):
+            frame.headers.setdefault(name, value)
 
         length = frame.headers.get("content-length")
         self._body_size = parse_number(length)
@@ -162,17 +170,17 @@ class FrameParser:
         self._skipped_head_size += size - len(buffer)
         self._head_size -= size - len(buffer)
 
-    def _read_header(self, line: bytes) -> tuple[str, str]:
+    def _read_header(self, line: bytes, version: Version) -> tuple[str, str]:
         if len(line) > self._max_header_bytes:
             raise ProtocolError(f"A header is above {MAX_HEADER_BYTES} bytes. Put long text in the body.")
         try:
-            text = decode_modified_utf8(line if self.version is Version.V1_1 else line.removesuffix(b"\r"))
+            text = decode_modified_utf8(line if version is Version.V1_1 else line.removesuffix(b"\r"))
         except UnicodeDecodeError:
             raise ProtocolError("A header is not UTF-8.") from None
         name, colon, value = text.partition(":")
         if not (name and colon):
             raise ProtocolError("A header is not of the form name:value. A blank line must precede the body.")
-        if self.version is Version.V1_0:
+        if version is Version.V1_0:
             value = value.strip(" \t")
         return (self._unescape(name), self._unescape(value)) if "\\" in text else (name, value)
 

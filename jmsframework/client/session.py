@@ -96,7 +96,8 @@ class Session:
     def flush(self) -> Future[bool] | None:
         """Have the broker read the unconfirmed sends and closed consumers so far, so that another session sees them."""
         channel = self._connection.channel
-        if channel is None or (self._io.is_up_to_date() and channel.last_unsettled <= channel.last_answered):
+        has_posted = (self._connection.consumers or self._sender.windows.were_used) and not self._io.is_up_to_date()
+        if channel is None or (not has_posted and channel.last_unsettled <= channel.last_answered):
             return None
         return self._io.drive(self._flush())
 

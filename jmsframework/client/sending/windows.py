@@ -31,6 +31,7 @@ class SendWindows(LinkObserver):
     """`with_room`, `is_open` and `send` are for any thread, the rest for the I/O thread."""
 
     def __init__(self, connection: Connection, send_confirmed: Callable[[PendingSend], None]) -> None:
+        self.were_used = False
         self._connection = connection
         self._io = connection.io
         self._send_confirmed = send_confirmed
@@ -62,7 +63,7 @@ class SendWindows(LinkObserver):
         """The broker has confirmed a send to this destination."""
         if len(self._windows) >= MOST_DESTINATIONS:
             self._windows.clear()
-        self._windows[destination] = SendWindow()
+        self._windows[destination], self.were_used = SendWindow(), True
 
     def command_refused(self, error: JmsError) -> None:
         channel = self._connection.channel

@@ -4,11 +4,12 @@ It runs in a worker, in a fresh context for each call: a task for an `async def`
 await suspends.
 """
 
+import asyncio
 import contextvars
 import inspect
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -268,7 +269,9 @@ class MessageProcessor:
 
         # An async handler's resources open in its own task, also when it shares a queue with a plain one.
         is_for_loop = self._handler.is_async and self._wait is block
-        reply: OutgoingMessage | None = await (self._settle(call(suspend)) if is_for_loop else call(self._wait))
+        reply: OutgoingMessage | None = await (
+            self._await_on_loop(items, call(suspend)) if is_for_loop else call(self._wait)
+        )
         return reply and await self._send_result(reply)
 
     async def _call_handler(
@@ -288,8 +291,8 @@ class MessageProcessor:
         result = handler.function(**arguments, **services)
         if handler.is_async and wait is not block:
             result = await result
-        elif result is not None:
-            result = await self._settle(result)
+        elif result is not None and inspect.isawaitable(result):
+            result = await self._await_on_loop(items, result)
         if self._handler_acknowledges and not all(item.is_acknowledged for item in items):
             raise IllegalStateError('With ack="client" the handler must call message.acknowledge() before it returns.')
         reply = None if result is None else self._prepare_reply(items[0], result)
@@ -368,6 +371,21 @@ class MessageProcessor:
             except BaseException as second:
                 text = f"has an error handler that failed too: {describe(second)}"
                 self._handler.policy.log(logging.ERROR, delivery, text, second)
+
+    async def _await_on_loop(self, items: list[_Item], handling: Awaitable[Any]) -> Any:
+        """For a worker thread. The task counts as the worker's meanwhile, so that a time-out or a stop cancels it."""
+        worker = next((call.worker for call in self.running.copy() if call.items is items), Worker())
+
+        async def run() -> Any:
+            task = worker.task = asyncio.current_task()
+            if task and items[0].is_out_of_time:
+                task.cancel()
+            try:
+                return await handling
+            finally:
+                worker.task = None
+
+        return await self._settle(run())
 
     async def _settle(self, result: Any) -> Any:
         """If user code returned an awaitable, await it in a task of its own on the application's loop."""

@@ -41,7 +41,7 @@ class Worker:
 
     def stack(self) -> str:
         """Where it is now."""
-        awaitable: Any = self.task.get_coro() if self.task else None
+        awaitable: Any = task.get_coro() if (task := self.task) else None
         if awaitable is None or awaitable.cr_running:
             frame = sys._current_frames().get(self.thread_id)
             return "".join(traceback.format_stack(frame)) if frame else ""
@@ -104,9 +104,9 @@ class WorkerPool(ABC):
 
     def _cancel(self, worker: Worker) -> None:
         self.has_given_up = True
-        if worker.task is not None:
+        if task := worker.task:
             with suppress(RuntimeError):  # the loop is closed
-                worker.task.get_loop().call_soon_threadsafe(worker.task.cancel)
+                task.get_loop().call_soon_threadsafe(task.cancel)
 
     def _note_free(self, worker: Worker) -> None:
         self._busy.discard(worker)

@@ -346,3 +346,36 @@ class KeepsInItsConstructor:
 def test_what_would_share_one_or_lose_a_message_stops_the_start(settings, source, cause):
     with pytest.raises(ConfigurationError, match=cause):
         JmsApplication(source, container=Services, settings=settings).start()
+
+
+@dataclass
+class Hanging:
+    pass
+
+
+@pytest.mark.parametrize("takes_resource", [False, True])
+def test_an_async_handler_that_shares_its_queue_with_a_plain_one_is_cancelled_too(
+    settings, services, ledger, takes_resource
+):
+    cancelled = threading.Event()
+
+    async def hang(job: Hanging):
+        try:
+            await asyncio.Event().wait()
+        finally:
+            cancelled.set()
+
+    async def hang_with_resource(job: Hanging, unit=Closing[Provide[Services.unit]]):
+        await hang(job)
+
+    def plain(job: Repository, unit=Closing[Provide[Services.unit]]): ...
+
+    listen = jms_listener("q", retry=ONCE, timeout=0.3)
+    sources = listen(plain), listen(hang_with_resource if takes_resource else hang)
+    settings = settings.with_overrides({"spring.jms.converter.type-id-property": "_type"})
+    with JmsApplication(*sources, container=services, settings=settings) as app:
+        app.template.send("q", Hanging())
+
+        assert "HandlerTimeoutError" in cause_of_dead_letter(app)
+        assert cancelled.wait(TIMEOUT)
+        wait_until(lambda: ledger.outcomes == ["CancelledError"] * takes_resource)

@@ -2,8 +2,8 @@
 
 import contextvars
 import inspect
-from contextlib import AsyncExitStack, ExitStack
-from typing import Any
+from contextlib import ExitStack
+from typing import Any, Self
 
 from jmsframework.concurrency.app_loop import AppLoop
 from jmsframework.concurrency.future import Future, first_of
@@ -13,25 +13,38 @@ from jmsframework.model.errors import IllegalStateError
 _UNSET = object()
 
 
-class ManagerStack(AsyncExitStack):
-    """Each manager sees the block's exception, and none can swallow it: failed work must never look done."""
+class ManagerStack:
+    """Unlike in an AsyncExitStack, no manager can swallow the block's exception: failed work must never look done."""
 
     def __init__(self, loop: AppLoop, wait: Wait) -> None:
-        super().__init__()
         self._loop = loop
         self._is_on_thread = wait is block
+        #: Each with whether it was entered as an async one.
+        self._entered: list[tuple[Any, bool]] = []
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        latest = error
+        for manager, is_async in reversed(self._entered):
+            failure = (None, None, None) if latest is None else (type(latest), latest, latest.__traceback__)
+            try:
+                if is_async:
+                    await manager.__aexit__(*failure)
+                else:
+                    manager.__exit__(*failure)
+            except BaseException as raised:
+                latest = raised
+        if latest is not None and latest is not error:
+            raise latest
 
     async def enter(self, manager: Any) -> Any:
-        if not hasattr(manager, "__aenter__") or (self._is_on_thread and hasattr(manager, "__enter__")):
-            return self._enter_plain(manager)
-        if self._is_on_thread:
-            return self._enter_plain(_OnLoop(manager, self._loop))
-
-        async def leave(*failure: Any) -> None:
-            await manager.__aexit__(*failure)
-
-        value = await manager.__aenter__()
-        self.push_async_exit(leave)
+        is_async = hasattr(manager, "__aenter__")
+        if is_async and self._is_on_thread:
+            manager, is_async = manager if hasattr(manager, "__enter__") else _OnLoop(manager, self._loop), False
+        value = await manager.__aenter__() if is_async else manager.__enter__()
+        self._entered.append((manager, is_async))
         return value
 
     async def settle(self, value: Any) -> Any:
@@ -39,14 +52,6 @@ class ManagerStack(AsyncExitStack):
         if not inspect.iscoroutine(value):
             return value
         return await (block(self._loop.run(lambda: value)) if self._is_on_thread else value)
-
-    def _enter_plain(self, manager: Any) -> Any:
-        def leave(*failure: Any) -> None:
-            manager.__exit__(*failure)
-
-        value = manager.__enter__()
-        self.push(leave)
-        return value
 
 
 def is_manager(value: object) -> bool:

@@ -13,21 +13,17 @@ from jmsframework.config.sections import BROKERS_KEY, URL_KEY, Spring
 from jmsframework.model.errors import ConfigurationError
 
 _JNDI_KEY = "spring.jms.jndi-name"
-_ARTEMIS = "Artemis is not supported"
 _OTHER_PROVIDER = "only ActiveMQ is supported"
 _SERVER = "configuration servers are not supported"
 _PROFILE_KEY = "the key that activates a profile is spring.profiles.active"
 
 # Keys that take a Java service to another broker, whatever its broker-url says.
 _OTHER_ADDRESSES = {
-    "spring.artemis.broker-url": _ARTEMIS,
-    "spring.artemis.host": _ARTEMIS,
     _JNDI_KEY: "there is no JNDI",
 }
 
 # Sections that describe a broker, or say where its URL is to be found.
 _OTHER_SECTIONS = {
-    "spring.artemis": _ARTEMIS,
     "spring.hornetq": _OTHER_PROVIDER,
     "ibm.mq": _OTHER_PROVIDER,
     "solace.jms": _OTHER_PROVIDER,

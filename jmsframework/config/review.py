@@ -124,7 +124,7 @@ def _idle_broker_keys(name: str, broker: ActiveMq) -> Iterator[tuple[str, str]]:
     """The starts of one broker's keys that have no effect, each with the reason."""
     yield "packages.", "no Java class is ever loaded from a message"
     yield "pool.use-anonymous-producers", "one producer always serves every destination"
-    if "ssl://" not in (broker.broker_url or "").lower():
+    if not re.search("(?i)ssl://|sslEnabled=true", broker.broker_url or ""):
         yield "ssl.", "the broker URL is not ssl://, so the link is not encrypted"
     if not broker.pool.enabled:
         for start in ("max-", "block-if-full", "idle-timeout", "time-between-expiration-check"):

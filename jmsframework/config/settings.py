@@ -14,6 +14,7 @@ from pydantic import JsonValue, PrivateAttr, SecretStr, TypeAdapter
 from pydantic.fields import FieldInfo
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
+from jmsframework.config.artemis import unread_artemis_keys, with_artemis_keys
 from jmsframework.config.binding import UNSET, Binder, Place
 from jmsframework.config.loading import Stack, load_stack
 from jmsframework.config.masking import MASK, mask_url
@@ -52,7 +53,11 @@ class SpringSource(PydanticBaseSettingsSource):
     def __init__(self, settings_cls: type[BaseSettings], stack: Stack) -> None:
         super().__init__(settings_cls)
         self._stack = stack
-        self.root = with_current_names(Branch.root(stack.layers))
+        as_typed = Branch.root(stack.layers)
+        self.root = with_current_names(with_artemis_keys(as_typed))
+        self.notices = list(unread_artemis_keys(as_typed))
+        # Any of them may be a misspelt address, unless it is about the embedded broker.
+        self.doubts = [notice for notice in self.notices if "artemis.embedded." not in notice]
         self.binder = Binder(self.root, stack.directory)
 
     def get_field_value(self, field: FieldInfo, field_name: str) -> tuple[Any, str, bool]:
@@ -99,8 +104,14 @@ class Settings(BaseSettings):
         source.binder.validated(lambda: BaseSettings.__init__(self, _build_sources=((source,), {})))
         self._stack = stack
         self._origins = source.binder.origins
-        self._notices = [*stack.notices, *review(self.spring, source.root, source.binder), *self._second_store()]
-        self.spring.activemq.refuse_connections(refusal(self.spring, source.root, source.binder.used, stack.doubts))
+        self._notices = [
+            *stack.notices,
+            *source.notices,
+            *review(self.spring, source.root, source.binder),
+            *self._second_store(),
+        ]
+        doubts = [*stack.doubts, *source.doubts]
+        self.spring.activemq.refuse_connections(refusal(self.spring, source.root, source.binder.used, doubts))
         for name, broker in self.spring.jms.brokers.items():
             if not broker.broker_url:
                 broker.refuse_connections(f"The broker {name!r} has no URL. Set {key_of_broker(name)}.broker-url.")
@@ -192,8 +203,8 @@ class Settings(BaseSettings):
 
     def other_values(self, show_secrets: bool = False) -> list[EffectiveValue]:
         """The keys that are set and are not in `effective`, such as those of your own sections, with values as text."""
-        # An unknown key in these two sections is a mistake, which `notices` reports.
-        known = ["spring.activemq", "spring.jms", *(row.key for row in self.effective())]
+        # An unknown key in these sections is a mistake, which `notices` reports.
+        known = ["spring.activemq", "spring.artemis", "spring.jms", *(row.key for row in self.effective())]
         rows = other_keys(self._stack.layers, known, show_secrets)
         return [EffectiveValue(*row) for row in rows]
 

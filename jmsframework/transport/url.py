@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 from urllib.parse import unquote, urlsplit
 
@@ -36,6 +36,14 @@ _FAILOVER = re.compile(
 _NEXT_ENDPOINT = re.compile(r",\s*(?=[A-Za-z][\w+]{0,20}://)")
 _OPTION_NAME = re.compile(r"\s*[A-Za-z][\w.-]*\s*", re.ASCII)
 _COMMA_BEFORE_OPTION = re.compile(r",(?=[A-Za-z][\w.]{0,50}=)")
+_SEMICOLON_BEFORE_OPTION = re.compile(r";(?=\w+=|$)")
+# Artemis's options that mean the same as one of ActiveMQ's.
+_ARTEMIS_OPTIONS = {
+    "user": "jms.userName",
+    "password": "jms.password",
+    "clientID": "jms.clientID",
+    "verifyHost": "socket.verifyHostName",
+}
 _LARGEST_NUMBER = 2**63 - 1
 
 
@@ -43,13 +51,16 @@ class UrlOptions:
     """The options of a URL. It remembers which were read, so that the others can be reported."""
 
     def __init__(self, query: str = "") -> None:
+        if not re.search(r"(^|&)\s*\w+\.", query):  # Artemis's options have no dot, and may be parted by semicolons
+            query = _SEMICOLON_BEFORE_OPTION.sub("&", query)
         pairs = [part.partition("=") for part in query.split("&") if part.strip()]
         if not all(equals and _OPTION_NAME.fullmatch(name) for name, equals, _ in pairs):
             # Not quoted, nor reported as unknown: it is most likely the rest of a password.
             raise ConfigurationError(
                 "An option is not written as name=value. Inside a value or password, write & as %26 and ? as %3F."
             )
-        self._values = {name.strip(): unquote(value.strip()) for name, _, value in pairs}
+        values = {name.strip(): unquote(value.strip()) for name, _, value in pairs}
+        self._values = {_ARTEMIS_OPTIONS.get(name, name): value for name, value in values.items()}
         self._known: set[str] = set()
 
     def text(self, name: str) -> str | None:
@@ -168,8 +179,10 @@ class BrokerUrl:
 def parse_broker_url(text: str) -> BrokerUrl:
     """Raises ConfigurationError, which never quotes the URL: it may hold a password."""
     text = text.strip()
+    if text.startswith("("):  # how Artemis lists brokers
+        text = f"failover:{text}"
     if not text.lower().startswith("failover:"):
-        endpoint = _parse_endpoint(text)
+        endpoint = _with_tls_if_asked(_parse_endpoint(text))
         return BrokerUrl(endpoints=(endpoint,), options=endpoint.options, failover=False)
 
     match = _FAILOVER.fullmatch(text)
@@ -183,11 +196,17 @@ def parse_broker_url(text: str) -> BrokerUrl:
             addresses, query = match["bare"], ""
     options = UrlOptions(query)
     endpoints = tuple(map(_parse_endpoint, _NEXT_ENDPOINT.split(addresses)))
-    shared = options.take(("nested.", "wireFormat.", "socket."))
+    shared = options.take(("nested.", "wireFormat.", "socket.", "sslEnabled"))
     for endpoint in endpoints:
         endpoint.options.add_defaults({name.removeprefix("nested."): value for name, value in shared.items()})
         options.add_defaults(endpoint.options.take(("jms.",)))
-    return BrokerUrl(endpoints=endpoints, options=options, failover=True)
+    return BrokerUrl(endpoints=tuple(map(_with_tls_if_asked, endpoints)), options=options, failover=True)
+
+
+def _with_tls_if_asked(endpoint: BrokerAddress) -> BrokerAddress:
+    """Artemis asks for TLS with an option, and not with the scheme."""
+    is_asked = endpoint.scheme == "tcp" and endpoint.options.flag("sslEnabled", False)
+    return replace(endpoint, scheme="ssl") if is_asked else endpoint
 
 
 def parse_endpoint(text: str) -> BrokerAddress:

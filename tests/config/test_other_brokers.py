@@ -11,9 +11,6 @@ EMBEDDED = "vm://localhost"
 
 # The files, the variables, and what the error says.
 SIGNS = [
-    ("spring.artemis.broker-url: tcp://mq:1", {}, "line 1: spring.artemis.broker-url names the broker"),
-    ("spring.artemis.mode: native", {}, "Artemis is not supported"),
-    ({}, {"SPRING_ARTEMIS_BROKER_URL": "tcp://me:hunter2@mq"}, "variable SPRING_ARTEMIS_BROKER_URL"),
     ("spring.jms.jndi-name: java:/Mq", {}, "there is no JNDI"),
     ("spring.config.import: 'optional:configserver:http://me:hunter2@config'", {}, "configserver:"),
     ({}, {"SPRING_CONFIG_IMPORT": "optional:nacos:mq.yaml"}, "nacos:mq.yaml is not read"),
@@ -76,9 +73,9 @@ def test_what_points_at_no_broker_leaves_the_embedded_one(load, files, env):
     assert load(files, env).spring.activemq.url == EMBEDDED
 
 
-@pytest.mark.parametrize("line", ["spring.artemis.broker-url: tcp://live", "spring.jms.jndi-name: java:/Mq"])
 @pytest.mark.parametrize("weaker", [f"{URL}: tcp://dev", f"{URL}: {EMBEDDED}", "spring.activemq.in-memory: false"])
-def test_another_address_in_a_stronger_source_overrules_the_url(load, line, weaker):
+def test_another_address_in_a_stronger_source_overrules_the_url(load, weaker):
+    line = "spring.jms.jndi-name: java:/Mq"
     settings = load({"application.yaml": weaker, "application-prod.yaml": line}, profiles="prod")
 
     with pytest.raises(ConfigurationError, match=r"application-prod\.yaml, line 1: .* names the broker"):
@@ -86,10 +83,10 @@ def test_another_address_in_a_stronger_source_overrules_the_url(load, line, weak
 
 
 def test_beside_the_url_another_address_is_only_reported(load):
-    settings = load(f"spring.artemis.broker-url: tcp://other\n{URL}: tcp://mq")
+    settings = load(f"ibm.mq.queue-manager: QM1\n{URL}: tcp://mq")
 
     assert settings.spring.activemq.url == "tcp://mq"
-    assert settings.notices == ["application.yaml, line 1: spring.artemis is not read: Artemis is not supported."]
+    assert settings.notices == ["application.yaml, line 1: ibm.mq is not read: only ActiveMQ is supported."]
 
 
 def test_a_java_style_argument_is_a_sign_unless_the_program_passes_it_on(load, monkeypatch):

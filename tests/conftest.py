@@ -16,6 +16,7 @@ from tests.support.java import Java
 from tests.support.mariadb import MariaDB
 from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
+from tests.support.running_broker import RunningBroker
 
 BROKERS = ("vm", "embedded-tcp", "embedded-stomp", "activemq-tcp", "activemq-nio", "activemq-stomp")
 BROKER_GROUPS = {
@@ -40,6 +41,15 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--broker-url",
+        action="append",
+        default=[],
+        help="run the tests of the shared ActiveMQ, and no others, on this running broker; once for each protocol",
+    )
+
+
 def pytest_configure(config):
     choices = ", ".join([*BROKERS, *BROKER_GROUPS])
     config.addinivalue_line("markers", f"brokers(*names): what `broker_url` runs on, out of {choices}")
@@ -59,6 +69,16 @@ def pytest_generate_tests(metafunc):
         if unknown := chosen.difference(BROKERS):
             raise pytest.UsageError(f"{metafunc.definition.nodeid} names unknown brokers: {sorted(unknown)}")
         metafunc.parametrize("broker_id", sorted(chosen, key=BROKERS.index))
+
+
+def pytest_collection_modifyitems(config, items):
+    if urls := config.getoption("--broker-url"):
+        broker = RunningBroker(urls)
+        config.hook.pytest_deselected(items=[item for item in items if not broker.serves(item)])
+        items[:] = filter(broker.serves, items)
+        for item in items:
+            if difference := broker.difference_in(item):
+                item.add_marker(pytest.mark.skip(difference))
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -105,9 +125,10 @@ def anyio_backend():
 
 
 @pytest.fixture(scope="session")
-def activemq():
+def activemq(pytestconfig):
     """The shared broker. A test that stops or freezes a broker starts an `ActiveMQ()` of its own."""
-    with ActiveMQ() as broker:
+    urls = pytestconfig.getoption("--broker-url")
+    with RunningBroker(urls) if urls else ActiveMQ() as broker:
         yield broker
 
 

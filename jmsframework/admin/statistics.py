@@ -1,11 +1,13 @@
 """A broker's figures, asked for as ActiveMQ's statistics plugin wants. The embedded broker answers alike."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import groupby, islice
+from operator import attrgetter
 from typing import Any
 
+from jmsframework.admin.artemis import ArtemisQueue, list_queues
 from jmsframework.admin.session import AdminSession, open_session
 from jmsframework.broker.names import is_wildcard
 from jmsframework.client import LARGEST_PREFETCH, DurableSubscriber, read_advisory
@@ -26,6 +28,7 @@ _BROKERS_OWN = ("ActiveMQ.Advisory.", "ActiveMQ.Statistics.")
 _COUNTED = "Depths are counted by browsing."
 _NO_PLUGIN = f"This broker gives no statistics: add <statisticsBrokerPlugin/> to its plugins. {_COUNTED}"
 _NOT_ALLOWED = f"This user may not ask for statistics, on ActiveMQ.Statistics.>. {_COUNTED}"
+_MAY_NOT_MANAGE = f"This user lacks Artemis's manage permission, on activemq.management. {_COUNTED}"
 _OVER_STOMP = f"STOMP cannot carry statistics, nor list queues: use a tcp:// URL for those. {_COUNTED}"
 
 
@@ -65,10 +68,12 @@ def read_statistics(template: JmsTemplate, queues: Iterable[Destination] = ()) -
     with open_session(template) as session:
         notice = _NO_PLUGIN if session.dialect.carries_every_body else _OVER_STOMP
         try:
+            if session.dialect.has_management_address:
+                return Statistics(_in_order(_summed(list_queues(session))))
             if _ask(session, _ABOUT_BROKER):
                 return Statistics(_in_order(map(_figures, _ask(session, *_ABOUT_DESTINATIONS))))
         except JmsSecurityError:
-            notice = _NOT_ALLOWED
+            notice = _MAY_NOT_MANAGE if session.dialect.has_management_address else _NOT_ALLOWED
         announced = _announced(session, "ActiveMQ.Advisory.Queue,ActiveMQ.Advisory.Topic")
     known = {DEAD_LETTER_QUEUE, *queues, *template.context.pool.options.declared_queues}
     existing = (each for each in announced if isinstance(each, Destination))
@@ -82,6 +87,12 @@ def read_subscriptions(template: JmsTemplate) -> tuple[list[Subscription], str |
     with open_session(template) as session:
         if not session.dialect.carries_every_body:
             return [], "STOMP cannot list subscriptions. Use a tcp:// URL, with the broker's OpenWire port."
+        if session.dialect.has_management_address:
+            return [
+                Subscription(*each.subscription, each.destination.name, each.selector, each.consumers > 0, each.depth)
+                for each in list_queues(session)
+                if each.subscription
+            ], None
         if session.dialect.shows_everything:
             answers = _ask(session, _ABOUT_SUBSCRIPTIONS)
             return [_subscription(each) for each in answers if "subscriptionName" in each], None
@@ -138,6 +149,17 @@ def _figures(answer: dict[str, Any]) -> Figures:
     destination = parse_destination(answer["destinationName"])
     consumers, enqueued, dequeued = (int(answer[key]) for key in ("consumerCount", "enqueueCount", "dequeueCount"))
     return Figures(destination, None if destination.is_topic else int(answer["size"]), consumers, enqueued, dequeued)
+
+
+def _summed(queues: list[ArtemisQueue]) -> Iterator[Figures]:
+    """Artemis counts for each subscription of a topic. The one that has seen the most stands for the topic."""
+    for destination, group in groupby(
+        sorted(queues, key=lambda each: str(each.destination)), attrgetter("destination")
+    ):
+        parts = list(group)
+        depth = None if destination.is_topic else sum(each.depth for each in parts)
+        consumers, dequeued = sum(each.consumers for each in parts), sum(each.dequeued for each in parts)
+        yield Figures(destination, depth, consumers, max(each.enqueued for each in parts), dequeued)
 
 
 def _count(template: JmsTemplate, destination: Destination) -> Figures:

@@ -8,6 +8,7 @@ from jmsframework.client.advisories import DurableSubscriber, read_advisory
 from jmsframework.client.conditions import Condition, Conditions
 from jmsframework.client.delivery import Delivery
 from jmsframework.client.dialects import Dialect
+from jmsframework.client.dialects.artemis.names import MANAGEMENT_ADDRESS, from_artemis
 from jmsframework.client.identity import OUTBOX_ID_PROPERTY, copy_for_sending
 from jmsframework.client.listening import ListenerSubscription
 from jmsframework.client.messages import (
@@ -42,6 +43,7 @@ __all__ = [
     "CRON_PROPERTY",
     "DELAY_PROPERTY",
     "LARGEST_PREFETCH",
+    "MANAGEMENT_ADDRESS",
     "ORIGINAL_DESTINATION_PROPERTY",
     "ORIGINAL_ID_PROPERTY",
     "OUTBOX_ID_PROPERTY",
@@ -75,6 +77,7 @@ __all__ = [
     "check_priority",
     "copy_for_sending",
     "detour",
+    "from_artemis",
     "parking_prefix",
     "raise_if_failure",
     "read_advisory",

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from jmsframework.client.conditions import Conditions
 from jmsframework.client.delivery import Delivery
-from jmsframework.client.parking import DUE, Parking
+from jmsframework.client.parked import DUE
+from jmsframework.client.parking import Parking
 from jmsframework.client.receiving.config import ConsumerConfig
 from jmsframework.client.receiving.consumer import Consumer
 from jmsframework.client.receiving.dispatch_queue import Load

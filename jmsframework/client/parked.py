@@ -16,6 +16,10 @@ from jmsframework.wire.commands import WireMessage
 from jmsframework.wire.ids import MessageId
 from jmsframework.wire.primitives import decode_properties, encode_properties
 
+QUEUE_PREFIX = "Parked."
+#: The last part of each queue's name, and its wait in seconds. The names are a stored format.
+LEVELS = {"6h": 21600, "1h": 3600, "15m": 900, "5m": 300, "1m": 60, "15s": 15, "5s": 5, "1s": 1}
+DUE = "due"
 #: The record, as JSON.
 RECORD_PROPERTY = "parkedRecord"
 #: The record's level again, for selectors.

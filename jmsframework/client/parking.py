@@ -15,7 +15,7 @@ from dataclasses import replace
 from functools import partial
 
 from jmsframework.client.delivery import Delivery
-from jmsframework.client.parked import LEVEL_PROPERTY, ParkedRecord, pack
+from jmsframework.client.parked import DUE, LEVEL_PROPERTY, LEVELS, QUEUE_PREFIX, ParkedRecord, pack
 from jmsframework.client.receiving.config import ConsumerConfig
 from jmsframework.client.sending.acceptance import AcceptanceTracker
 from jmsframework.client.sending.handler_commit import HandlerCommit, Output
@@ -26,9 +26,6 @@ from jmsframework.model.destination import Queue
 from jmsframework.model.errors import ClosedError, JmsError, UnsupportedError
 from jmsframework.wire.commands import BodyKind, WireMessage
 
-#: The last part of each queue's name, and its wait in seconds. The names are a stored format.
-LEVELS = {"6h": 21600, "1h": 3600, "15m": 900, "5m": 300, "1m": 60, "15s": 15, "5s": 5, "1s": 1}
-DUE = "due"
 # A message may join a level whose wait is this much too long. It can then be as late, behind the others.
 _SLACK_SECONDS = 1.0
 _LEVEL_PREFETCH, _LEVEL_BYTES = 100, 8 * 1024 * 1024
@@ -44,7 +41,7 @@ def parking_prefix(source: str, *details: str | None) -> str:
     name = re.sub(r"[^\w-]+", ".", source).strip(".")[:150]
     if name != source or any(details):
         name += f"-{zlib.crc32(repr((source, *details)).encode(errors='replace')):08x}"
-    return f"Parked.{name}"
+    return QUEUE_PREFIX + name
 
 
 class Parking:

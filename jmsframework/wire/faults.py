@@ -39,6 +39,12 @@ _ERRORS: dict[str, type[JmsError]] = {
     "JMSSecurityException": JmsSecurityError,
     "MaxFrameSizeExceededException": MessageTooLargeError,
     "MessageFormatException": MessageFormatError,
+    # Artemis's own.
+    "ActiveMQAddressDoesNotExistException": InvalidDestinationError,
+    "ActiveMQAddressFullException": ResourceAllocationError,
+    "ActiveMQInvalidFilterExpressionException": InvalidSelectorError,
+    "ActiveMQNonExistentQueueException": InvalidDestinationError,
+    "ActiveMQSecurityException": JmsSecurityError,
 }
 
 

@@ -6,12 +6,15 @@ import time
 from dataclasses import asdict
 
 from tests.soak import chaos
+from tests.support.running_broker import RunningBroker
 
 
 def main():
     defaults = chaos.Plan()
     parser = argparse.ArgumentParser(prog="python -m tests.soak", description=__doc__)
     parser.add_argument("--broker", choices=chaos.BROKERS, action="append", help="by default, each of them")
+    parser.add_argument("--url", help="a running broker in their place, which holds no messages that matter")
+    parser.add_argument("--restart", help="with --url, a command that kills and starts that broker, as one more fault")
     parser.add_argument("--seed", type=int, default=defaults.seed, help="chooses the faults and their times")
     parser.add_argument("--messages", type=int, default=defaults.messages, help="the least to have confirmed")
     parser.add_argument("--faults", type=int, default=defaults.faults)
@@ -27,6 +30,9 @@ def main():
     )
     arguments = vars(parser.parse_args())
     brokers = arguments.pop("broker") or chaos.BROKERS
+    url, restart = arguments.pop("url"), arguments.pop("restart")
+    if url:
+        brokers = [RunningBroker([url], restart)]
     outbox_seconds = arguments.pop("outbox_seconds")
     plan = chaos.Plan(**arguments)
 

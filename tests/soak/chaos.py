@@ -17,6 +17,7 @@ from tests.support.activemq import MIB, ActiveMQ
 from tests.support.dead_letters import DEAD_LETTER_QUEUE
 from tests.support.embedded import EmbeddedProcess
 from tests.support.proxy import Proxy
+from tests.support.running_broker import RunningBroker
 from tests.support.waiting import wait_until
 
 BROKERS = ("embedded-tcp", "activemq-tcp", "embedded-stomp", "activemq-stomp")
@@ -167,6 +168,9 @@ def run_outbox(broker_id, *, seconds, seed):
 
 @contextmanager
 def _broker(broker_id):
+    if isinstance(broker_id, RunningBroker):
+        yield broker_id, broker_id.url or broker_id.stomp_url
+        return
     with ActiveMQ() if broker_id.startswith("activemq") else EmbeddedProcess() as broker:
         yield broker, broker.stomp_url if broker_id.endswith("stomp") else broker.url
 

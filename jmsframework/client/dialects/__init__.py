@@ -1,6 +1,7 @@
 """All that differs between brokers and protocols. Each link gets its dialect from the peer's greeting."""
 
 from jmsframework.client.dialects.activemq import ActiveMqStomp, Dialect, Embedded, Stomp
+from jmsframework.client.dialects.artemis import Artemis, is_artemis
 from jmsframework.model.errors import UnsupportedError
 from jmsframework.transport.url import LIKE_ACTIVEMQ_OPTION, BrokerAddress
 from jmsframework.wire.commands import BrokerInfo
@@ -26,6 +27,8 @@ def choose_dialect(greeting: BrokerInfo, endpoint: BrokerAddress) -> Dialect:
     if greeting.stomp_server is not None:
         _check_stomp_server(greeting.stomp_server, endpoint)
         return ActiveMqStomp() if greeting.stomp_server.startswith("ActiveMQ/") else Stomp()
+    if is_artemis(greeting):
+        return Artemis()
     return Embedded() if (greeting.broker_url or "").startswith("vm://") else Dialect()
 
 

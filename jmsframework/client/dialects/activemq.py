@@ -3,8 +3,10 @@
 import re
 
 from jmsframework.client.messages import CRON_PROPERTY, DELAY_MARK
+from jmsframework.concurrency.io_thread import IoThread
 from jmsframework.model.destination import DEAD_LETTER_QUEUE, Destination, Queue, Topic
 from jmsframework.model.errors import InvalidPropertyError, InvalidSelectorError, JmsError
+from jmsframework.transport.link import Link
 from jmsframework.wire.commands import WireMessage
 from jmsframework.wire.primitives import decode_properties
 
@@ -41,6 +43,14 @@ class Dialect:
     evicts_old_link = True
     #: Whether a message that waits for room in a full queue can be passed by a later one.
     reorders_when_full = True
+    #: Whether concurrent sends must share a transaction to share a disk sync.
+    needs_group_commit = True
+    #: Whether figures come from Artemis's management address, and not from ActiveMQ's statistics plugin.
+    has_management_address = False
+
+    def adapt(self, link: Link, io: IoThread, connection_id: str, client_id: str) -> Link:
+        """The link for the client to use once it has logged in. For the I/O thread."""
+        return link
 
     def keeps_poisoned(self, message: WireMessage) -> bool:
         """Whether a poison ack puts a persistent message on the dead letter queue, along with its cause.

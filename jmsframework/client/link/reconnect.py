@@ -51,6 +51,7 @@ class Reconnector:
         self._unreachable = unreachable
         self._was_connected = False
         self._is_refused = self._is_standing_by = False
+        self._refused_client_ids = 0
         self._stopped = False
         self._scope: anyio.CancelScope | None = None
 
@@ -137,11 +138,15 @@ class Reconnector:
 
     async def _log_in(self, channel: Channel) -> None:
         user, password = self._options.login_at(channel.endpoint)
+        client_id = self._client_id
+        if self._refused_client_ids and client_id == self._connection_id.value:
+            # Artemis leaves the id with our half-dead link until that times out. One that we made up can change.
+            client_id += f"-{self._refused_client_ids}"
         # The same ConnectionId evicts our half-dead link. `failover_reconnect` stays off: with it,
         # ActiveMQ confirms and then drops a resent message that it never stored.
         login = ConnectionInfo(
             connection_id=self._connection_id,
-            client_id=self._client_id,
+            client_id=client_id,
             user_name=user,
             password=password,
         )
@@ -152,6 +157,10 @@ class Reconnector:
         try:
             await suspend(channel.ask(login, math.inf))
             channel.dialect = choose_dialect(await suspend(channel.greeting), channel.endpoint)
+            channel.link = channel.dialect.adapt(channel.link, self._io, self._connection_id.value, client_id)
+        except InvalidClientIdError:
+            self._refused_client_ids += 1
+            raise
         except JmsConnectionError:
             cause = channel.closed.result()
             if cause is unanswered:

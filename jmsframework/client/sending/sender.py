@@ -180,7 +180,8 @@ class _SendCommit(GroupCommit[PendingSend]):
 
     def can_share(self, part: PendingSend) -> bool:
         message = part.message
-        return message.persistent and message.size <= LARGEST_PART_BYTES and self._tracker.needs_no_response(message)
+        gains = self._channel.dialect.needs_group_commit and message.persistent and message.size <= LARGEST_PART_BYTES
+        return gains and self._tracker.needs_no_response(message)
 
     def _is_wanted(self, part: PendingSend) -> bool:
         if is_wanted := self._channel.is_open and not part.outcome.done:

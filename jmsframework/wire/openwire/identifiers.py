@@ -18,6 +18,7 @@ from jmsframework.wire.openwire.fields import (
     I32,
     I64,
     NAME,
+    Field,
     Structure,
     cached,
     dropped_array,
@@ -57,6 +58,15 @@ _TRANSACTIONS = [
 ]
 OPTIONAL_TRANSACTION_ID = written_once(slot("a transaction id", _TRANSACTIONS, optional=True))
 
+_UNKNOWN_PRODUCER = ProducerId("unknown", 0, 0)
+
+
+def _read_sender(data: bytes, at: int) -> tuple[ProducerId, int]:
+    return PRODUCER_ID.read(data, at) if data[at] else (_UNKNOWN_PRODUCER, at + 1)
+
+
+#: A message's producer. Artemis has none for a message that came to it over another protocol.
+SENDER = Field(_read_sender, PRODUCER_ID.write)
 SEQUENCE_IDS = Struct(">qq")
 
 #: What a message id has before its two sequence ids: its text view and its producer.

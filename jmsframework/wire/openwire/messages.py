@@ -51,6 +51,7 @@ from jmsframework.wire.openwire.identifiers import (
     OPTIONAL_MESSAGE_ID,
     OPTIONAL_TRANSACTION_ID,
     PRODUCER_ID,
+    SENDER,
     SEQUENCE_IDS,
 )
 
@@ -79,7 +80,7 @@ _ACK_TYPE = enumerated(AckType)
 _BLOB = structure(BodyKind.BLOB, BlobLink, url=TEXT, mime_type=TEXT, deleted_by_broker=BOOL)
 _KINDS = {kind.value: kind for kind in BodyKind if kind is not BodyKind.MISSING}
 _BLOB_KIND = BodyKind.BLOB
-_ADDRESSES = recurring(PRODUCER_ID, DESTINATION, OPTIONAL_TRANSACTION_ID, OPTIONAL_DESTINATION, MESSAGE_ID_ORIGIN)
+_ADDRESSES = recurring(SENDER, DESTINATION, OPTIONAL_TRANSACTION_ID, OPTIONAL_DESTINATION, MESSAGE_ID_ORIGIN)
 _RECIPIENT = recurring(CONSUMER_ID, OPTIONAL_DESTINATION)
 
 _nesting = ContextVar("nesting", default=0)

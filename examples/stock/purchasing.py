@@ -1,4 +1,4 @@
-"""Lists what must be bought. Start `jms run purchasing` here as often as you like: the processes share the events."""
+"""Lists what must be bought. Start `jms run purchasing --workers 2` here: the processes share the events."""
 
 from stock import StockLow, database
 

@@ -18,6 +18,12 @@ _EXIT_SECONDS = 2.0
 # The handlers that ours have replaced, by signal.
 _displaced: dict[signal.Signals, Any] = {}
 _forking = threading.local()
+_is_requested = threading.Event()
+
+
+def request_stop() -> None:
+    """Make every StopRequest of this process, also one that is yet to begin. It does not count as a first signal."""
+    _is_requested.set()
 
 
 class StopRequest:
@@ -34,11 +40,16 @@ class StopRequest:
 
     def wait(self) -> None:
         """Raises the failure, if the first request came with one."""
-        while True:
-            with suppress(Empty):
-                if failure := self._reasons.get(timeout=_WAKE_SECONDS):
-                    raise failure
-                return
+        while not self.comes_within(_WAKE_SECONDS):
+            pass
+
+    def comes_within(self, seconds: float) -> bool:
+        """`wait` with a limit. Each request is told once."""
+        with suppress(Empty):
+            if failure := self._reasons.get(timeout=seconds):
+                raise failure
+            return True
+        return _is_requested.is_set()
 
     def __enter__(self) -> Self:
         for number in self._signals:

@@ -3,21 +3,18 @@
 import os
 import sys
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from jmsframework.admin.extras import missing_extra
 from jmsframework.application.application import JmsApplication
 from jmsframework.cli.logs import start_logging
 from jmsframework.cli.options import load_settings, url_overrides
-from jmsframework.cli.output import show_json, tell
+from jmsframework.cli.output import show_json
 from jmsframework.cli.targets import find_application, running
 from jmsframework.model.errors import ConfigurationError
-
-_SETTINGS_FILES = (".yaml", ".yml", ".properties")
-_CLOSING_SECONDS = 5
 
 Target = Annotated[
     str,
@@ -28,28 +25,22 @@ Target = Annotated[
 def run(
     context: typer.Context,
     target: Target,
+    workers: Annotated[
+        int | None, typer.Option(min=1, max=256, metavar="N", help="Run N processes, and replace one that dies.")
+    ] = None,
     reload: Annotated[bool, typer.Option("--reload", help="Restart when code or settings change.")] = False,
 ) -> None:
     """Run an application until it is interrupted."""
-    choices = target, context.meta.get("url"), context.meta.get("profile")
-    if not reload:
-        _serve(*choices)
-        return
-    try:
-        import watchfiles
-    except ModuleNotFoundError as error:
-        raise missing_extra("--reload", error, "reload") from None
+    load = partial(load_application, target, context.meta.get("url"), context.meta.get("profile"))
     with running(target):
-        settings = load_settings(context)
-    drain = settings.spring.lifecycle.timeout_per_shutdown_phase
-    watchfiles.run_process(
-        *{Path.cwd(), settings.directory},
-        target=_serve_in_child,
-        args=choices,
-        watch_filter=watchfiles.PythonFilter(extra_extensions=_SETTINGS_FILES),
-        callback=lambda _: tell("A file has changed: restarting."),
-        sigint_timeout=int(drain.total_seconds()) + _CLOSING_SECONDS,
-    )
+        if workers or reload:
+            from jmsframework.cli.supervision.launch import launch
+
+            launch(load, workers or 1, partial(_watched_folders, context) if reload else None)
+        else:
+            application = load()
+            start_logging(application.settings)
+            application.run()
 
 
 def asyncapi(context: typer.Context, target: Target) -> None:
@@ -62,18 +53,8 @@ def asyncapi(context: typer.Context, target: Target) -> None:
     show_json(document, indent=2)
 
 
-def _serve(target: str, url: str | None, profiles: str | None) -> None:
-    with running(target):
-        application = load_application(target, url, profiles)
-        start_logging(application.settings)
-        application.run()
-
-
-def _serve_in_child(target: str, url: str | None, profiles: str | None) -> None:
-    try:
-        _serve(target, url, profiles)
-    except ConfigurationError as error:
-        tell(f"error: {error}")
+def _watched_folders(context: typer.Context) -> set[Path]:
+    return {Path.cwd(), load_settings(context).directory}
 
 
 def load_application(target: str, url: str | None, profiles: str | None) -> JmsApplication:

@@ -5,7 +5,7 @@ import logging
 import socket
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -14,12 +14,15 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
-from jmsframework import ConfigurationError, JmsApplication
+from jmsframework import ConfigurationError, Health, JmsApplication
 from jmsframework.application.components import Component, Infrastructure
 from jmsframework.concurrency.app_loop import AppLoop
 from jmsframework.concurrency.waiting import Wait
+from jmsframework.config import sections
 
 if TYPE_CHECKING:
+    from prometheus_client import CollectorRegistry
+
     from jmsframework.observability.metrics import Metrics
 
 # Ours, and where Spring Boot's actuator has them.
@@ -33,16 +36,26 @@ logger = logging.getLogger(__name__)
 
 
 def management_sources(sources: Sequence[object]) -> list[object]:
-    """The server and, unless the application has one or prometheus-client is missing, a Metrics."""
-    if importlib.util.find_spec("prometheus_client") is None:
-        return [Management(None)]
+    """The server, and the Metrics that it needs."""
+    added = metrics_sources(sources)
+    return [Management(_find_metrics([*sources, *added])), *added]
+
+
+def metrics_sources(sources: Sequence[object]) -> list[object]:
+    """A Metrics, unless the application has one or prometheus-client is missing."""
+    if importlib.util.find_spec("prometheus_client") is None or _find_metrics(sources):
+        return []
     from jmsframework.observability.metrics import Metrics
 
-    for source in sources:
-        if isinstance(source, Metrics):
-            return [Management(source)]
-    metrics = Metrics()
-    return [Management(metrics), metrics]
+    return [Metrics()]
+
+
+def _find_metrics(sources: Sequence[object]) -> "Metrics | None":
+    if importlib.util.find_spec("prometheus_client") is None:
+        return None
+    from jmsframework.observability.metrics import Metrics
+
+    return next((source for source in sources if isinstance(source, Metrics)), None)
 
 
 class Management(Infrastructure):
@@ -50,49 +63,52 @@ class Management(Infrastructure):
         self._metrics = metrics
 
     def component_for(self, app: JmsApplication) -> Component:
-        return _ManagementServer(app, self._metrics)
+        return _ManagementComponent(app, self._metrics)
 
 
-class _ManagementServer(Component):
+class _ManagementComponent(Component):
     def __init__(self, app: JmsApplication, metrics: "Metrics | None") -> None:
         self._app = app
-        self._metrics = metrics
-        self._server: _Server | None = None
+        self._registry = metrics.registry if metrics else None
+        self._server: ManagementServer | None = None
 
     async def start(self, loop: AppLoop, wait: Wait) -> None:
-        where = self._app.settings.management.server
+        self._server = ManagementServer(self._app.settings.management.server, self._app.health, self._registry)
+
+    async def stop(self, loop: AppLoop, wait: Wait, deadline: float) -> None:
+        server, self._server = self._server, None
+        if server is not None:
+            server.close()
+
+
+class ManagementServer(ThreadingTCPServer):
+    """Serves from a thread until it is closed. Not an HTTPServer, which looks its own name up in DNS first."""
+
+    allow_reuse_address = True
+    daemon_threads = True
+    request_queue_size = 64
+
+    def __init__(
+        self, where: sections.ManagementServer, health: Callable[[], Health], registry: "CollectorRegistry | None"
+    ) -> None:
+        self.health = health
+        self.registry = registry
+        self.address_family = socket.AF_INET6 if ":" in where.address else socket.AF_INET
         try:
-            server = _Server(where.address, where.port or 0, self._app, self._metrics)
+            super().__init__((where.address, where.port or 0), _Request)
         except (OSError, UnicodeError) as error:
             raise ConfigurationError(
                 f"The management server cannot listen on {where.address}, port {where.port}: {error}. "
                 "Give each process its own management.server.port, and check management.server.address."
             ) from None
         threading.Thread(
-            target=server.serve_forever, args=(_STOP_CHECK_SECONDS,), name="jms-management", daemon=True
+            target=self.serve_forever, args=(_STOP_CHECK_SECONDS,), name="jms-management", daemon=True
         ).start()
-        self._server = server
-        logger.info("Health and metrics are served on %s, port %d", *server.server_address[:2])
+        logger.info("Health and metrics are served on %s, port %d", *self.server_address[:2])
 
-    async def stop(self, loop: AppLoop, wait: Wait, deadline: float) -> None:
-        server, self._server = self._server, None
-        if server is not None:
-            server.shutdown()
-            server.server_close()
-
-
-class _Server(ThreadingTCPServer):
-    """Not an HTTPServer, which looks its own name up in DNS before it serves."""
-
-    allow_reuse_address = True
-    daemon_threads = True
-    request_queue_size = 64
-
-    def __init__(self, address: str, port: int, app: JmsApplication, metrics: "Metrics | None") -> None:
-        self.app = app
-        self.metrics = metrics
-        self.address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
-        super().__init__((address, port), _Request)
+    def close(self) -> None:
+        self.shutdown()
+        self.server_close()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         if not isinstance(sys.exception(), OSError):  # a prober that hangs up is no news
@@ -100,7 +116,7 @@ class _Server(ThreadingTCPServer):
 
 
 class _Request(BaseHTTPRequestHandler):
-    server: _Server
+    server: ManagementServer
     timeout = 10
 
     def do_GET(self) -> None:
@@ -119,7 +135,7 @@ class _Request(BaseHTTPRequestHandler):
 
     def _answer(self, path: str) -> tuple[HTTPStatus, str, bytes]:
         if path in (*_HEALTH_PATHS, *_READINESS_PATHS, *_LIVENESS_PATHS):
-            health = self.server.app.health()
+            health = self.server.health()
             is_good = health.live if path in _LIVENESS_PATHS else bool(health)
             brief = {"status": "UP" if is_good else "DOWN", "problem": None if is_good else health.problem}
             body = orjson.dumps(asdict(health) if path in _HEALTH_PATHS else brief)
@@ -130,9 +146,9 @@ class _Request(BaseHTTPRequestHandler):
                 "text/plain",
                 b"There is /health, /health/liveness, /health/readiness and /metrics.\n",
             )
-        if self.server.metrics is None:
+        if self.server.registry is None:
             return HTTPStatus.NOT_FOUND, "text/plain", b"Install prometheus-client to get metrics.\n"
         from prometheus_client.exposition import choose_encoder
 
         encode, content_type = choose_encoder(self.headers.get("Accept", ""))
-        return HTTPStatus.OK, content_type, encode(self.server.metrics.registry)
+        return HTTPStatus.OK, content_type, encode(self.server.registry)

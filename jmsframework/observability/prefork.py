@@ -23,6 +23,7 @@ _UP = "jms_up"
 _GAUGE_MODES: dict[str, Literal["livemin", "livemax"]] = {
     _UP: "livemin",
     "jms_broker_up": "livemin",
+    "jms_next_tick_timestamp_seconds": "livemax",
     "jms_oldest_call_seconds": "livemax",
     "jms_outbox_pending": "livemax",
     "jms_outbox_lag_seconds": "livemax",

@@ -12,7 +12,7 @@ from jmsframework import ConnectionFactory, JmsSecurityError, JmsTemplate, TlsOp
 from tests.support.activemq import ADMIN
 from tests.support.ports import HOST
 from tests.support.processes import python_script
-from tests.support.waiting import TIMEOUT, wait_until
+from tests.support.waiting import TIMEOUT
 
 ANY_PORT = f"{HOST}:0"
 LISTENER = """
@@ -149,14 +149,12 @@ def test_reload_restarts_when_a_settings_file_changes(start, write, tmp_path):
     write("shop.py", LISTENER)
     write("draft", "queue: changed")
 
-    with start("run", "shop.py", "--reload", env={"WATCHFILES_DEBUG": "1"}) as application:
+    with start("run", "shop.py", "--reload") as application:
         application.expect("queue://plain")
-        # The watch begins after the application is started, and only its debug output tells when.
-        wait_until(lambda: "watcher: " in application.output)
         # A write is two changes, and a second restart would interrupt the first.
         (tmp_path / "draft").rename(tmp_path / "application.yaml")
         application.expect("queue://changed")
-        application.terminate()
+        assert application.terminate() == 0
 
     assert "Traceback" not in application.output
 

@@ -17,24 +17,23 @@ def test_replicas_poll_once_and_subscribers_share_the_events_with_no_broker_to_s
 
     with ExitStack() as stack:
 
-        def start(module):
-            process = python("-m", "jmsframework", "run", module, cwd=example, env={"STOCK_POLL": "* * * * * ?"})
+        def start(*arguments):
+            process = python("-m", "jmsframework", "run", *arguments, cwd=example, env={"STOCK_POLL": "* * * * * ?"})
             stack.enter_context(process).expect("Started")
             return process
 
         warehouses = [start("warehouse") for _ in range(3)]
         wait_until(lambda: found("are low", warehouses))  # these events wait for purchasing
-        buyers = [start("purchasing") for _ in range(2)]
-        wait_until(lambda: all("Buy" in buyer.output for buyer in buyers))
+        purchasing = start("purchasing", "--workers", 2)
+        purchasing.expect("Started")  # the second worker
         # The first process serves the embedded broker, so it goes last.
         for warehouse in reversed(warehouses):
             assert warehouse.terminate() == 0, warehouse.output
         polls = found(r"(\S+): 2 product", warehouses)
-        wait_until(lambda: len(found("Buy", buyers)) >= 2 * len(polls))
-        for buyer in buyers:
-            assert buyer.terminate() == 0, buyer.output
+        wait_until(lambda: len(found("Buy", [purchasing])) >= 2 * len(polls))
+        assert purchasing.terminate() == 0, purchasing.output
 
     assert len(polls) == len(set(polls))
-    assert sorted(found(r"Buy (\d+ [a-z]+)", buyers)) == ["3 tea"] * len(polls) + ["8 cocoa"] * len(polls)
+    assert sorted(found(r"Buy (\d+ [a-z]+)", [purchasing])) == ["3 tea"] * len(polls) + ["8 cocoa"] * len(polls)
     with closing(sqlite3.connect(example / "stock.db")) as database:
         assert dict(database.execute("SELECT * FROM purchases")) == {"tea": 3, "cocoa": 8}

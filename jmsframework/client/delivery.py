@@ -87,8 +87,11 @@ class Delivery:
 
     def read(self) -> Message:
         """A new Message each time. Its body and properties are decoded when they are asked for."""
-        count = self.broker_count + self.failures
-        return decode_message(self.wire, count if self.record is None else count + self.record.postponements)
+        if (record := self.record) is None:
+            return decode_message(self.wire, self.broker_count + self.failures)
+        # The broker also counts each time that a parked copy was merely fetched, and that was no try.
+        first = 1 if self.was_parked and (record.failures or record.postponements) else self.broker_count
+        return decode_message(self.wire, first + self.failures + record.postponements)
 
     def ack(self) -> None:
         """Consume the message. A second call does nothing."""

@@ -31,7 +31,7 @@ _SLACK_SECONDS = 1.0
 _LEVEL_PREFETCH, _LEVEL_BYTES = 100, 8 * 1024 * 1024
 _MOVE_AGAIN_SECONDS = 5.0
 # A process that is too young may be in a crash loop, and its death must not be blamed on a message.
-_PROVEN_AFTER_SECONDS = 30.0
+PROVEN_AFTER_SECONDS = 30.0
 
 logger = get_logger(__name__)
 
@@ -112,20 +112,25 @@ class Parking:
     def _note_level(self, scout: Subscription) -> None:
         if found := scout.queue.take():
             self._scout = None
-            self._switching = drive(self._use_level(scout, found[0].record.level if found[0].record else ""))
+            self._switching = drive(self._use_levels(scout, found[0]))
 
-    async def _use_level(self, scout: Subscription, level: str) -> None:
+    async def _use_levels(self, scout: Subscription, found: Delivery) -> None:
         await scout.close()
-        if not self._is_closed and level in (*LEVELS, DUE) and level not in self.levels:
-            if level == DUE:
-                subscription = self._subscribe_due(Queue(f"{self._prefix}.{DUE}"))
-            else:
-                subscription = self._subscribe(level, None, _LEVEL_PREFETCH)
-                subscription.queue.on_backlog = lambda: self._io.post(self._look_at, subscription)
-            self.levels[level] = subscription
-            subscription.ended.on_done(lambda: self._note_end(subscription))
-            await first_of(subscription.open())
+        # These two differ if an operator has moved the message. The second keeps the scout from finding it again.
+        for level in (str(found.source).rpartition(".")[2], found.record and found.record.level):
+            if not self._is_closed and level in (*LEVELS, DUE) and level not in self.levels:
+                await self._use_level(str(level))
         await self.open(is_first=False)
+
+    async def _use_level(self, level: str) -> None:
+        if level == DUE:
+            subscription = self._subscribe_due(Queue(f"{self._prefix}.{DUE}"))
+        else:
+            subscription = self._subscribe(level, None, _LEVEL_PREFETCH)
+            subscription.queue.on_backlog = lambda: self._io.post(self._look_at, subscription)
+        self.levels[level] = subscription
+        subscription.ended.on_done(lambda: self._note_end(subscription))
+        await first_of(subscription.open())
 
     def _look_at(self, level: Subscription) -> None:
         while deliveries := level.queue.take():
@@ -133,7 +138,7 @@ class Parking:
             now = delivery.channel.clock.now_ms()
             seconds = (record.leaves - now) / 1000
             if record.crashes and record.due <= record.leaves:
-                seconds = max(seconds, self._started_at + _PROVEN_AFTER_SECONDS - time.monotonic())
+                seconds = max(seconds, self._started_at + PROVEN_AFTER_SECONDS - time.monotonic())
             if record.parked <= self._hurried_at:
                 seconds, record = 0, replace(record, due=0)
             if delivery.is_stale:

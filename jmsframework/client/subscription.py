@@ -1,6 +1,5 @@
 """A consumer as those above the client have it. For any thread, unless a method says otherwise."""
 
-import logging
 import math
 import time
 from collections.abc import Callable, Iterable
@@ -14,7 +13,6 @@ from jmsframework.client.sending.acceptance import AcceptanceTracker
 from jmsframework.concurrency.future import Future
 from jmsframework.concurrency.waiting import Wait
 from jmsframework.model.errors import ClosedError, JmsError, UnsupportedError
-from jmsframework.wire.commands import AckType
 from jmsframework.wire.ids import TransactionId
 
 #: Gives the policy for a message. Listeners that share a subscription each have their own.
@@ -132,11 +130,11 @@ class Subscription:
         self._io.post(self.consumer.set_prefetch, 0)
 
     async def save_retries(self, wait: Wait) -> None:
-        """Before a close: dead-letter what awaits a retry, and what the broker would not deliver again."""
+        """Before a close: park or dead-letter what awaits a retry, if the broker would not deliver it again."""
         if self._policy_for is not None and not self.broker_redelivers:
             for delivery in self.queue.awaiting_retry():
-                cause = f"{delivery.cause} (stopped before its next try)"
-                await self.redelivery.give_up(self._policy_for(delivery), delivery, cause, wait)
+                if not delivery.was_parked:
+                    await self.redelivery.save(self._policy_for(delivery), delivery, wait)
 
     def close(self, deadline: float = math.inf) -> Future[None]:
         """Give back what is not acknowledged. The future settles when the broker has done so, and never fails."""
@@ -172,7 +170,7 @@ class Subscription:
         elif self.redelivery.hold_if_early(delivery, policy):
             self._check_can_pass_early_one()
         elif delivery.is_expired and not delivery.cause:
-            self._drop_expired(delivery, policy)
+            await self.redelivery.drop_expired(policy, delivery, wait)
         elif policy is None or await self.redelivery.admit(policy, delivery, wait):
             return True
         if aids := self.redelivery.aids:
@@ -201,12 +199,6 @@ class Subscription:
     def note_held_back(self, reason: str) -> None:
         """For the I/O thread."""
         self.redelivery.note_held_back(reason)
-
-    def _drop_expired(self, delivery: Delivery, policy: RedeliveryPolicy | None) -> None:
-        self._io.post(self.consumer.acks.discard, delivery, AckType.EXPIRED)
-        self.queue.finish(delivery)
-        if policy is not None and policy.count("expired") == 1:
-            policy.log(logging.WARNING, delivery, "drops it: it expired before its turn. Later ones are only counted.")
 
     def _check_can_pass_early_one(self) -> None:
         channel = self.consumer.channel

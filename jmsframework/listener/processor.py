@@ -138,7 +138,8 @@ class MessageProcessor:
             try:
                 reply = await (self._call_intercepted if self._context.interceptors else self._call)(items)
             finally:
-                is_in_time = self.running.pop(call, False)
+                if not (is_in_time := self.running.pop(call, False)):
+                    worker.is_abandoned = True  # at once, or the watchdog could cancel its next message
             if not is_in_time:
                 return
             if scope is not None and scope.is_used:

@@ -30,7 +30,9 @@ class Worker:
     def __init__(self) -> None:
         self.thread_id = 0
         self.task: asyncio.Task[None] | None = None
+        #: Set when its call has run out of time: by the watchdog, or by itself if it notices first.
         self.is_abandoned = False
+        self.has_ended = False
         #: What it must let go of when its message is over, or when it is abandoned.
         self.releases: list[Callable[[], object]] = []
 
@@ -94,6 +96,8 @@ class WorkerPool(ABC):
         self._chores.append(chore)
         self.abandoned.add(worker)
         worker.is_abandoned = True
+        if worker.has_ended:
+            self.abandoned.discard(worker)
         self._busy.discard(worker)
         worker.release()
         self._cancel(worker)
@@ -111,6 +115,7 @@ class WorkerPool(ABC):
     def _note_free(self, worker: Worker) -> None:
         self._busy.discard(worker)
         if self._queue.error is not None or worker.is_abandoned:
+            worker.has_ended = True
             self.abandoned.discard(worker)
             self._attention.set()
 

@@ -77,7 +77,7 @@ class Consumer(LinkObserver):
 
     async def open(self) -> None:
         """Subscribe now or once there is a link. Raises only for a refusal that comes while it waits for one."""
-        if (channel := self._join()) is not None:
+        if (channel := self._join()) is not None and not self._is_suspended:
             await self._io.within(first_of(self._first_answer, channel.closed), self.connection.options.deadline())
         if self._first_answer.error is not None:
             raise self._first_answer.error

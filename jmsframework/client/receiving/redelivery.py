@@ -8,8 +8,8 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from random import uniform
 
 from jmsframework.client.conditions import Conditions
 from jmsframework.client.delivery import Delivery
@@ -18,7 +18,7 @@ from jmsframework.client.parked import ParkedRecord
 from jmsframework.client.receiving.consumer import Consumer
 from jmsframework.client.receiving.dead_letters import dead_letter
 from jmsframework.client.receiving.requests import report_failure, seconds_left_to_reply
-from jmsframework.client.receiving.suspects import is_culprit, isolation
+from jmsframework.client.receiving.suspects import CULPRIT_AFTER_DEATHS, is_culprit, isolation, wait_after_crash
 from jmsframework.client.receiving.throttle import Throttle
 from jmsframework.client.sending.acceptance import AcceptanceTracker
 from jmsframework.concurrency.future import Future, first_of
@@ -36,11 +36,10 @@ from jmsframework.model.errors import (
     TransactionRolledBackError,
 )
 from jmsframework.model.retry import Retry, RetryAfter
+from jmsframework.wire.commands import AckType
 
 Failure = BaseException | str
 
-# A message that has killed its process is parked for each of these in turn, and is dead-lettered if it kills again.
-_CRASH_WAITS_SECONDS = (120, 300, 900)
 _KILLS_ITS_PROCESS = "It keeps killing its process, also when it runs alone."
 # A delayed message that came too early waits in memory for up to this long, and otherwise on the broker.
 _LONGEST_EARLY_WAIT_SECONDS = 5.0
@@ -108,6 +107,7 @@ class Redelivery:
         if delivery.wire.unreadable:
             await self.give_up(policy, delivery, delivery.wire.unreadable, wait)
         elif delivery.is_expired:
+            policy.count("expired")
             await self.give_up(policy, delivery, f"{delivery.cause} (expired before its next try)", wait)
         else:
             return not delivery.is_suspect or await self._admit_suspect(policy, delivery, wait)
@@ -129,7 +129,7 @@ class Redelivery:
         return True
 
     async def fail(self, policy: RedeliveryPolicy, delivery: Delivery, failure: Failure, wait: Wait) -> None:
-        retry, record, cause = policy.retry, _record_of(delivery), _words_for(failure)
+        cause = _words_for(failure)
         if delivery.is_stale:
             self._queue.finish(delivery)
             if not isinstance(failure, str):
@@ -139,21 +139,9 @@ class Redelivery:
             delivery.cause = delivery.cause or cause
             self.note_held_back(f"a send failed, which uses up no try. {cause}")
             self.defer(delivery, _HOLD_UP_RETRY.delay_after(delivery.hold_ups), keeps_place=True)
-        elif isinstance(failure, RetryAfter) and policy.may_postpone(delivery):
-            if late := _why_too_late(delivery, failure.seconds):
-                await self.give_up(policy, delivery, failure, wait, late)
-            else:
-                record = replace(record, postponements=record.postponements + 1)
-                await wait(self._park(policy, delivery, record, failure.seconds))
         else:
-            delivery.failures += 1
-            delivery.cause = cause
-            if isinstance(failure, retry.never):
-                await self.give_up(policy, delivery, failure, wait)
-                return
-            if self.aids is not None:
-                self.aids.throttle.note_failure(delivery)
-            await self._try_again(policy, delivery, failure, wait)
+            self._note_not_held_back()
+            await self._fail_by_own_doing(policy, delivery, failure, wait)
 
     async def give_up(
         self, policy: RedeliveryPolicy, delivery: Delivery, failure: Failure, wait: Wait, remark: str = ""
@@ -180,6 +168,29 @@ class Redelivery:
                 self._io.drive(report_failure(self._consumer.connection, delivery, kind.__name__, _words_for(failure)))
         self._queue.finish(delivery)
 
+    async def drop_expired(self, policy: RedeliveryPolicy | None, delivery: Delivery, wait: Wait) -> None:
+        """For a message that has not failed. ActiveMQ dead-letters such a one only if it is persistent."""
+        if policy is not None and policy.count("expired") == 1:
+            policy.log(logging.WARNING, delivery, "drops it: it expired before its turn. Later ones are only counted.")
+        if not delivery.was_parked:
+            self._io.post(self._consumer.acks.discard, delivery, AckType.EXPIRED)
+        elif policy is not None and delivery.wire.persistent:
+            # The broker would judge the parked copy, and name the wrong queue as its origin.
+            await self.give_up(policy, delivery, "It expired before its turn.", wait)
+            return
+        else:
+            self._consumer.acks.acknowledge(delivery)
+        self._queue.finish(delivery)
+
+    async def save(self, policy: RedeliveryPolicy, delivery: Delivery, wait: Wait) -> None:
+        """At a stop, for a plain topic's message that awaits a retry: ours is the only copy."""
+        if self.aids is not None and policy.retry.delayed:
+            with suppress(JmsError):
+                await wait(self.aids.park(delivery, _record_of(delivery), 0))
+                policy.count("parked")
+                return
+        await self.give_up(policy, delivery, f"{delivery.cause} (stopped before its next try)", wait)
+
     def defer(self, delivery: Delivery, seconds: float, *, keeps_place: bool) -> None:
         """Have a message taken again after a wait in memory."""
         if seconds:
@@ -191,6 +202,30 @@ class Redelivery:
     def note_held_back(self, reason: str) -> None:
         if self.aids is not None:
             self.aids.conditions.enter("sends", "held back", reason)
+
+    def _note_not_held_back(self) -> None:
+        if self.aids is not None:
+            self.aids.conditions.leave("sends")
+
+    async def _fail_by_own_doing(
+        self, policy: RedeliveryPolicy, delivery: Delivery, failure: Failure, wait: Wait
+    ) -> None:
+        if isinstance(failure, RetryAfter) and policy.may_postpone(delivery):
+            if late := _why_too_late(delivery, failure.seconds):
+                await self.give_up(policy, delivery, failure, wait, late)
+            else:
+                record = _record_of(delivery)
+                record = replace(record, postponements=record.postponements + 1)
+                await wait(self._park(policy, delivery, record, failure.seconds))
+        else:
+            delivery.failures += 1
+            delivery.cause = _words_for(failure)
+            if isinstance(failure, policy.retry.never):
+                await self.give_up(policy, delivery, failure, wait)
+                return
+            if self.aids is not None:
+                self.aids.throttle.note_failure(delivery)
+            await self._try_again(policy, delivery, failure, wait)
 
     async def _try_again(self, policy: RedeliveryPolicy, delivery: Delivery, failure: Failure, wait: Wait) -> None:
         tries, retry = delivery.failures, policy.retry
@@ -217,6 +252,7 @@ class Redelivery:
         def note_outcome() -> None:
             if parked.error is None:
                 policy.count("parked")
+                self._note_not_held_back()
             elif delivery.is_stale:
                 self._queue.finish(delivery)
             else:
@@ -243,10 +279,10 @@ class Redelivery:
         is_first, self._link_of_last_suspect = suspect.channel is not self._link_of_last_suspect, suspect.channel
         if is_first and is_culprit(suspect):
             record = _record_of(suspect)
-            if record.crashes >= len(_CRASH_WAITS_SECONDS):
+            if (seconds := wait_after_crash(record.crashes)) is None:
+                suspect.failures += CULPRIT_AFTER_DEATHS + record.crashes
                 await self.give_up(policy, suspect, _KILLS_ITS_PROCESS, wait)
                 return False
-            seconds = _CRASH_WAITS_SECONDS[record.crashes] * uniform(1, 1.25)  # so that two do not return together
             policy.log(logging.ERROR, suspect, f"parks it for {seconds:.0f}s: the process has died while it ran.")
             await wait(self._park(policy, suspect, replace(record, crashes=record.crashes + 1), seconds))
             return False

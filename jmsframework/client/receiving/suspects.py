@@ -10,6 +10,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
+from random import uniform
 
 from jmsframework.client.delivery import Delivery
 from jmsframework.client.receiving.dispatch_queue import DispatchQueue
@@ -20,6 +21,8 @@ from jmsframework.concurrency.io_thread import IoThread
 SUSPECT_AFTER_DEATHS = 3
 #: After this many, it has died alone often enough to be parked.
 CULPRIT_AFTER_DEATHS = 6
+#: It is parked for each of these in turn, and is dead-lettered if it kills again after the last.
+CRASH_WAITS_SECONDS = (120, 300, 900)
 _MOST_REMEMBERED = 50_000
 # The wait for other handlers to end, and then theirs for the suspect, which may itself be waiting for one of them.
 _LONGEST_WAIT_SECONDS = 10.0
@@ -58,6 +61,11 @@ def is_culprit(first_suspect: Delivery) -> bool:
     """A crash raises the count of all that were prefetched. Suspects run one by one, so the first was running."""
     has_killed = first_suspect.record is not None and first_suspect.record.crashes > 0
     return first_suspect.deaths >= (1 if has_killed else CULPRIT_AFTER_DEATHS)
+
+
+def wait_after_crash(times_parked: int) -> float | None:
+    """How long to park a culprit, or None to give it up. It varies, so that two culprits do not return together."""
+    return CRASH_WAITS_SECONDS[times_parked] * uniform(1, 1.25) if times_parked < len(CRASH_WAITS_SECONDS) else None
 
 
 def may_be_marked(delivery: Delivery) -> bool:

@@ -4,7 +4,16 @@ import threading
 
 import pytest
 
-from jmsframework import JmsTemplate, MessageTooLargeError, Retry, TransactionRolledBackError, jms_listener
+from jmsframework import (
+    BrokerService,
+    JmsTemplate,
+    Message,
+    MessageTooLargeError,
+    Retry,
+    TransactionRolledBackError,
+    jms_listener,
+)
+from jmsframework.broker.limits import BrokerLimits
 from tests.support.activemq import MIB
 from tests.support.brokers import application_at, bodies, collector, template_at
 from tests.support.dead_letters import dead_letters
@@ -119,3 +128,27 @@ def test_a_slow_topic_listener_stops_reading_at_256_mib_says_so_and_catches_up(b
         wait_until(lambda: len(sizes) == 48)
 
     assert 200 < 8 * (stats.in_flight + stats.buffered) <= 256
+
+
+def test_many_workers_take_only_as_many_large_messages_as_fit_in_256_mib(name, stack, caplog):
+    may_go_on, handled = threading.Event(), []
+
+    @jms_listener(name, concurrency=10)
+    def slow(message: Message):
+        assert may_go_on.wait(TIMEOUT)
+        handled.append(message.message_id)
+
+    broker = stack.enter_context(BrokerService(name, persistent=False, limits=BrokerLimits(memory_bytes=1024 * MIB)))
+    app, large = application_at(broker.add_connector("tcp://127.0.0.1:0"), slow), bytes(90_000_000)
+    local = stack.enter_context(JmsTemplate.from_url(f"vm://{name}"))
+    ids = [local.send(name, large) for _ in range(4)]
+    with app:
+        try:
+            wait_until(lambda: "takes more only as it finishes them" in caplog.text)
+            stats = app.listeners["slow"].stats()
+        finally:
+            may_go_on.set()
+        wait_until(lambda: len(handled) == 4)
+
+    assert stats.in_flight + stats.buffered == 2
+    assert sorted(handled) == sorted(ids)

@@ -67,6 +67,8 @@ class Delivery:
     deaths: int = 0
     #: Whether it may be killing its process, and so runs alone.
     is_suspect: bool = False
+    #: Whether the broker has delivered it so often that a few more lost links would have it dead-lettered.
+    is_worn_out: bool = False
     #: By `time.monotonic()`.
     expires_at: float = math.inf
     #: Our own count of the tries that failed, and of those in a row that the broker held back.
@@ -120,6 +122,7 @@ class Delivery:
         wire = self.wire
         return self.channel.is_open and not (
             self.is_suspect
+            or self.is_worn_out
             or self.sequel
             or wire.expiration
             or wire.unreadable

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from jmsframework.admin.artemis import list_queues
+from jmsframework.admin.session import AdminSession
 from jmsframework.client import DELAY_PROPERTY
 from jmsframework.doctor.findings import Finding, Status
 from jmsframework.doctor.workspace import PREFIX, Workspace
@@ -55,6 +57,9 @@ def check_statistics(workspace: Workspace) -> Iterator[Finding]:
     if not workspace.dialect.carries_every_body:
         yield Finding("statistics", Status.WARNING, f"STOMP cannot carry them, {lack}", "Use a tcp:// URL.", False)
         return
+    if workspace.dialect.has_management_address:
+        yield _check_management(workspace, lack)
+        return
     with workspace.consumer(queue := workspace.any_new_queue()) as consumer:
         try:
             # The plugin goes by the start of the name. Without the plugin, the broker makes a topic of it.
@@ -71,6 +76,15 @@ def check_statistics(workspace: Workspace) -> Iterator[Finding]:
     else:
         cure = "<plugins><statisticsBrokerPlugin/></plugins>"
         yield Finding("statistics", Status.WARNING, f"The broker gives none, {lack}", cure, False)
+
+
+def _check_management(workspace: Workspace, lack: str) -> Finding:
+    try:
+        list_queues(AdminSession(workspace.session))
+    except JmsSecurityError:
+        cure = 'For activemq.management.#: <permission type="manage" roles="ROLE"/>'
+        return Finding("statistics", Status.WARNING, f"This login may not ask for them, {lack}", cure, False)
+    return Finding("statistics", Status.OK, "The broker gives them to jms stats and the console.", value=True)
 
 
 def check_virtual_topics(workspace: Workspace, *, are_needed: bool) -> Iterator[Finding]:

@@ -26,6 +26,7 @@ FRAMES = {
     name: bytes.fromhex(text) for name, text in json.loads(Path(__file__).with_name("frames.json").read_text()).items()
 }
 SMALL_BYTES = 64 * 1024
+MOST_DELIVERIES = 10
 
 
 class RefusalError(Exception):
@@ -94,11 +95,14 @@ class ArtemisPeer(socketserver.ThreadingTCPServer):
                     consumer.delivered.append((name, message))
                     consumer.link.dispatch(consumer.info, message)
 
-    def remove(self, consumer):
+    def remove(self, consumer, *, was_lost=False):
         self.consumers.remove(consumer)
         self.groups = {group: owner for group, owner in self.groups.items() if owner is not consumer}
         for name, message in reversed(consumer.delivered):
-            self.queues[name].appendleft(message)
+            count = message.redelivery_counter + was_lost
+            self.queues[name if count < MOST_DELIVERIES else "DLQ"].appendleft(
+                replace(message, redelivery_counter=count)
+            )
 
     def _next_for(self, consumer, name):
         waiting = self.queues[name]
@@ -153,7 +157,7 @@ class Conversation(socketserver.BaseRequestHandler):
             self.server.client_ids.discard(self.client_id)
             self.server.held = [each for each in self.server.held if each[0] is not self]
             for consumer in self.consumers.values():
-                self.server.remove(consumer)
+                self.server.remove(consumer, was_lost=True)
             self.server.go_on()
 
     def accept(self, message):
@@ -165,7 +169,12 @@ class Conversation(socketserver.BaseRequestHandler):
             self._write(wire.ProducerAck(producer_id=message.producer_id, size=message.size))
 
     def dispatch(self, info, message):
-        self._write(wire.MessageDispatch(consumer_id=info.consumer_id, destination=None, message=message))
+        count = message.redelivery_counter if message else 0
+        self._write(
+            wire.MessageDispatch(
+                consumer_id=info.consumer_id, destination=None, message=message, redelivery_counter=count
+            )
+        )
 
     def _answer(self, command):
         try:

@@ -27,6 +27,7 @@ from jmsframework.admin.statistics import read_statistics
 from tests.artemis.peer import ArtemisPeer, captured_message
 from tests.support.brokers import FILLER, application_at, bodies, collector, settings_at, template_at
 from tests.support.dead_letters import dead_letters
+from tests.support.processes import python
 from tests.support.waiting import wait_until
 
 
@@ -80,6 +81,21 @@ def test_a_half_dead_link_is_replaced(artemis, template, proxy, name):
         sender.send(name, "after")
 
     assert bodies(template, name) == ["before", "after"]
+
+
+def test_more_lost_links_than_artemis_allows_deliveries_dead_letter_nothing(artemis, template, proxy, name):
+    link, cuts, done = proxy(artemis), iter(range(12)), set()
+
+    @jms_listener(f"{name}?consumer.prefetchSize=10")
+    def handle(text: str):
+        if text == "unlucky" and next(cuts, None) is not None:
+            link.cut()
+        else:
+            done.add(text)
+
+    template.send_all(name, texts := ["first", "unlucky", "third"])
+    with application_at(f"failover:({link.url})?initialReconnectDelay=10&useExponentialBackOff=false", handle):
+        wait_until(lambda: done == set(texts))
 
 
 def test_a_prefetch_that_keeps_changing_stays_bounded(artemis, template, name):
@@ -258,6 +274,12 @@ def test_text_that_javas_form_of_utf8_writes_otherwise_arrives_as_it_was_sent(ar
         first, second = template.receive(name), template.receive(name)
 
     assert (first.body, first.properties, second.body) == (text, {text: text}, {text: text})
+
+
+def test_the_doctor_finds_artemis_and_its_statistics(artemis):
+    with python("-m", "jmsframework", "doctor", "--url", artemis) as doctor:
+        doctor.expect(r"^ok +broker: ActiveMQ Artemis")
+        doctor.expect(r"^ok +statistics")
 
 
 def test_a_bad_selector_has_its_own_error(template, name):

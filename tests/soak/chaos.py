@@ -237,9 +237,9 @@ def _kill_busy_handlers(template, job):
     with Actor("slow_consumer", replace(job, directory=str(directory))) as actor:
         wait_until(lambda: len(ledger.catch_up().handled) >= count / 2)
         actor.restart()
-        wait_until(lambda: not _keys_on(template, SLOW), interval=0.1)
-    assert len(ledger.catch_up().handled) == count
-    return ledger.repeated
+        # Artemis hides from a browse what a consumer holds.
+        wait_until(lambda: len(ledger.catch_up().handled) == count and not _keys_on(template, SLOW), interval=0.1)
+    return ledger.catch_up().repeated
 
 
 def _keys_on(template, *queues):

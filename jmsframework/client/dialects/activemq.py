@@ -1,5 +1,6 @@
 """ActiveMQ Classic over OpenWire and STOMP, and the embedded broker, which is made to behave as it does."""
 
+import math
 import re
 
 from jmsframework.client.messages import CRON_PROPERTY, DELAY_MARK
@@ -43,6 +44,8 @@ class Dialect:
     evicts_old_link = True
     #: Whether a message that waits for room in a full queue can be passed by a later one.
     reorders_when_full = True
+    #: At this count of deliveries a listener stores a message anew, since the broker will soon give up on it.
+    most_deliveries = math.inf
     #: Whether concurrent sends must share a transaction to share a disk sync.
     needs_group_commit = True
     #: Whether figures come from Artemis's management address, and not from ActiveMQ's statistics plugin.

@@ -235,6 +235,7 @@ class Consumer(LinkObserver):
             delivery.failures, delivery.cause = delivery.record.failures, delivery.record.cause
         if self._config.workers and self._owner.broker_redelivers:
             assess(delivery, self._source, self.connection.links_made - 1)
+            delivery.is_worn_out = delivery.broker_count >= delivery.channel.dialect.most_deliveries
         if expiration := delivery.wire.expiration:
             seconds_left = (expiration - clock.now_ms()) / 1000
             # A broker that does not tell its time sends nothing that has expired. So then it is our clock that is off.

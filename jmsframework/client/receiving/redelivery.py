@@ -109,6 +109,12 @@ class Redelivery:
         elif delivery.is_expired:
             policy.count("expired")
             await self.give_up(policy, delivery, f"{delivery.cause} (expired before its next try)", wait)
+        elif delivery.is_worn_out and not delivery.is_suspect:
+            delivery.is_worn_out = False
+            policy.log(
+                logging.WARNING, delivery, "stores it anew: so many links were lost that the broker may give up."
+            )
+            await wait(self._park(policy, delivery, _record_of(delivery), 0))
         else:
             return not delivery.is_suspect or await self._admit_suspect(policy, delivery, wait)
         return False

@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from jmsframework.application.hooks import on_shutdown, on_startup
 from jmsframework.client import PoolStats
 from jmsframework.config import Settings
 from jmsframework.config.loading import default_data_dir
+from jmsframework.listener.caretaker import Caretaker, register_caretaker
 from jmsframework.listener.declaration import Header, Qualifier, jms_listener
 from jmsframework.listener.listener import Listener
 from jmsframework.listener.stats import ListenerStats
@@ -110,8 +112,16 @@ def _make_management(sources: Sequence[object]) -> Sequence[object]:
     return management_sources(sources)
 
 
+@cache
+def _load_caretaker() -> Caretaker:
+    from jmsframework.django import connections
+
+    return connections
+
+
 vm.register_embedded_broker(_make_broker, default_data_dir)
 register_management_factory(_make_management)
+register_caretaker(_load_caretaker)
 
 __all__ = [
     "DEAD_LETTER_QUEUE",

@@ -45,7 +45,8 @@ def test_the_examples_run_and_print_what_the_page_shows(page, tmp_path):
 
     assert [output for output in outputs if output not in printed] == [], printed
     if list(tmp_path.glob("test_*.py")):
-        run("-m", "pytest", "-q", "-p", "no:cacheprovider", cwd=tmp_path)
+        django = ["--ds=website.settings"] if (tmp_path / "website/settings.py").exists() else []
+        run("-m", "pytest", "-q", "-p", "no:cacheprovider", *django, cwd=tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

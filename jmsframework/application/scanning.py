@@ -42,6 +42,10 @@ class Found:
 INFRASTRUCTURE = (Infrastructure, Interceptor)
 
 
+class OptionalModule(str):
+    """The name of a module that was discovered and not asked for, so it is no mistake if it declares nothing."""
+
+
 def expand(sources: Sequence[object]) -> list[object]:
     """The sources, with what each module holds in place of the module. An object that is found twice is there once.
 
@@ -52,7 +56,7 @@ def expand(sources: Sequence[object]) -> list[object]:
     candidates: dict[int, object] = {}
     for source in sources:
         found = [each for each in _contents_of(source) if _is_infrastructure(each) or any(_marks_in(each))]
-        if not found:
+        if not found and not isinstance(source, OptionalModule):
             raise ConfigurationError(
                 f"{source!r} has no @jms_listener, @scheduled, @on_startup or @on_shutdown, "
                 "and is no Interceptor object. "

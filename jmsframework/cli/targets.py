@@ -25,6 +25,23 @@ def running(target: str) -> Iterator[None]:
 
 def find_application(target: str) -> JmsApplication:
     """The module's own, else the one in any module of the package, else a new one that scans it."""
+    try:
+        return _find_application(target)
+    except Exception as error:
+        django = sys.modules.get("django.core.exceptions")
+        if not (django and isinstance(error, django.AppRegistryNotReady | django.ImproperlyConfigured)):
+            raise
+        if "DJANGO_SETTINGS_MODULE" not in os.environ:
+            raise ConfigurationError(
+                f'{target} needs Django to be set up. Add "jmsframework.django" to INSTALLED_APPS and use '
+                f"`python manage.py jms`, or set DJANGO_SETTINGS_MODULE. Django says: {error}"
+            ) from None
+    # Only now, since a program that sets Django up by itself may have things to do before that.
+    sys.modules["django"].setup()
+    return _find_application(target)
+
+
+def _find_application(target: str) -> JmsApplication:
     path, _, attribute = target.partition(":")
     name = _module_name(target)
     module = import_if_present(name) if all(name.split(".")) else None

@@ -3,7 +3,7 @@
 import math
 import random
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -141,6 +141,8 @@ class ConnectionOptions:
     detour: ClassVar["ConnectionOptions | None"] = None
     #: The test kit's brokers for the connections that have these names in `broker_name`.
     named_detours: ClassVar[dict[str, "ConnectionOptions"]] = {}
+    #: Gives the detour for a test that has no test kit, where a web framework can tell that a test is running.
+    find_detour: ClassVar[Callable[[], "ConnectionOptions | None"]] = lambda: None
 
     url: BrokerUrl
     dialers: tuple[Dialer, ...] = field(repr=False)
@@ -230,7 +232,7 @@ class ConnectionOptions:
         return any(isinstance(dialer, VmDialer) for dialer in self.dialers)
 
     def with_detour(self) -> "ConnectionOptions":
-        detour = self.named_detours.get(self.broker_name) or self.detour
+        detour = self.named_detours.get(self.broker_name) or self.detour or ConnectionOptions.find_detour()
         return self if detour is None else replace(self, url=detour.url, dialers=detour.dialers)
 
     def login_at(self, endpoint: BrokerAddress) -> Login:

@@ -54,7 +54,12 @@ class Future(Generic[T]):
             gate = threading.Lock()
             gate.acquire()
             self.on_done(gate.release)
-            gate.acquire(timeout=-1 if seconds > threading.TIMEOUT_MAX else max(0, seconds))
+            timeout = -1 if seconds > threading.TIMEOUT_MAX else max(0, seconds)
+            if this_thread.around_wait is None:
+                gate.acquire(timeout=timeout)
+            else:
+                with this_thread.around_wait():
+                    gate.acquire(timeout=timeout)
         return self.done
 
     def result(self) -> T:

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -39,6 +39,25 @@ class Stack:
         return replace(self, layers=[*self.layers, from_mapping(overrides, "code")])
 
 
+@dataclass(frozen=True, slots=True)
+class Project:
+    """What a web framework knows of the program."""
+
+    #: Takes the working directory's place as the first to search, and as the home of a program with no files.
+    folder: Path | None = None
+    #: Stronger than the files, and weaker than the environment.
+    values: Layer = field(default_factory=list)
+
+
+_describe_project: Callable[[], Project] = Project
+
+
+def use_project(describe: Callable[[], Project]) -> None:
+    """For each later load that names no directory."""
+    global _describe_project
+    _describe_project = describe
+
+
 def load_stack(
     directory: Path | None,
     profiles: str | Sequence[str] | None,
@@ -48,20 +67,21 @@ def load_stack(
     """With no `directory`, the settings are searched for."""
     if directory and not os.path.isdir(directory):
         raise ConfigurationError(f"{directory} is not a directory. Name the one that holds application.yaml.")
-    outside = [from_environment(environ), _application_json(environ), from_mapping(overrides, "code")]
+    project = Project() if directory else _describe_project()
+    outside = [project.values, from_environment(environ), _application_json(environ), from_mapping(overrides, "code")]
     if profiles:
         names = profiles if isinstance(profiles, str) else ",".join(profiles)
         outside.append(from_mapping({"spring.profiles.active": names}, "code"))
     given = Branch.root(outside)
     if directory or read_list(given, "spring.config.location", given):
-        directory = directory or Path.cwd()
+        directory = directory or project.folder or Path.cwd()
         return _load(directory, directory, outside, misplaced_files(directory))
-    return _search_and_load(Path.cwd(), outside)
+    return _search_and_load(project.folder or Path.cwd(), outside)
 
 
 def default_data_dir() -> Path:
     """Where `Settings.load()` would put the store by default, found without reading any file."""
-    return _find_places(Path.cwd(), ["application"], ["default"])[1]
+    return _find_places(_describe_project().folder or Path.cwd(), ["application"], ["default"])[1]
 
 
 def _find_places(working_directory: Path, names: Sequence[str], profiles: Sequence[str]) -> tuple[Path | None, Path]:

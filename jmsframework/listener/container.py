@@ -11,6 +11,7 @@ from jmsframework.client import Conditions, ConsumerConfig, Delivery, Load, Sess
 from jmsframework.concurrency.future import Future
 from jmsframework.concurrency.logs import get_logger
 from jmsframework.concurrency.waiting import Wait, block, run_blocking, suspend_through_cancel, until
+from jmsframework.listener.caretaker import find_caretaker
 from jmsframework.listener.handler import Handler
 from jmsframework.listener.processor import Environment, MessageProcessor, forget_message
 from jmsframework.listener.routing import Router
@@ -149,6 +150,8 @@ class ListenerContainer:
                 self._tend(until_at_most=self._resume_at)
             self.started.succeed(None)
             self._drain()
+            if caretaker := find_caretaker():
+                caretaker.end_listener()
         finally:
             self.started.succeed(None)
             closed = self.subscription.close(max(self._stop_deadline or 0, time.monotonic() + 1))
@@ -197,9 +200,12 @@ class ListenerContainer:
 
     async def _work(self, worker: Worker) -> bool:
         deliveries: list[Delivery] = []
+        end_call = None
         try:
             if not (deliveries := await self.subscription.take(self._wait, self.router.batch_size)):
                 return False
+            if caretaker := find_caretaker():
+                end_call = caretaker.begin_call()
             if self._only_processor is not None:
                 await self._only_processor.process(deliveries, worker)
             else:
@@ -210,5 +216,8 @@ class ListenerContainer:
             self.subscription.try_again_later(deliveries, _TRY_AGAIN_SECONDS)
             with suppress(Exception):
                 logger.exception("Internal error in listener %s, which tries the message again", self.router.name)
+        finally:
+            if end_call is not None:
+                end_call()
         forget_message()
         return True

@@ -19,6 +19,7 @@ from typing import Any
 from jmsframework.client import Subscription
 from jmsframework.concurrency.future import Future
 from jmsframework.concurrency.waiting import run_blocking
+from jmsframework.listener.caretaker import find_caretaker
 
 # Handlers that never suspend leave the loop to others at least this often.
 _LONGEST_TURN_SECONDS = 0.002
@@ -157,11 +158,13 @@ class ThreadPool(WorkerPool):
                 pass
             self._note_free(me)
             if self._queue.error is not None or me.is_abandoned:
-                return
+                break
             has_more: Future[bool] = Future()
             self._queue.notify(has_more)
             has_more.wait()
             self._busy.add(me)
+        if caretaker := find_caretaker():
+            caretaker.end_thread()
 
 
 class TaskPool(WorkerPool):

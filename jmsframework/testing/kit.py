@@ -2,10 +2,11 @@
 
 import asyncio
 import math
+import sys
 import time
 import uuid
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from datetime import datetime
 from typing import Any, Self, TypeVar, Unpack, overload
 
@@ -21,6 +22,7 @@ from jmsframework import (
     Message,
     SendOptions,
 )
+from jmsframework.concurrency.future import Future
 from jmsframework.concurrency.logs import flush_logs
 from jmsframework.concurrency.waiting import running_loop
 from jmsframework.config.sections import DEFAULT_BROKER
@@ -51,6 +53,7 @@ class JmsTestKit:
         self._applications: list[JmsApplication] = []
         self._failures = Failures()
         self._other_work: list[OtherWork] = []
+        self._as_the_test: Callable[[], AbstractContextManager[None]] = nullcontext
         self._undo = ExitStack()
 
     @property
@@ -69,6 +72,11 @@ class JmsTestKit:
 
     def __enter__(self) -> Self:
         with ExitStack() as undo:
+            if "django.db" in sys.modules:
+                from jmsframework.django.lending import lending
+
+                if lender := undo.enter_context(lending()):
+                    self._as_the_test = lender.as_the_test
             self._stand_ins[DEFAULT_BROKER].start(undo)
             undo.enter_context(holding_tickers())
             self._undo = undo.pop_all()
@@ -169,7 +177,12 @@ class JmsTestKit:
         self, timeout: Duration = 10, *, skip_delays: bool = False, tolerate: Tolerated = ()
     ) -> None:
         __tracebackhide__ = True
-        await asyncio.to_thread(self._wait, timeout, skip_delays, tolerate)
+
+        def wait() -> None:
+            with self._as_the_test():
+                self._wait(timeout, skip_delays, tolerate)
+
+        await asyncio.to_thread(wait)
 
     def also_wait_for(self, name: str, is_busy: Callable[[], object]) -> None:
         """Count other work, such as a thread that sends, as busy for as long as `is_busy()` is true."""
@@ -250,7 +263,7 @@ class JmsTestKit:
             if time.monotonic() > deadline and (previous is not None or activity.busy):
                 raise NotIdleError(f"Not idle after {seconds:g}s: {activity.describe()}.")
             previous = activity
-            time.sleep(_POLL_SECONDS)
+            Future[None]().wait(_POLL_SECONDS)  # unlike a sleep, this lends a Django test's connection
 
     def _raise_failures(self, tolerate: Tolerated) -> None:
         __tracebackhide__ = True

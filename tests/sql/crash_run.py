@@ -37,15 +37,15 @@ class Counts:
         return self.committed > 0 and self.kills > 0 and not (self.lost or self.doubled or self.phantom)
 
 
-def run(database_url, broker_url, *, seconds, seed):
-    """The broker must be one that other processes can reach, so not `vm://`."""
-    shop = _Shop(database_url, broker_url, f"crash{uuid.uuid4().hex[:12]}")
+def run(database_url, broker_url, *, seconds, seed, module=__name__):
+    """The broker must be one that other processes can reach, so not `vm://`. `module` runs the victims."""
+    shop = Shop(database_url, broker_url, f"crash{uuid.uuid4().hex[:12]}")
     if shop.engine.dialect.name == "sqlite":
         with shop.engine.connect() as db:
             db.exec_driver_sql("PRAGMA journal_mode=WAL")
     shop.log.create(shop.engine)
     try:
-        with python("-m", "tests.sql.crash_run", database_url, broker_url, shop.name, seconds, seed) as killer:
+        with python("-m", module, database_url, broker_url, shop.name, seconds, seed) as killer:
             kills = int(killer.expect(r"^(\d+) kills$", seconds + 90)[1])
             shop.wait_until_drained()
         committed, effects = shop.read("committed"), shop.read("effect")
@@ -64,7 +64,7 @@ def run(database_url, broker_url, *, seconds, seed):
         shop.engine.dispose()
 
 
-class _Shop:
+class Shop:
     def __init__(self, database_url, broker_url, name):
         self.name = name
         # SQLite's lock is not fair, and a writer that waited for it in vain would end by itself.
@@ -133,10 +133,10 @@ class _Shop:
         db.execute(self.log.insert(), {"what": what, "event": event})
 
 
-def _keep_killing(database_url, broker_url, name, seconds, seed):
+def keep_killing(kind_of_shop, database_url, broker_url, name, seconds, seed):
     """Forks its victims, which so start in milliseconds rather than after a second of imports."""
     logging.basicConfig(level=logging.WARNING)
-    chance, shop = random.Random(seed), _Shop(database_url, broker_url, name)
+    chance, shop = random.Random(seed), kind_of_shop(database_url, broker_url, name)
 
     def start(role):
         own_chance = random.Random(chance.random())
@@ -177,4 +177,4 @@ def _has_had_an_effect(shop):
 
 
 if __name__ == "__main__":
-    _keep_killing(*sys.argv[1:])
+    keep_killing(Shop, *sys.argv[1:])

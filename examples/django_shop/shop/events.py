@@ -1,0 +1,5 @@
+from pydantic import BaseModel
+
+
+class OrderPlaced(BaseModel):
+    id: int

@@ -18,6 +18,7 @@ from jmsframework.listener.processor import MessageProcessor
 from jmsframework.listener.workers import Worker
 from jmsframework.messaging.conversion import TypeIds
 from jmsframework.model.errors import ConfigurationError, ConversionError, MessageFormatError
+from jmsframework.transport.url import UrlOptions
 
 
 class Router:
@@ -140,7 +141,7 @@ def make_routers(handlers: Iterable[Handler], type_ids: TypeIds | None, owner: s
     by_source: defaultdict[object, list[Handler]] = defaultdict(list)
     for handler in handlers:
         config = handler.config
-        by_source[handler if config.destination.is_topic else (config.destination, config.selector)].append(handler)
+        by_source[handler if config.destination.is_topic else _source_of(config)].append(handler)
         if type_ids is not None:
             type_ids.register(_classes_of(handler))
     routers = []
@@ -169,6 +170,12 @@ def choose_parking_prefix(config: ListenerConfig, owner: str | None, taken: set[
     return parking_prefix(source, config.selector, config.id) if prefix in taken else prefix
 
 
+def _source_of(config: ListenerConfig) -> object:
+    """Equal for listeners that would get each other's messages. Of the options after a name, only a selector counts."""
+    name, _, query = config.destination.name.partition("?")
+    return name, config.selector, UrlOptions(query).text("consumer.selector")
+
+
 def _classes_of(handler: Handler) -> tuple[type, ...]:
     return TypeIds.classes_in(handler.binding.payload_type)
 
@@ -187,7 +194,7 @@ def _refuse_guessing(rivals: list[Handler], payloads: set[frozenset[type]]) -> N
 
 def _check_can_share(rivals: list[Handler]) -> None:
     sharing = f"share a consumer of {rivals[0].config.destination}"
-    for option in ("auto_startup", "rate_limit"):
+    for option in ("destination", "auto_startup", "rate_limit"):
         if len({getattr(handler.config, option) for handler in rivals}) > 1:
             raise ConfigurationError(f"The listeners {_names(rivals)} {sharing}. Give them the same {option}.")
     takers: defaultdict[str | type, list[Handler]] = defaultdict(list)

@@ -149,6 +149,8 @@ def test_listeners_that_could_get_each_others_messages_stop_the_start(settings, 
         ([paid, shipped], settings, "take different classes .* Set spring.jms.converter.type-id-property"),
         ([paid, shipped, listener_for(Paid, name, id="again")], typed, "each would take Paid"),
         ([paid, listener_for(dict, name), listener_for(Message, name)], typed, "each would take the rest"),
+        ([paid, listener_for(Shipped, f"{name}?consumer.prefetchSize=5")], settings, "take different classes"),
+        ([paid, listener_for(Shipped, f"{name}?consumer.prefetchSize=5")], typed, "the same destination"),
         ([paid, listener_for(Shipped, name, auto_startup=False)], typed, "the same auto_startup"),
     ]:
         with pytest.raises(ConfigurationError, match=problem):

@@ -5,9 +5,9 @@ from xml.etree.ElementTree import fromstring
 
 import pytest
 
-from jmsframework import ConnectionFactory, JmsError, MessageTooLargeError, SendTimeoutError, jms_listener
+from jmsframework import ConnectionFactory, JmsError, MessageTooLargeError, jms_listener
 from tests.support.activemq import ActiveMQ
-from tests.support.brokers import application_at, bodies, template_at
+from tests.support.brokers import application_at, bodies, template_at, unless_timed_out
 from tests.support.waiting import TIMEOUT, wait_until
 
 
@@ -31,11 +31,14 @@ def test_a_full_store_blocks_neither_receives_nor_the_listener_that_drains_it():
 
     with ActiveMQ(scheduler=False, amend=make_small) as broker:
         app = application_at(broker.url, relay, drain, close_timeout="1s")
-        with template_at(broker.url, send_timeout="2s", close_timeout="100ms") as filler:
-            wait_until(lambda: bodies(filler, "bulk") == [])  # connects
-            with pytest.raises(SendTimeoutError):
-                for _ in range(100):
-                    sent.append(filler.send("bulk", bytes(100_000)))
+        with template_at(broker.url, send_timeout="500ms", close_timeout="100ms") as filler:
+
+            def fill():
+                if unless_timed_out(filler.send, "bulk", bytes(100_000)):
+                    sent.append(True)
+                return "Persistent store is Full" in broker.log
+
+            wait_until(fill)
             assert filler.receive("bulk", timeout=TIMEOUT)  # while its own send blocks a link
 
         with app:

@@ -43,7 +43,16 @@ class Actor:
         self.process.kill()
         self.start().wait_until_ready()
 
+    def deploy(self):
+        """The new process starts before the old one is told to stop."""
+        with self.process as old:
+            self.start().wait_until_ready()
+            self._stop(old)
+
     def stop(self):
-        if self.process.running:
-            self.process.write_line("stop")
-        assert self.process.wait(timeout=60) == 0, f"The {self.role} failed:\n{self.process.output[-4000:]}"
+        self._stop(self.process)
+
+    def _stop(self, process):
+        if process.running:
+            process.write_line("stop")
+        assert process.wait(timeout=60) == 0, f"The {self.role} failed:\n{process.output[-4000:]}"

@@ -6,12 +6,15 @@ import tempfile
 import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from jmsframework import JmsTemplate
+from tests.soak import troubles
 from tests.soak.actor import Actor
 from tests.soak.journal import Ledger
-from tests.soak.roles import CONCURRENCY, DIRECT, RELAY_IN, RELAY_OUT, SLOW, Job
+from tests.soak.roles import CONCURRENCY, DIRECT, LISTENED, PAYMENTS, PULLED, RELAY_IN, RELAY_OUT, SLOW, Job
+from tests.soak.troubler import Troubler
 from tests.sql import crash_run
 from tests.support.activemq import MIB, ActiveMQ
 from tests.support.dead_letters import DEAD_LETTER_QUEUE
@@ -24,7 +27,9 @@ BROKERS = ("embedded-tcp", "activemq-tcp", "embedded-stomp", "activemq-stomp")
 # The allocator keeps some of what a burst made it take.
 MEMORY_SLACK = 8 * MIB
 _INACTIVITY_SECONDS = 1.5
-_SHARES = {"producer": 0.55, "feeder": 0.4, "witness": 0.05}
+_SHARES = {"producer": 0.5, "feeder": 0.3, "publisher": 0.15, "witness": 0.05}
+#: So many faults have each kind once.
+ONE_ROUND = 23
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +38,7 @@ class Plan:
 
     seed: int = 1
     messages: int = 100_000
-    faults: int = 63
+    faults: int = 5 * ONE_ROUND
     seconds: float = 100
     careless: bool = False
     #: How long the end waits without progress, before what is missing counts as lost or stuck.
@@ -56,14 +61,16 @@ class Report:
     confirmed: int
     handled: int
     repeated: int
-    dead_lettered: int
+    killers_stopped: int
     #: The keys of the messages that each of these befell.
     lost: set
     stuck: set
     doubled: set
-    given_up: set
+    healthy_dead_letters: set
     arrived_though_refused: set
     internal_errors: list
+    #: What the troubles in the payer led to, in words.
+    findings: list
     before: Footprint
     after: Footprint
     repeated_by_one_kill: int
@@ -74,11 +81,12 @@ class Report:
             "lost": self.lost,
             "stuck": self.stuck,
             "doubled by the relay": self.doubled,
-            "dead-lettered and never handled": self.given_up,
+            "healthy messages dead-lettered": self.healthy_dead_letters,
             "handled though the send was refused": self.arrived_though_refused,
             "internal errors": self.internal_errors,
         }
         failures = [f"{len(found)} {what}, such as {sorted(found)[:5]}" for what, found in wrongs.items() if found]
+        failures += self.findings
         before, after = self.before, self.after
         if (
             after.threads > before.threads
@@ -93,8 +101,9 @@ class Report:
     def __str__(self):
         return (
             f"  faults {self.faults}, confirmed {self.confirmed}, handled {self.handled}, lost {len(self.lost)}, "
-            f"repeated {self.repeated}, stuck {len(self.stuck)}, doubled by the relay {len(self.doubled)}, "
-            f"dead-lettered {self.dead_lettered}\n"
+            f"repeated {self.repeated}, stuck {len(self.stuck)}, doubled by the relay {len(self.doubled)}\n"
+            f"  dead letters: {len(self.healthy_dead_letters)} healthy, "
+            f"{self.killers_stopped} that killed their process\n"
             f"  long-lived client: {self.before} at first; {self.after} at the end\n"
             f"  one kill -9 of {CONCURRENCY} busy workers repeated {self.repeated_by_one_kill} messages"
         )
@@ -112,17 +121,22 @@ def run(broker_id, plan):
             careless=plan.careless,
         )
         rate = plan.messages / plan.seconds
-        actors = [
-            stack.enter_context(Actor(role, replace(job, rate=rate * _SHARES.get(role, 0))))
-            for role in ("witness", "producer", "feeder", "relay", "consumer", "consumer")
-        ]
-        witness, senders, receivers = actors[0], actors[1:3], actors[3:]
+
+        def start(role, **changes):
+            return stack.enter_context(Actor(role, replace(job, rate=rate * _SHARES.get(role, 0), **changes)))
+
+        witness = start("witness")
+        senders = [start(role) for role in ("producer", "feeder", "publisher")]
+        # The payer's links do not pass the proxy, so that only a trouble can make its healthy listener repeat work.
+        receivers = [start("relay"), start("consumer"), start("consumer"), start("payer", url=url), start("puller")]
+        actors = [witness, *senders, *receivers]
         before = _footprint(witness)
         for actor in actors:
             actor.wait_until_ready()
 
-        ledger = Ledger(directory)
-        _strike(plan, broker, proxy, senders, receivers)
+        ledger, template = Ledger(directory), stack.enter_context(JmsTemplate.from_url(url))
+        troubler = Troubler(template, ledger, directory, plan.patience)
+        _strike(plan, broker, proxy, troubler, senders, receivers)
         wait_until(
             lambda: len(ledger.catch_up().confirmed) >= plan.messages,
             3 * plan.seconds + 30,
@@ -135,7 +149,6 @@ def run(broker_id, plan):
         witness.process.write_line("stop sending")
         after = _footprint(witness)
 
-        template = stack.enter_context(JmsTemplate.from_url(url))
         stuck = _wait_for_the_rest(template, ledger, plan.patience)
         for actor in (witness, *receivers):
             actor.stop()
@@ -147,13 +160,14 @@ def run(broker_id, plan):
             confirmed=len(ledger.confirmed),
             handled=len(ledger.handled),
             repeated=ledger.repeated,
-            dead_lettered=len(dead),
+            killers_stopped=len(dead & troubler.killers),
             lost=ledger.outstanding - stuck - dead,
             stuck=stuck,
             doubled=ledger.doubled,
-            given_up=dead - ledger.handled.keys(),
+            healthy_dead_letters=dead - troubler.killers,
             arrived_though_refused=ledger.refused & ledger.handled.keys(),
             internal_errors=[line for line in logs if "Internal error" in line or "Exception in callback" in line],
+            findings=troubler.findings,
             before=before,
             after=after,
             repeated_by_one_kill=_kill_busy_handlers(template, replace(job, url=url)),
@@ -175,7 +189,7 @@ def _broker(broker_id):
         yield broker, broker.stomp_url if broker_id.endswith("stomp") else broker.url
 
 
-def _strike(plan, broker, proxy, senders, receivers):
+def _strike(plan, broker, proxy, troubler, senders, receivers):
     """Every kind of fault once, in a seeded order, and then again until there were enough."""
     chance = random.Random(plan.seed)
 
@@ -188,7 +202,7 @@ def _strike(plan, broker, proxy, senders, receivers):
         proxy.swallow()
         time.sleep(_INACTIVITY_SECONDS / 2)
 
-    relay, *consumers = receivers
+    relay, *consumers, payer, _ = receivers
     kinds = [
         broker.restart,
         relay.restart,
@@ -199,7 +213,19 @@ def _strike(plan, broker, proxy, senders, receivers):
         lambda: proxy.cut_on_commit(deliver=chance.random() < 0.5).wait(5),
         stall,
         swallow,
+        payer.restart,
+        lambda: chance.choice(receivers).deploy(),
+        lambda: chance.choice(receivers).deploy(),
+        troubler.outage,
+        # STOMP does not count deliveries, so there a message that kills its process is never stopped.
+        payer.deploy if proxy.url.startswith("stomp") else troubler.killer,
+        *(
+            partial(troubler.trouble, name)
+            for name in (*troubles.IN_A_THREAD, *troubles.ON_THE_LOOP)
+            if name != troubles.DEADLY
+        ),
     ]
+    assert len(kinds) == ONE_ROUND
     rounds = (kind for _ in itertools.count() for kind in chance.sample(kinds, len(kinds)))
     for fault in itertools.islice(rounds, plan.faults):
         time.sleep(chance.uniform(0, 2) * plan.seconds / plan.faults)
@@ -222,7 +248,7 @@ def _wait_for_the_rest(template, ledger, patience):
             deadline = time.monotonic() + patience
         is_overdue = time.monotonic() > deadline
         if is_overdue or not ledger.outstanding:
-            waiting = _keys_on(template, DIRECT, RELAY_IN, RELAY_OUT)
+            waiting = _keys_on(template, DIRECT, RELAY_IN, RELAY_OUT, PAYMENTS, LISTENED, PULLED)
             if is_overdue or not waiting:
                 return waiting
         time.sleep(0.1)

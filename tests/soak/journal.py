@@ -1,6 +1,7 @@
 """What the soak's processes did, kept where `kill -9` cannot take it along."""
 
 import os
+import weakref
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -10,18 +11,16 @@ class Journal:
 
     def __init__(self, directory):
         self._path = Path(directory) / "journal"
+        # Kept open, since one of the soak's faults is a lack of descriptors.
+        self._descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        weakref.finalize(self, os.close, self._descriptor)
 
     def write(self, event, *keys):
         # One unbuffered append, which the kernel keeps whole and apart from other processes' appends.
-        descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-        try:
-            os.write(descriptor, "".join(f"{event} {key}\n" for key in keys).encode())
-        finally:
-            os.close(descriptor)
+        os.write(self._descriptor, "".join(f"{event} {key}\n" for key in keys).encode())
 
     def lines_from(self, offset):
         """The whole lines past a byte offset, and the offset of their end."""
-        self._path.touch()
         with self._path.open("rb") as file:
             file.seek(offset)
             data = file.read()
@@ -37,6 +36,9 @@ class Ledger:
         #: Their sender was told that they did not arrive.
         self.refused = set()
         self.handled = Counter()
+        #: The messages that have set a trouble off.
+        self.begun = set()
+        self.outage_failures = 0
         #: For each relayed key, the runs of the relay's handler whose output was seen.
         self.stamps = defaultdict(set)
         self._journal = Journal(directory)
@@ -49,8 +51,10 @@ class Ledger:
                 self.handled[key] += 1
                 if stamp:
                     self.stamps[key].update(stamp)
+            elif event == "failed":
+                self.outage_failures += 1
             else:
-                {"confirmed": self.confirmed, "refused": self.refused}[event].add(key)
+                {"confirmed": self.confirmed, "refused": self.refused, "begun": self.begun}[event].add(key)
         return self
 
     @property

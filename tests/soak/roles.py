@@ -1,8 +1,11 @@
 """The soak's processes: `python -m tests.soak.roles ROLE JOB`, where JOB is a `Job` as JSON.
 
-    producer -> queue "direct" ---------------------------> consumers
-    feeder   -> queue "relay.in" -> relay -> "relay.out" -> consumers
-    witness  -> topic "events" -> its own durable subscription
+    producer  -> queue "direct" ---------------------------> consumers
+              -> queue "payments" -------------------------> payer, which is where troubles strike
+    feeder    -> queue "relay.in" -> relay -> "relay.out" -> consumers
+    publisher -> a virtual topic -> one queue -------------> consumers
+                                 -> another ---------------> puller
+    witness   -> topic "events" -> its own durable subscription
 
 Each prints "ready" once it works, and stops in good order when it reads a line.
 """
@@ -12,20 +15,27 @@ import gc
 import itertools
 import json
 import logging
+import os
+import signal
 import sys
 import threading
 import time
 import uuid
 import zlib
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
 import psutil
 
 from jmsframework import (
     AsyncJmsTemplate,
     JmsApplication,
+    JmsConnectionError,
+    JmsError,
     JmsTemplate,
+    JmsTimeoutError,
     Message,
     Retry,
     SendTimeoutError,
@@ -34,15 +44,21 @@ from jmsframework import (
     TransactionRolledBackError,
     jms_listener,
 )
+from jmsframework.client import parking
+from jmsframework.client.receiving import suspects
+from tests.soak import troubles
 from tests.soak.journal import Journal
 from tests.support.waiting import TIMEOUT
 
 DIRECT, RELAY_IN, RELAY_OUT, EVENTS, SLOW = "direct", "relay.in", "relay.out", "topic://events", "slow"
+PAYMENTS, ASYNC_PAYMENTS, NEIGHBOUR = "payments", "payments.async", "neighbour"
+VIRTUAL_TOPIC, LISTENED, PULLED = "topic://VirtualTopic.news", *(f"Consumer.{each}.VirtualTopic.news" for each in "ab")
 CONCURRENCY = 4
 _SENDERS = 16
 _BATCH = 10
 _WITNESS_LINKS = 2  # its listener's and its template's
 _RETRY = Retry(initial_delay=0.05)
+_PARKING_RETRY = Retry(max_redeliveries=0, delayed=[0.05, 1, 2, 5, 5, 10, 10, 15])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,15 +72,19 @@ class Job:
     #: Acknowledge before the work, and relay outside a transaction.
     careless: bool = False
 
-    @property
+    @cached_property
     def journal(self):
         return Journal(self.directory)
 
     def keys(self):
         return (f"{self.name}:{number}" for number in itertools.count())
 
-    def application(self, *listeners):
+    def flag(self, name):
+        return Path(self.directory) / name
+
+    def application(self, *listeners, declare=()):
         values = {"spring.activemq.broker-url": self.url, "spring.application.name": self.name}
+        values["spring.jms.declare-queues"] = list(declare)
         return JmsApplication(*listeners, settings=Settings.of(values))
 
 
@@ -74,21 +94,30 @@ class PlannedFailure(Exception):
 
 def producer(job):
     """Concurrent sends, which the client groups."""
-    keys = job.keys()
+    keys, queues = job.keys(), itertools.cycle([DIRECT, DIRECT, DIRECT, DIRECT, PAYMENTS])
 
-    async def keep_sending(template, told):
-        while not told.is_set():
-            pace = asyncio.create_task(asyncio.sleep(_SENDERS / job.rate))
-            with _recording(job, key := next(keys)):
-                await template.send(DIRECT, key)
-            await pace
+    async def send(template):
+        with _recording(job, key := next(keys)):
+            await template.send(next(queues), key)
 
-    async def main():
-        async with job.application() as app:
-            told = _until_told()
-            await asyncio.gather(*(keep_sending(app.async_template, told) for _ in range(_SENDERS)))
+    _send_concurrently(job.application(), send, _SENDERS / job.rate)
 
-    asyncio.run(main())
+
+def publisher(job):
+    """Concurrent sends and transactions to a virtual topic. Each of its two queues' copies has a key of its own."""
+    keys, sizes = job.keys(), [1, 1, 1, 1, 1, _BATCH // 2]
+    turns = itertools.cycle(sizes)
+
+    async def send(template):
+        batch = list(itertools.islice(keys, next(turns)))
+        with _recording(job, *(f"{key}/{copy}" for key in batch for copy in ("listened", "pulled"))):
+            if len(batch) == 1:
+                await template.send(VIRTUAL_TOPIC, batch[0])
+            else:
+                await template.send_all(VIRTUAL_TOPIC, batch)
+
+    copies_each = 2 * sum(sizes) / len(sizes)
+    _send_concurrently(job.application(declare=[LISTENED, PULLED]), send, copies_each * _SENDERS / job.rate)
 
 
 def feeder(job):
@@ -102,7 +131,9 @@ def feeder(job):
 
 
 def relay(job):
-    @jms_listener(RELAY_IN, concurrency=2 * CONCURRENCY, retry=_RETRY, ack="auto" if job.careless else "transacted")
+    ack = "auto" if job.careless else "transacted"
+
+    @jms_listener(RELAY_IN, concurrency=2 * CONCURRENCY, retry=_PARKING_RETRY, ack=ack)
     async def pass_on(message: Message, template: AsyncJmsTemplate):
         await template.send(RELAY_OUT, f"{message.body} {uuid.uuid4().hex[:8]}")
         _fail_some_once(message)
@@ -124,7 +155,65 @@ def consumer(job):
     async def relayed(text: str):
         job.journal.write("handled", text)
 
-    with job.application(direct, relayed):
+    @jms_listener(LISTENED, retry=_PARKING_RETRY)
+    def news(message: Message):
+        _fail_some_once(message)
+        job.journal.write("handled", f"{message.body}/listened")
+
+    with job.application(direct, relayed, news):
+        _until_told().wait()
+
+
+def puller(job):
+    """A loop of receives. It is never killed, since a receive acknowledges before the work."""
+    with job.application() as app:
+        told = _until_told()
+        while not told.is_set():
+            with suppress(JmsConnectionError, JmsTimeoutError):
+                if message := app.template.receive(PULLED, timeout=0.5):
+                    job.journal.write("handled", f"{message.body}/pulled")
+
+
+def payer(job):
+    """Two listeners that troubles strike, and a healthy one beside them."""
+
+    def trouble_of(message, choices):
+        key = message.body.strip()
+        name = key.partition(":")[0]
+        if name in choices and (name == troubles.DEADLY or not job.flag(key).exists()):
+            job.flag(key).touch()
+            job.journal.write("begun", key)
+            return choices[name]
+        return None
+
+    @jms_listener(PAYMENTS, concurrency=CONCURRENCY, timeout=1, retry=_PARKING_RETRY)
+    def pay(message: Message, template: JmsTemplate):
+        if job.flag(troubles.OUTAGE).exists():
+            job.journal.write("failed", message.body.strip())
+            raise PlannedFailure
+        if trouble := trouble_of(message, troubles.IN_A_THREAD):
+            trouble(job.flag(trouble.__name__), template)
+        job.journal.write("handled", message.body.strip())
+
+    @jms_listener(ASYNC_PAYMENTS, retry=_PARKING_RETRY)
+    async def pay_async(message: Message):
+        if trouble := trouble_of(message, troubles.ON_THE_LOOP):
+            await trouble()
+        job.journal.write("handled", message.body)
+
+    @jms_listener(NEIGHBOUR, retry=Retry(max_redeliveries=0))
+    async def neighbour(key: str):
+        await asyncio.sleep(0.001)
+        job.journal.write("handled", key)
+
+    class LogOverJms(logging.Handler):
+        def emit(self, record):
+            with suppress(JmsError):
+                app.template.send("topic://log", record.getMessage(), persistent=False)
+
+    _restart_when_killed()
+    with job.application(pay, pay_async, neighbour) as app:
+        logging.getLogger("jmsframework").addHandler(LogOverJms())
         _until_told().wait()
 
 
@@ -178,6 +267,28 @@ def slow_consumer(job):
         _until_told().wait()
 
 
+def _send_concurrently(application, send, seconds_each):
+    async def keep_sending(template, told):
+        while not told.is_set():
+            pace = asyncio.create_task(asyncio.sleep(seconds_each))
+            await send(template)
+            await pace
+
+    async def main():
+        async with application as app:
+            told = _until_told()
+            await asyncio.gather(*(keep_sending(app.async_template, told) for _ in range(_SENDERS)))
+
+    asyncio.run(main())
+
+
+def _restart_when_killed():
+    """Returns in a child. The parent stays behind as its supervisor."""
+    while os.fork():
+        if (status := os.waitstatus_to_exitcode(os.wait()[1])) != -signal.SIGKILL:
+            sys.exit(status)
+
+
 @contextmanager
 def _recording(job, *keys):
     """Any error but these three ends the process, and so fails the soak."""
@@ -221,5 +332,7 @@ def _until_told():
 
 if __name__ == "__main__":
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    roles = {role.__name__: role for role in (producer, feeder, relay, consumer, witness, slow_consumer)}
-    roles[sys.argv[1]](Job(**json.loads(sys.argv[2])))
+    # A message that seems to kill its process is parked for minutes, and the soak cannot wait for that.
+    suspects.CRASH_WAITS_SECONDS, parking.PROVEN_AFTER_SECONDS = (0.2, 0.4, 0.8), 0.2
+    roles = (producer, feeder, publisher, relay, consumer, puller, payer, witness, slow_consumer)
+    {role.__name__: role for role in roles}[sys.argv[1]](Job(**json.loads(sys.argv[2])))

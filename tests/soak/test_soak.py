@@ -8,10 +8,11 @@ from tests.support.processes import python
 
 @pytest.mark.parametrize("broker", ["embedded-tcp", "activemq-tcp"])
 def test_nothing_is_lost_stuck_or_doubled(broker):
-    report = chaos.run(broker, chaos.Plan(messages=1000, faults=9, seconds=2))
+    report = chaos.run(broker, chaos.Plan(messages=1000, faults=chaos.ONE_ROUND, seconds=2))
 
     assert report.failures == [], report
     assert report.handled >= report.confirmed >= 1000
+    assert report.killers_stopped == 1
 
 
 def test_the_soak_fails_when_guarantees_are_broken_on_purpose():

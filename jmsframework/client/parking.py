@@ -30,6 +30,8 @@ from jmsframework.wire.commands import BodyKind, WireMessage
 _SLACK_SECONDS = 1.0
 _LEVEL_PREFETCH, _LEVEL_BYTES = 100, 8 * 1024 * 1024
 _MOVE_AGAIN_SECONDS = 5.0
+# Hundreds of moves share a commit. Breaking that up because the broker is busy would only make it busier.
+_GROUP_PATIENCE_SECONDS = 10.0
 # A process that is too young may be in a crash loop, and its death must not be blamed on a message.
 PROVEN_AFTER_SECONDS = 30.0
 
@@ -58,6 +60,7 @@ class Parking:
         self._scout: Subscription | None = None
         self._refusal: JmsError | None = None
         self._commits = HandlerCommit(tracker)
+        self._commits.patience = _GROUP_PATIENCE_SECONDS
         self._switching = Future.of(None)
         self._is_closed = False
         self._hurried_at = -math.inf

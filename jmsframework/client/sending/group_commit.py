@@ -43,6 +43,9 @@ P = TypeVar("P", bound=Part)
 class GroupCommit(ABC, Generic[P]):
     """With `keeps_order`, no part begins before all earlier ones have ended."""
 
+    #: How long a group waits for its sends to be accepted, in seconds.
+    patience = _PATIENCE_SECONDS
+
     def __init__(self, tracker: AcceptanceTracker, *, keeps_order: bool = False) -> None:
         self._tracker = tracker
         self._connection = tracker.connection
@@ -83,7 +86,7 @@ class GroupCommit(ABC, Generic[P]):
         elif self._keeps_order:
             first_of(self._commit_alone(group[0])).on_done(self._go_on)
         else:
-            self._io.within(self._commit_alone(group[0]), time.monotonic() + _PATIENCE_SECONDS).on_done(self._go_on)
+            self._io.within(self._commit_alone(group[0]), time.monotonic() + self.patience).on_done(self._go_on)
 
     def _take_group(self) -> list[P]:
         group, size = list[P](), 0
@@ -110,7 +113,7 @@ class GroupCommit(ABC, Generic[P]):
         transaction.write([message for part in group for message in part.messages])
         doubt = None
         try:
-            await transaction.catch_up(time.monotonic() + _PATIENCE_SECONDS, _ALONE_SECONDS)
+            await transaction.catch_up(time.monotonic() + self.patience, _ALONE_SECONDS)
             await transaction.commit(max(part.deadline for part in group))
         except TransactionInDoubtError as error:
             doubt = error

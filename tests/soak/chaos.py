@@ -28,8 +28,8 @@ BROKERS = ("embedded-tcp", "activemq-tcp", "embedded-stomp", "activemq-stomp")
 MEMORY_SLACK = 8 * MIB
 _INACTIVITY_SECONDS = 1.5
 _SHARES = {"producer": 0.5, "feeder": 0.3, "publisher": 0.15, "witness": 0.05}
-#: So many faults have each kind once.
-ONE_ROUND = 23
+#: So many faults have each kind once. The first few of them are the kills and the broken links.
+ONE_ROUND, BREAKAGES = 23, 9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -203,7 +203,7 @@ def _strike(plan, broker, proxy, troubler, senders, receivers):
         time.sleep(_INACTIVITY_SECONDS / 2)
 
     relay, *consumers, payer, _ = receivers
-    kinds = [
+    breakages = [
         broker.restart,
         relay.restart,
         lambda: chance.choice(consumers).restart(),
@@ -213,6 +213,8 @@ def _strike(plan, broker, proxy, troubler, senders, receivers):
         lambda: proxy.cut_on_commit(deliver=chance.random() < 0.5).wait(5),
         stall,
         swallow,
+    ]
+    others = [
         payer.restart,
         lambda: chance.choice(receivers).deploy(),
         lambda: chance.choice(receivers).deploy(),
@@ -225,8 +227,8 @@ def _strike(plan, broker, proxy, troubler, senders, receivers):
             if name != troubles.DEADLY
         ),
     ]
-    assert len(kinds) == ONE_ROUND
-    rounds = (kind for _ in itertools.count() for kind in chance.sample(kinds, len(kinds)))
+    assert (len(breakages + others), len(breakages)) == (ONE_ROUND, BREAKAGES)
+    rounds = (kind for kinds in itertools.cycle([breakages, others]) for kind in chance.sample(kinds, len(kinds)))
     for fault in itertools.islice(rounds, plan.faults):
         time.sleep(chance.uniform(0, 2) * plan.seconds / plan.faults)
         fault()

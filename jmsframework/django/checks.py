@@ -1,9 +1,7 @@
 """Mistakes in settings and listeners, for `manage.py check`. Nothing here connects."""
 
 import logging
-from collections.abc import Iterator
 
-from django.conf import settings
 from django.core import checks
 
 from jmsframework import JmsApplication, JmsError
@@ -19,8 +17,7 @@ def check_project(**_: object) -> list[checks.CheckMessage]:
     try:
         inbox_options(), outbox_options()
         application = make_application()
-        notices = [*_django_style_keys(), *application.settings.notices]
-        found += [checks.Warning(notice, id="jms.W001") for notice in notices]
+        found += [checks.Warning(notice, id="jms.W001") for notice in application.settings.notices]
         context = _quiet_context_of(application)
         found += [checks.Warning(f"In the broker URL: {each}", id="jms.W001") for each in context.options.url.notices()]
     except JmsError as error:
@@ -37,13 +34,6 @@ def check_project(**_: object) -> list[checks.CheckMessage]:
     except JmsError as error:
         found.append(checks.Error(str(error), id="jms.E002"))
     return found
-
-
-def _django_style_keys() -> Iterator[str]:
-    values = getattr(settings, "JMS", {})
-    for key in values if isinstance(values, dict) else ():
-        if str(key).isupper() and "." not in str(key):
-            yield f"settings.JMS: {key} has no effect. Its keys are Spring's, such as spring.activemq.broker-url."
 
 
 def _quiet_context_of(application: JmsApplication) -> MessagingContext:

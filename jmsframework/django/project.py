@@ -108,6 +108,11 @@ def describe_project() -> Project:
             f"settings.JMS is a {type(values).__name__}. Make it a dict, such as "
             '{"spring.activemq.broker-url": "tcp://localhost:61616"}.'
         )
+    for key in map(str, values):
+        if key.isupper() and "." not in key:  # passed over, a BROKER_URL would leave messages on the embedded broker
+            raise ConfigurationError(
+                f"settings.JMS: {key} is not a known key. Use Spring's keys, such as spring.activemq.broker-url."
+            )
     # A None, as from os.environ.get, must not undo what a file says.
     return Project(_folder(), [each for each in from_mapping(values, "settings.JMS") if each.value is not None])
 

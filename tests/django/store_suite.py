@@ -15,7 +15,7 @@ from django.core.management import call_command
 from django.db import connections, transaction
 from django.db.migrations.loader import MigrationLoader
 from django.test import override_settings
-from sqlalchemy import inspect
+from sqlalchemy import inspect, text
 
 from jmsframework import ConfigurationError, JmsApplication, JmsTemplate, sql
 from jmsframework.django import databases
@@ -184,6 +184,23 @@ def test_an_open_transaction_does_not_hold_up_the_relay(engine, settings, templa
             wait_until(lambda: not sql.Outbox(engine, create_table=False).pending())
 
     assert test_relay.bodies(template, "q") == ["first", "second"]
+
+
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+def test_the_relay_replaces_a_connection_that_died_and_closes_its_last(engine, settings, template, name):  # noqa: F811
+    def ask(column):
+        with engine.connect() as db:
+            return db.execute(text(f"SELECT {column} FROM pg_stat_activity WHERE application_name = '{name}'")).all()
+
+    connections.settings["default"]["OPTIONS"]["application_name"] = name
+    outbox = Outbox(None)
+    connections.close_all()
+    wait_until(lambda: not ask("pid"))
+    with JmsApplication(outbox, settings=settings):
+        wait_until(lambda: ask("pg_terminate_backend(pid)"))
+        write(None, outbox, "q", "text")
+        assert template.receive("q", timeout=TIMEOUT).body == "text"
+    wait_until(lambda: not ask("pid"))
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)

@@ -46,7 +46,7 @@ PROGRAM = """
     async def awaited(action: str):
         await sync_to_async(query)(action)
 
-    @jms_listener("hasty", retry=once, timeout=0.2)
+    @jms_listener("hasty", retry=once, timeout=1.5)
     async def hasty(action: str):
         await sync_to_async(query)(action)
 

@@ -130,7 +130,7 @@ class Checks(SimpleTestCase):
         self.assert_reports("jms.E001", "Make it a dict", JMS="tcp://localhost")
         self.assert_reports("jms.E001", "settings.JMS", JMS={"spring.jms.template.priority": "high"})
         self.assert_reports("jms.W001", "Did you mean", JMS={"spring.jms.template.priorty": 1})
-        self.assert_reports("jms.W001", "spring.activemq.broker-url", JMS={"BROKER_URL": "vm://other"})
+        self.assert_reports("jms.E001", "spring.activemq.broker-url", JMS={"BROKER_URL": "vm://other"})
         self.assert_reports("jms.E001", "max_lag", JMS_OUTBOX={"lag": 1})
         self.assert_reports("jms.E001", "cannot be imported", JMS_CONVERTER="shop.missing")
 

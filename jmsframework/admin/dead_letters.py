@@ -1,16 +1,21 @@
-"""Lists, replays and deletes dead letters."""
+"""Finds, lists, replays and deletes dead letters."""
 
+import heapq
 import re
-from collections import Counter
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections import defaultdict
+from collections.abc import Collection, Generator, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import lru_cache
+from itertools import islice
 from typing import Any
 
-from jmsframework.admin.browsing import may_hold_more
 from jmsframework.admin.display import as_line
+from jmsframework.admin.moving import Outcome
+from jmsframework.admin.queues import Choice, ManagedQueue, is_plain_queue
 from jmsframework.admin.session import AdminSession, open_session
-from jmsframework.admin.statistics import count_unseen
+from jmsframework.admin.statistics import list_destinations
 from jmsframework.client import (
     CAUSE_PROPERTY,
     ORIGINAL_DESTINATION_PROPERTY,
@@ -18,19 +23,16 @@ from jmsframework.client import (
     REPLY_TIMEOUT_PROPERTY,
     SUBSCRIPTION_PROPERTY,
     Cause,
-    Delivery,
+    OutgoingMessage,
     without_schedule,
 )
 from jmsframework.messaging.template import JmsTemplate
-from jmsframework.model.destination import DEAD_LETTER_QUEUE, Destination, Queue, parse_destination
-from jmsframework.model.errors import (
-    InvalidDestinationError,
-    JmsError,
-    MessageFormatError,
-    TransactionRolledBackError,
-    UnsupportedError,
-)
+from jmsframework.model.destination import DEAD_LETTER_QUEUE, Destination, parse_destination
+from jmsframework.model.errors import InvalidDestinationError, JmsSecurityError, MessageFormatError
 from jmsframework.model.message import Message
+
+#: When a message was last replayed, as ISO 8601 text. It is still there if the message dies again.
+REPLAYED_PROPERTY = "dlqReplayedAt"
 
 _ADDED_ON_DEATH = {
     CAUSE_PROPERTY,
@@ -40,13 +42,17 @@ _ADDED_ON_DEATH = {
     "originalDeliveryMode",
     "originalExpiration",
 }
-# How Java writes a number or a boolean, which is all that STOMP shows of one.
-_MAY_BE_TYPED = re.compile(r"true|false|NaN|-?(Infinity|0|[1-9]\d{0,18}|\d+\.\d+(E-?\d+)?)", re.ASCII)
+_DLQ_IN_NAME = re.compile(r"(^|[._-])DLQ($|[._-])", re.IGNORECASE)
+# What differs between two failures of one kind: quoted values, and words with a digit. Not an HTTP status.
+_PARTICULARS = re.compile(r"""(?<!\w)(?:'[^']*'|"[^"]*"|(?![1-5]\d\d\b(?![.:-]\w))[\w-]*\d(?:[\w-]|[.:]\w)*)""")
+_LONGEST_KIND = 200
 
 
 @dataclass(frozen=True, slots=True)
 class DeadLetter:
     message: Message
+    #: The dead letter queue that it is on.
+    queue: Destination = DEAD_LETTER_QUEUE
 
     @property
     def id(self) -> str:
@@ -67,9 +73,7 @@ class DeadLetter:
         """Where it failed. For a consumer of a virtual topic, that is the consumer's own queue."""
         if self.message.original_destination is not None:
             return self.message.original_destination
-        with suppress(InvalidDestinationError):
-            return parse_destination(self._property(ORIGINAL_DESTINATION_PROPERTY))
-        return None
+        return _parse_origin(str(self._property(ORIGINAL_DESTINATION_PROPERTY) or ""))
 
     @property
     def failure(self) -> Cause | None:
@@ -82,132 +86,151 @@ class DeadLetter:
         return self.failure.text if self.failure else None
 
     @property
+    def time(self) -> int:
+        """When it failed, in epoch milliseconds, or else when it was sent."""
+        failure = self.failure
+        return int(failure.failed_at.timestamp() * 1000) if failure and failure.failed_at else self.message.timestamp
+
+    @property
+    def kind(self) -> str:
+        """The first line of its cause without the values in it, so that like failures have the same."""
+        first_line = (self.cause or "No cause was recorded").partition("\n")[0]
+        return as_line(_PARTICULARS.sub("…", first_line[:_LONGEST_KIND])).strip()
+
+    @property
+    def replayed_at(self) -> datetime | None:
+        """When it was last replayed, if it has failed again since."""
+        with suppress(ValueError):
+            return datetime.fromisoformat(str(self._property(REPLAYED_PROPERTY)))
+        return None
+
+    @property
     def obstacle(self) -> str | None:
         """Why it cannot go back to where it came from."""
-        if self.origin is None:
+        origin = self.origin
+        if origin is None:
             return "It does not say where it failed."
-        if self.origin.is_temporary:
+        if origin.is_temporary:
             return "It came from a temporary destination, which ended with its connection."
-        if self.origin.is_topic:
+        if origin.is_topic:
             subscription = self._property(SUBSCRIPTION_PROPERTY)
             failed = f"the subscription {subscription}" if subscription else "the one that failed"
-            return f"It came from {self.origin}, where every subscriber would get it again, not only {failed}."
+            return f"It came from {origin}, where every subscriber would get it again, not only {failed}."
         return None
 
     def _property(self, name: str) -> Any:
-        with suppress(MessageFormatError):  # damaged properties may be why it is here
+        try:
             return self.message.properties.get(name)
-        return None
+        except MessageFormatError:  # damaged properties may be why it is here
+            return None
 
 
-@dataclass(frozen=True, slots=True)
-class Replayed:
-    id: str
-    queue: Destination
-    new_id: str
+class _DeadLetterQueue(ManagedQueue):
+    def key(self, message: Message) -> str:
+        return DeadLetter(message).key
 
-
-@dataclass(frozen=True, slots=True)
-class Refused:
-    """The letter is where it was."""
-
-    id: str
-    reason: str
+    def _may_hold(self, session: AdminSession) -> bool:
+        return True  # neither the order nor a mark of redelivery means anything here
 
 
 class DeadLetters:
-    def __init__(self, template: JmsTemplate, queue: Destination = DEAD_LETTER_QUEUE) -> None:
-        self.queue = queue
+    """Those on one queue, or else on all of the broker's dead letter queues."""
+
+    def __init__(self, template: JmsTemplate, queue: Destination | None = None) -> None:
+        queues = find_dead_letter_queues(template) if queue is None else [queue]
+        self._queues = {each: _DeadLetterQueue(template, each) for each in queues}
+        self._main = queues[0]
+        self.template = template
+        names = ", ".join(each.name for each in queues[:3]) + (f" and {len(queues) - 3} more" if queues[3:] else "")
         #: With the broker, since a command that is run in the wrong folder opens an empty embedded one.
-        self.place = f"{queue.name} at {template.context.options.url}"
-        #: Set by `read` if the broker has kept some back.
-        self.notice: str | None = None
-        self._template = template
+        self.place = f"{names} at {template.context.options.url}"
+
+    @property
+    def notice(self) -> str | None:
+        """Set by `read` if the broker has kept some back."""
+        return " ".join(f"{each.name}: {held.notice}" for each, held in self._queues.items() if held.notice) or None
 
     def read(self) -> list[DeadLetter]:
-        """All of them, oldest first."""
-        letters = list(map(DeadLetter, self._template.browse(self.queue)))
-        if may_hold_more(self._template, self.queue, len(letters)):
-            with self._holding(None) as (_, held):
-                behind = [DeadLetter(each.read()) for each in held]
-            # One that another consumer holds just now shows in the browse alone.
-            letters = list({each.key: each for each in letters + behind}.values())
-            if unseen := count_unseen(self._template, self.queue, len(letters)):
-                self.notice = (
-                    f"{unseen} more have just arrived, or are past the queue's memory limit. "
-                    "ActiveMQ shows those once the others are replayed or deleted."
-                )
-        return letters
+        """All of them, in the order in which they died."""
+        return list(heapq.merge(*map(self._read_queue, self._queues), key=lambda letter: letter.time))
 
-    def replay(self, letters: Collection[DeadLetter], to: Destination | None = None) -> Iterator[Replayed | Refused]:
-        """Move each to the queue where it failed, or else `to`, in a transaction of its own."""
-        if to is not None and (type(to) is not Queue or to == self.queue):
-            raise InvalidDestinationError(f"A dead letter can be replayed only to another queue, not to {to}.")
-        missing = {each.key: each.id for each in letters}
-        with self._holding(letters) as (session, held):
-            for each in held:
-                missing.pop(DeadLetter(each.read()).key, None)
-                yield _replay(session, each, to)
-        for letter_id in missing.values():
-            yield Refused(letter_id, f"It is not on {self.queue.name}, or another consumer holds it.")
+    def replay(self, letters: Collection[DeadLetter], to: Destination | None = None) -> Generator[Outcome, None, None]:
+        """Move each to the queue where it failed, or else `to`."""
+        now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+        for managed, choice in self._by_queue(letters, to):
+            yield from managed.reroute(choice, lambda message: _revived(DeadLetter(message), to, now))
 
-    def purge(self, letters: Collection[DeadLetter]) -> int:
-        """Delete these in one transaction, and tell how many of them were there."""
-        with self._holding(letters) as (session, held):
-            session.consume(held)
-        return len(held)
+    def delete(self, letters: Collection[DeadLetter]) -> Generator[Outcome, None, None]:
+        for managed, choice in self._by_queue(letters):
+            yield from managed.delete(choice)
 
-    @contextmanager
-    def _holding(self, letters: Collection[DeadLetter] | None) -> Iterator[tuple[AdminSession, list[Delivery]]]:
-        """These letters, or all. Those ahead of them are held too, so the broker pages on."""
-        with (
-            open_session(self._template) as session,
-            session.holding(self.queue, expects_more=letters is not None) as waiting,
-        ):
-            if letters is None:
-                yield session, list(waiting)
-                return
-            wanted, found = Counter(each.key for each in letters), list[Delivery]()
-            while len(found) < len(letters) and (held := next(waiting, None)):
-                if wanted[key := DeadLetter(held.read()).key]:
-                    wanted[key] -= 1
-                    found.append(held)
-            yield session, found
+    def _read_queue(self, queue: Destination) -> list[DeadLetter]:
+        letters = (DeadLetter(each, queue) for each in self._queues[queue].read())
+        if queue == self._main:
+            return list(letters)
+        with suppress(JmsSecurityError):  # another team's
+            # Nobody has named this queue, so a message that does not say where it failed is not ours to touch.
+            return [each for each in letters if each.origin]
+        return []
+
+    def _by_queue(
+        self, letters: Iterable[DeadLetter], to: Destination | None = None
+    ) -> list[tuple[ManagedQueue, Choice]]:
+        keys = defaultdict[Destination, list[str]](list)
+        for letter in letters:
+            keys[letter.queue].append(letter.key)
+        for queue in keys if to else ():
+            self._queues[queue].check_target(to or queue)
+        return [(self._queues[queue], Choice.of(chosen)) for queue, chosen in keys.items()]
 
 
-def _replay(session: AdminSession, held: Delivery, to: Destination | None) -> Replayed | Refused:
-    letter = DeadLetter(held.read())
+def is_named_for_dead_letters(destination: Destination) -> bool:
+    """As in `ActiveMQ.DLQ`, `DLQ.orders` and `orders_dlq`."""
+    return is_plain_queue(destination) and _DLQ_IN_NAME.search(destination.name) is not None
+
+
+def find_dead_letter_queues(template: JmsTemplate) -> list[Destination]:
+    """The broker's shared one, and then those that an `individualDeadLetterStrategy` has made."""
+    with open_session(template) as session:
+        shared = session.dialect.dead_letter_queue
+    destinations = list_destinations(template) or []
+    names = {each.name for each in destinations}
+    candidates = (each for each in destinations if is_plain_queue(each) and each != shared)
+    return [
+        shared,
+        *(
+            each
+            for each in candidates
+            if is_named_for_dead_letters(each) or (_extends_one_of(each.name, names) and _has_letters(template, each))
+        ),
+    ]
+
+
+@lru_cache(maxsize=256)
+def _parse_origin(text: str) -> Destination | None:
+    with suppress(InvalidDestinationError):
+        return parse_destination(text)
+    return None
+
+
+def _extends_one_of(name: str, names: set[str]) -> bool:
+    """The strategy puts a prefix or a suffix of the operator's choice on the name of the queue that failed."""
+    return any(name[:cut] in names or name[cut:] in names for cut in range(1, len(name)))
+
+
+def _has_letters(template: JmsTemplate, queue: Destination) -> bool:
+    with suppress(JmsSecurityError):
+        for message in islice(template.browse(queue), 1):
+            letter = DeadLetter(message, queue)
+            return bool(letter.cause and letter.origin and letter.origin != queue and letter.origin.name in queue.name)
+    return False
+
+
+def _revived(letter: DeadLetter, to: Destination | None, now: str) -> OutgoingMessage:
     queue = to or (None if letter.obstacle else letter.origin)
     if queue is None:
-        return Refused(letter.id, f"{letter.obstacle} Name a queue to replay it to.")
-    try:
-        held.check_readable()
-        if not session.dialect.carries_every_body:
-            _refuse_to_lose_types(letter.message)
-        return Replayed(letter.id, queue, session.move(held, _revived(letter), queue))
-    except (MessageFormatError, UnsupportedError, TransactionRolledBackError) as error:
-        return Refused(letter.id, str(error))
-    except JmsError as error:
-        raise type(error)(f"Replaying {letter.id} failed. {error}") from error
-
-
-def _refuse_to_lose_types(message: Message) -> None:
-    """For STOMP, which shows and sends each property as a string. A selector such as `total > 5` would then miss it."""
-    if message.original_destination is None and ORIGINAL_ID_PROPERTY in message.properties:
-        return  # a copy that was made over STOMP, so the broker has only strings too
-    for name, value in _own_properties(message).items():
-        if _MAY_BE_TYPED.fullmatch(str(value)):
-            raise UnsupportedError(
-                f"Its property {name!r:.80} may be a number or a boolean, which a replay over STOMP would turn into "
-                "a string. Use a tcp:// URL, with the broker's OpenWire port."
-            )
-
-
-def _revived(letter: DeadLetter) -> Message:
+        raise InvalidDestinationError(f"{letter.obstacle} Name a queue to replay it to.")
     message = letter.message
-    message.properties = {ORIGINAL_ID_PROPERTY: letter.id} | _own_properties(message)
-    return message
-
-
-def _own_properties(message: Message) -> dict[str, Any]:
-    return {name: value for name, value in without_schedule(message.properties).items() if name not in _ADDED_ON_DEATH}
+    own = {name: value for name, value in without_schedule(message.properties).items() if name not in _ADDED_ON_DEATH}
+    message.properties = own | {REPLAYED_PROPERTY: now}
+    return OutgoingMessage(queue, message, message.priority, timestamp=message.timestamp)

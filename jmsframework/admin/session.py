@@ -1,22 +1,19 @@
-"""A connection borrowed from a template, for the one thing that JMS has no call for. Its calls block.
+"""A connection borrowed from a template, for what JMS has no call for. Its calls block."""
 
-A JMS transaction consumes all that it has received. Here each message is looked at first, and then consumed,
-moved or left. That is how to get at a message behind the few hundred that ActiveMQ lets a selector see.
-"""
-
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from jmsframework.client import LARGEST_PREFETCH, Delivery, Lease, OutgoingMessage, Purpose, Session, Subscription
+from jmsframework.concurrency.future import Future
 from jmsframework.concurrency.waiting import block, run_blocking
 from jmsframework.messaging.template import JmsTemplate
 from jmsframework.model.destination import Destination, TemporaryQueue
+from jmsframework.model.errors import JmsTimeoutError
 from jmsframework.model.message import Message
 
-# A pull is timed by the broker. Without pulls, silence is all there is to go by.
-_PULL_SECONDS, _SILENCE_SECONDS = 0.1, 1.0
-_PATIENT_SILENCE_SECONDS = 5.0
-_HALF_A_PAGE = 100
+_BATCH = 1000
+_END = "jmsframework.end"
 
 
 class Reader:
@@ -25,10 +22,26 @@ class Reader:
     def __init__(self, subscription: Subscription) -> None:
         self._subscription = subscription
 
+    def receive(self, seconds: float) -> list[Delivery]:
+        """What has come, or comes within this time."""
+        return run_blocking(self._subscription.receive(seconds, block, _BATCH))
+
     def until_silent(self, seconds: float) -> Iterator[Delivery]:
         """Messages, until none has come for this long."""
-        while taken := run_blocking(self._subscription.receive(seconds, block)):
-            yield taken[0]
+        while taken := self.receive(seconds):
+            yield from taken
+
+    def take(self, seconds: float = 0) -> list[Delivery]:
+        """Like `receive`, but it also gives a message whose delay is not over, and never asks the broker."""
+        subscription = self._subscription
+        if seconds and not subscription.queue.ready:
+            subscription.notify(arrival := Future[bool](), seconds)
+            arrival.result()
+        return subscription.queue.take(_BATCH)
+
+    def make_room(self) -> None:
+        """Let more messages come, although those that were taken are not consumed."""
+        self._subscription.keep_all()
 
 
 class AdminSession:
@@ -49,24 +62,6 @@ class AdminSession:
             subscription.close().result()
 
     @contextmanager
-    def holding(self, queue: Destination, *, expects_more: bool) -> Iterator[Iterator[Delivery]]:
-        """A queue's messages from first to last, with no need to consume one to get the next.
-
-        With `expects_more`, the caller stops by itself once it has what it knows to be there.
-        """
-        can_pull, silence = self.dialect.can_pull, _PATIENT_SILENCE_SECONDS if expects_more else _SILENCE_SECONDS
-        with self.reader(queue, prefetch=0 if can_pull else LARGEST_PREFETCH) as reader:
-            yield reader.until_silent(_PULL_SECONDS) if can_pull else self._without_pulls(reader, queue, silence)
-
-    def _without_pulls(self, reader: Reader, queue: Destination, silence: float) -> Iterator[Delivery]:
-        for number, delivery in enumerate(reader.until_silent(silence), 1):
-            yield delivery
-            if number % _HALF_A_PAGE == 0:
-                # ActiveMQ reads its next page only when stirred: by a pull, an ack, or a new consumer.
-                with self.reader(queue, selector="1 = 0"):
-                    pass
-
-    @contextmanager
     def temporary_queue(self) -> Iterator[TemporaryQueue]:
         queue = self._session.create_temporary(TemporaryQueue).result()
         try:
@@ -78,17 +73,38 @@ class AdminSession:
         """Returns once the broker has dealt with the message. No interceptor sees it."""
         run_blocking(self._session.send(OutgoingMessage(destination, message), self._session.options.deadline(), block))
 
+    def ask(
+        self, subjects: Sequence[Destination], properties: Mapping[str, str] | None = None, most: float = math.inf
+    ) -> list[Message]:
+        """What ActiveMQ's plugins answer to a message for each of these. There is none without the plugin."""
+        answers: list[Message] = []
+        with self.temporary_queue() as queue, self.reader(queue, prefetch=LARGEST_PREFETCH) as reader:
+            for subject in subjects:
+                self.send(subject, Message(properties=properties, reply_to=queue))
+            # The broker has answered by now, if it ever will. So this marks the end, and no time-out has to.
+            self.send(queue, Message(type=_END))
+            while batch := reader.take(self.patience):
+                for held in batch:
+                    held.ack()
+                    if (answer := held.read()).type == _END or len(answers) == most:
+                        return answers
+                    answers.append(answer)
+        raise JmsTimeoutError("The broker's answer did not arrive in time. Try again.")
+
     def consume(self, deliveries: Sequence[Delivery]) -> None:
         """All of them or none."""
         self._session.transaction(deliveries).commit().result()
 
-    def move(self, delivery: Delivery, message: Message, destination: Destination) -> str:
-        """Consume one message and send another in its place, in one transaction. Gives the new id."""
-        transaction = self._session.transaction([delivery])
-        outgoing = OutgoingMessage(destination, message, message.priority, timestamp=message.timestamp)
-        new_id = run_blocking(transaction.send(outgoing, block))
+    def move(self, deliveries: Sequence[Delivery], messages: Sequence[OutgoingMessage]) -> list[str]:
+        """Consume messages and send others in their place, in one transaction. Gives the new ids."""
+        transaction = self._session.transaction(deliveries)
+        try:
+            new_ids = run_blocking(transaction.send_all(messages, block))
+        except BaseException:
+            transaction.rollback()
+            raise
         transaction.commit().result()
-        return new_id
+        return new_ids
 
 
 @contextmanager

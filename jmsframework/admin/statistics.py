@@ -3,18 +3,18 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from difflib import get_close_matches
 from itertools import groupby, islice
 from operator import attrgetter
 from typing import Any
 
 from jmsframework.admin.artemis import ArtemisQueue, list_queues
 from jmsframework.admin.session import AdminSession, open_session
-from jmsframework.broker.names import is_wildcard
-from jmsframework.client import LARGEST_PREFETCH, DurableSubscriber, read_advisory
+from jmsframework.broker.names import is_wildcard, matches
+from jmsframework.client import DurableSubscriber, read_advisory
 from jmsframework.messaging.template import JmsTemplate
 from jmsframework.model.destination import DEAD_LETTER_QUEUE, Destination, Queue, Topic, parse_destination
-from jmsframework.model.errors import JmsSecurityError, JmsTimeoutError
-from jmsframework.model.message import MapMessage, Message
+from jmsframework.model.errors import JmsSecurityError
 
 #: Where ActiveMQ ends the browse of a queue that has a policy entry: its `maxBrowsePageSize`.
 BROWSE_LIMIT = 400
@@ -23,6 +23,7 @@ BROWSE_LIMIT = 400
 _ABOUT_BROKER = Topic("ActiveMQ.Statistics.Broker")
 _ABOUT_DESTINATIONS = Queue("ActiveMQ.Statistics.Destination.>"), Topic("ActiveMQ.Statistics.Destination.>")
 _ABOUT_SUBSCRIPTIONS = Topic("ActiveMQ.Statistics.Subscription")
+_ADVISORIES = "ActiveMQ.Advisory.Queue,ActiveMQ.Advisory.Topic"
 _BROKERS_OWN = ("ActiveMQ.Advisory.", "ActiveMQ.Statistics.")
 
 _COUNTED = "Depths are counted by browsing."
@@ -51,6 +52,8 @@ class Statistics:
     destinations: list[Figures]
     #: Why figures are missing, if any are.
     notice: str | None = None
+    #: Whether all destinations are among them.
+    is_complete: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,18 +71,16 @@ def read_statistics(template: JmsTemplate, queues: Iterable[Destination] = ()) -
     with open_session(template) as session:
         notice = _NO_PLUGIN if session.dialect.carries_every_body else _OVER_STOMP
         try:
-            if session.dialect.has_management_address:
-                return Statistics(_in_order(_summed(list_queues(session))))
-            if _ask(session, _ABOUT_BROKER):
-                return Statistics(_in_order(map(_figures, _ask(session, *_ABOUT_DESTINATIONS))))
+            if (figures := _read_figures(session)) is not None:
+                return Statistics(figures)
         except JmsSecurityError:
             notice = _MAY_NOT_MANAGE if session.dialect.has_management_address else _NOT_ALLOWED
-        announced = _announced(session, "ActiveMQ.Advisory.Queue,ActiveMQ.Advisory.Topic")
+        announced = _announced(session, _ADVISORIES)
     known = {DEAD_LETTER_QUEUE, *queues, *template.context.pool.options.declared_queues}
     existing = (each for each in announced if isinstance(each, Destination))
     # A wildcard's consumer leaves a queue of that name, and to browse it would count the real ones again.
     known.update(each for each in existing if not is_wildcard(each))
-    return Statistics(_in_order(_count(template, each) for each in known), notice)
+    return Statistics(_in_order(_count(template, each) for each in known), notice, is_complete=bool(announced))
 
 
 def read_subscriptions(template: JmsTemplate) -> tuple[list[Subscription], str | None]:
@@ -104,15 +105,51 @@ def read_subscriptions(template: JmsTemplate) -> tuple[list[Subscription], str |
     return connected, "ActiveMQ tells a client only of the subscribers that are connected. JMX has the others."
 
 
+def list_destinations(template: JmsTemplate) -> list[Destination] | None:
+    """The queues and topics that exist, or None if the broker does not tell."""
+    with open_session(template) as session:
+        with suppress(JmsSecurityError):
+            if (figures := _read_figures(session)) is not None:
+                return [each.destination for each in figures]
+        announced = _announced(session, _ADVISORIES)
+    return [each for each in announced if isinstance(each, Destination)] or None
+
+
+def doubt_about(template: JmsTemplate, target: Destination) -> str | None:
+    """A warning, unless the broker is known to have this destination. A send to a mistyped one would create it."""
+    known = list_destinations(template)
+    if target in (*(known or ()), *template.context.pool.options.declared_queues):
+        return None
+    if known is None:
+        return f"The broker does not tell whether {target} exists. If not, this creates it."
+    close = get_close_matches(target.name, [each.name for each in known], 1, cutoff=0.8)
+    return f"{target} does not exist, so this creates it.{f' Did you mean {close[0]}?' if close else ''}"
+
+
+def read_depth(template: JmsTemplate, queue: Destination) -> int | None:
+    """None if the broker does not tell."""
+    with open_session(template) as session:
+        figures = _ask_about(session, queue)
+    return None if figures is None else figures.depth
+
+
+def is_unattended(session: AdminSession, queue: Destination) -> bool:
+    """Whether the queue is known to have no consumer."""
+    if figures := _ask_about(session, queue):
+        return not figures.consumers
+    if not session.dialect.can_pull:
+        return False
+    with session.reader(queue):  # if this one is not announced, the broker announces none
+        return len(_announced(session, f"ActiveMQ.Advisory.Consumer.Queue.{queue.name}")) == 1
+
+
 def count_unseen(template: JmsTemplate, queue: Destination, seen: int) -> int | None:
     """How many messages the broker has kept from a client that saw this many, or None if it does not tell."""
-    with open_session(template) as session, suppress(JmsSecurityError):
+    with open_session(template) as session:
         if session.dialect.shows_everything:
             return 0
-        if _ask(session, _ABOUT_BROKER):
-            answers = _ask(session, Queue(f"ActiveMQ.Statistics.Destination.{queue.name}"))
-            return max(0, sum(int(each["size"]) for each in answers) - seen)
-    return None
+    depth = read_depth(template, queue)
+    return None if depth is None else max(0, depth - seen)
 
 
 def count_by_browsing(template: JmsTemplate, queue: Destination) -> int:
@@ -120,21 +157,28 @@ def count_by_browsing(template: JmsTemplate, queue: Destination) -> int:
     return sum(1 for _ in islice(template.browse(queue), BROWSE_LIMIT))
 
 
+def _read_figures(session: AdminSession, only: Destination | None = None) -> list[Figures] | None:
+    """Of all destinations, or at least of that one. None if the broker gives none."""
+    if session.dialect.has_management_address:
+        return _in_order(_summed(list_queues(session)))
+    if not _ask(session, _ABOUT_BROKER):
+        return None
+    subjects = [Queue(f"ActiveMQ.Statistics.Destination.{only.name}")] if only else _ABOUT_DESTINATIONS
+    return _in_order(map(_figures, _ask(session, *subjects)))
+
+
+def _ask_about(session: AdminSession, queue: Destination) -> Figures | None:
+    with suppress(JmsSecurityError):
+        if (figures := _read_figures(session, queue)) is not None:
+            parts = [each for each in figures if matches(queue, each.destination)]
+            return Figures(queue, sum(each.depth or 0 for each in parts), sum(each.consumers or 0 for each in parts))
+    return None
+
+
 def _ask(session: AdminSession, *subjects: Destination) -> list[dict[str, Any]]:
     if not session.dialect.carries_every_body:  # the answers are MapMessages
         return []
-    answers: list[dict[str, Any]] = []
-    with session.temporary_queue() as queue, session.reader(queue, prefetch=LARGEST_PREFETCH) as reader:
-        for subject in subjects:
-            session.send(subject, Message(reply_to=queue))
-        # The broker has answered by now, if it ever will. So this marks the end, and no time-out has to.
-        session.send(queue, Message())
-        for held in reader.until_silent(session.patience):
-            held.ack()
-            if not isinstance(answer := held.read(), MapMessage):
-                return answers
-            answers.append(answer.body)
-    raise JmsTimeoutError("The broker's statistics did not arrive in time. Try again.")
+    return [answer.body for answer in session.ask(subjects)]
 
 
 def _announced(session: AdminSession, advisory_topics: str) -> list[Destination | DurableSubscriber | None]:

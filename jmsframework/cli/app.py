@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import typer
 
-from jmsframework.cli import applications, dead_letters, doctor, messages, projects, sending, servers, state
+from jmsframework.cli import applications, dead_letters, doctor, messages, projects, queues, sending, servers, state
 from jmsframework.cli.options import Command, Group
 from jmsframework.cli.output import tell
 from jmsframework.model.errors import JmsError
@@ -54,6 +54,9 @@ for function in (
     sending.send,
     messages.receive,
     messages.browse,
+    queues.move,
+    queues.delete,
+    queues.purge,
     state.stats,
     state.config,
     doctor.doctor,

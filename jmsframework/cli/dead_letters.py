@@ -7,23 +7,24 @@ from typing import Annotated, Any
 
 import typer
 
-from jmsframework.admin.dead_letters import DeadLetter, DeadLetters, Refused
+from jmsframework.admin.dead_letters import DeadLetter, DeadLetters
 from jmsframework.admin.display import as_line, as_time, body_text, header_rows, message_fields
+from jmsframework.admin.moving import Moved
+from jmsframework.cli.changes import Yes, carry_out, confirm, note_if_new
 from jmsframework.cli.options import Json, connect
 from jmsframework.cli.output import show, show_json, show_table, tell
-from jmsframework.model.destination import DEAD_LETTER_QUEUE, parse_destination
-from jmsframework.model.errors import InvalidDestinationError, JmsError
+from jmsframework.client import Cause
+from jmsframework.model.destination import parse_destination
+from jmsframework.model.errors import JmsError
 
 _CAUSE_WIDTH = 200
 
-Dlq = Annotated[str, typer.Option(metavar="QUEUE", help="The dead letter queue, if the broker has several.")]
+Dlq = Annotated[str | None, typer.Option(metavar="QUEUE", help="One dead letter queue. All by default.")]
 Ids = Annotated[list[str] | None, typer.Argument(metavar="ID", help="As `jms dlq list` or the log shows them.")]
 Origin = Annotated[str | None, typer.Option("--from", metavar="DESTINATION", help="Those that failed here.")]
 
 
-def list_letters(
-    context: typer.Context, origin: Origin = None, dlq: Dlq = DEAD_LETTER_QUEUE.name, as_json: Json = False
-) -> None:
+def list_letters(context: typer.Context, origin: Origin = None, dlq: Dlq = None, as_json: Json = False) -> None:
     """List dead letters, with where and why they failed."""
     with _open(context, dlq) as store:
         letters = _choose(store, None, origin)
@@ -40,7 +41,7 @@ def list_letters(
 def show_letter(
     context: typer.Context,
     letter_id: Annotated[str, typer.Argument(metavar="ID")],
-    dlq: Dlq = DEAD_LETTER_QUEUE.name,
+    dlq: Dlq = None,
     as_json: Json = False,
 ) -> None:
     """Show one in full: cause, headers and body."""
@@ -59,7 +60,8 @@ def replay(
     every: Annotated[bool, typer.Option("--all", help="Every dead letter.")] = False,
     origin: Origin = None,
     to: Annotated[str | None, typer.Option(metavar="QUEUE", help="Move them here instead.")] = None,
-    dlq: Dlq = DEAD_LETTER_QUEUE.name,
+    yes: Yes = False,
+    dlq: Dlq = None,
     as_json: Json = False,
 ) -> None:
     """Move dead letters back to where they failed.
@@ -68,42 +70,42 @@ def replay(
     """
     if (ids and every) or not (ids or every or origin is not None):
         raise typer.BadParameter("Say which: by ids, --from, or else --all.")
-    refusals = 0
+
+    def show_move(moved: Moved) -> None:
+        if as_json:
+            show_json({"message_id": moved.id, "queue": moved.queue, "new_message_id": moved.new_id})
+        else:
+            show(as_line(f"Replayed {moved.id} to {moved.queue}"))
+
+    target = None if to is None else parse_destination(to)
     with _open(context, dlq) as store:
-        for outcome in store.replay(_choose(store, ids, origin), None if to is None else parse_destination(to)):
-            if isinstance(outcome, Refused):
-                tell(f"error: {outcome.id} was not replayed. {outcome.reason}")
-                refusals += 1
-            elif as_json:
-                show_json({"message_id": outcome.id, "queue": outcome.queue, "new_message_id": outcome.new_id})
-            else:
-                show(as_line(f"Replayed {outcome.id} to {outcome.queue}"))
-    raise typer.Exit(1 if refusals else 0)
+        letters = _choose(store, ids, origin)
+        if letters and target and not yes and sys.stdin.isatty() and (note := note_if_new(store.template, target)):
+            confirm(f"{note}Replay them there?")
+        _, refused = carry_out(store.replay(letters, target), len(letters), "replayed", show_move)
+    raise typer.Exit(1 if refused else 0)
 
 
 def purge(
     context: typer.Context,
     ids: Ids = None,
     origin: Origin = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
-    dlq: Dlq = DEAD_LETTER_QUEUE.name,
+    yes: Yes = False,
+    dlq: Dlq = None,
 ) -> None:
     """Delete dead letters, after asking. All by default."""
     with _open(context, dlq) as store:
         doomed = _choose(store, ids, origin)  # now, so that one that arrives during the question is not among them
         if doomed and not yes:
-            question = f"Delete {len(doomed)} dead letter(s) from {store.place} for good?"
-            typer.confirm(as_line(question), abort=True, err=True)
-        show(f"Deleted {store.purge(doomed)} dead letter(s).")
+            confirm(f"Delete {len(doomed)} dead letter(s) from {store.place} for good?")
+        _, refused = carry_out(store.delete(doomed), len(doomed), "deleted", "dead letter(s)")
+    raise typer.Exit(1 if refused else 0)
 
 
 @contextmanager
-def _open(context: typer.Context, name: str) -> Iterator[DeadLetters]:
-    queue = parse_destination(name)
-    if queue.is_topic:
-        raise InvalidDestinationError(f"--dlq takes a queue, and {queue} is a topic.")
+def _open(context: typer.Context, name: str | None) -> Iterator[DeadLetters]:
     with connect(context) as template:
-        store = DeadLetters(template, queue)
+        store = DeadLetters(template, None if name is None else parse_destination(name))
         try:
             yield store
         finally:
@@ -129,7 +131,10 @@ def _choose(store: DeadLetters, ids: list[str] | None, origin: str | None) -> li
 
 
 def _in_full(letter: DeadLetter) -> str:
-    rows = [("failed on", as_line(letter.origin or "-")), *header_rows(letter.message)]
+    rows = [("failed on", as_line(letter.origin or "-"))]
+    rows += [(name.replace("_", " "), str(value)) for name, value in _fate(letter).items() if value is not None]
+    # The two counts are those of the dead letter queue, and say nothing of the tries.
+    rows += [row for row in header_rows(letter.message) if row[0] not in ("delivery_count", "redelivered")]
     width = max(len(name) for name, _ in rows)
     return "\n".join([*(f"{name:{width}}  {value}" for name, value in rows), "", body_text(letter.message)])
 
@@ -140,4 +145,14 @@ def _row(letter: DeadLetter) -> list[object]:
 
 
 def _fields(letter: DeadLetter) -> dict[str, Any]:
-    return {"origin": letter.origin, "cause": letter.cause} | message_fields(letter.message)
+    return {"origin": letter.origin, "cause": letter.cause} | _fate(letter) | message_fields(letter.message)
+
+
+def _fate(letter: DeadLetter) -> dict[str, Any]:
+    """None for what the letter does not say, as when the broker or a Java consumer gave it up."""
+    failure = letter.failure or Cause("")
+    return {
+        "failed_at": failure.failed_at and failure.failed_at.isoformat(),
+        "tries": failure.tries,
+        "replayed_at": letter.replayed_at and letter.replayed_at.isoformat(),
+    }

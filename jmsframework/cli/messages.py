@@ -1,21 +1,33 @@
 """`jms receive` and `jms browse`."""
 
+import time
+from collections import deque
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
 from itertools import islice
 from typing import Annotated
 
 import typer
 
+from jmsframework.admin import display
 from jmsframework.admin.browsing import DEEP_SELECTOR, SELECTOR_LIMIT, may_hold_more
 from jmsframework.admin.display import body_text, message_fields
-from jmsframework.admin.session import open_session
-from jmsframework.admin.statistics import BROWSE_LIMIT
+from jmsframework.admin.queues import ManagedQueue, is_plain_queue
+from jmsframework.admin.session import AdminSession, open_session
 from jmsframework.cli.options import Json, connect
-from jmsframework.cli.output import show, show_json, tell, wait_until_read
+from jmsframework.cli.output import show, tell, watch_reader
+from jmsframework.client import Delivery
+from jmsframework.model.destination import Destination
 from jmsframework.model.durations import to_seconds
-from jmsframework.model.errors import JmsTimeoutError, MessageFormatError
+from jmsframework.model.errors import JmsError, JmsTimeoutError, MessageFormatError
 from jmsframework.model.message import Message
 
 _DRAIN_SECONDS = 1.0
+_DRAIN_PREFETCH, _DRAIN_GAP_SECONDS = 999, 0.1
+# A kill repeats what was printed in this much time.
+_ACK_SECONDS = 0.02
+
+_Batches = Generator[list[Delivery], None, None]
 
 Selector = Annotated[str | None, typer.Option("--selector", "-s", help="Such as \"region = 'EU' AND total > 100\".")]
 
@@ -44,15 +56,13 @@ def receive(
         source = defaults.destination(destination)
         if timeout is None:
             timeout = _DRAIN_SECONDS if take_all else defaults.receive_timeout
-        with session.reader(source, selector=selector) as reader:
-            for held in islice(reader.until_silent(to_seconds(timeout, "--timeout")), wanted):
-                held.check_readable()
-                if problem := message_fields(message := held.read()).get("problem"):
-                    raise MessageFormatError(f"Message {message.message_id} stays where it is. {problem}")
-                _show(message, as_json)
-                wait_until_read()
-                held.ack()
-                received += 1
+        seconds = to_seconds(timeout, "--timeout")
+        # Over STOMP, what was fetched ahead and not consumed would go back marked as redelivered.
+        may_fetch_ahead = take_all and session.dialect.can_pull and not source.is_topic
+        with closing((_drain if may_fetch_ahead else _one_by_one)(session, source, selector, seconds)) as batches:
+            for batch in islice(batches, wanted):
+                _hand_out(batch, as_json)
+                received += len(batch)
         if received != wanted:
             is_deep = selector and not source.is_topic and may_hold_more(template, source, SELECTOR_LIMIT)
             advice = DEEP_SELECTOR if is_deep else ""
@@ -73,16 +83,68 @@ def browse(
 ) -> None:
     """Print a queue's messages and leave them there."""
     with connect(context) as template:
-        source, shown = template.context.destination(queue), 0
-        for message in islice(template.browse(source, selector=selector), count):
-            _show(message, as_json)
-            shown += 1
-        if shown != count and may_hold_more(template, source, max(shown, BROWSE_LIMIT) if selector else shown):
-            tell("There may be more: ActiveMQ can end a browse after the first few hundred messages of a queue.")
+        source = template.context.destination(queue)
+        # A wildcard names several queues, which only the broker's own browse can go through.
+        managed = ManagedQueue(template, source) if is_plain_queue(source) else None
+        with ExitStack() as stack:
+            if managed:
+                messages: Iterator[Message] = stack.enter_context(closing(managed.read(selector)))
+            else:
+                messages = template.browse(source, selector=selector)
+            for message in islice(messages, count):
+                show(_as_text(message, as_json))
+        if managed and managed.notice:
+            tell(managed.notice)
 
 
-def _show(message: Message, as_json: bool) -> None:
-    if as_json:
-        show_json(message_fields(message))
-    else:
-        show(body_text(message))
+def _one_by_one(session: AdminSession, source: Destination, selector: str | None, seconds: float) -> _Batches:
+    with session.reader(source, selector=selector) as reader:
+        for held in reader.until_silent(seconds):
+            yield [held]
+
+
+def _drain(session: AdminSession, queue: Destination, selector: str | None, seconds: float) -> _Batches:
+    """Fetches ahead while there is a backlog. It ends with a pull, since only the broker can say that none is left."""
+    while True:
+        with closing(_one_by_one(session, queue, selector, seconds)) as pulled:
+            if (first := next(pulled, None)) is None:
+                return
+            yield first
+        with session.reader(queue, selector=selector, prefetch=_DRAIN_PREFETCH) as reader:
+            while batch := reader.receive(_DRAIN_GAP_SECONDS):
+                yield batch
+
+
+def _hand_out(batch: list[Delivery], as_json: bool) -> None:
+    """Print each message, and then acknowledge it. Acks that follow each other closely go to the broker as one."""
+    printed, ack_at = deque[Delivery](), time.monotonic() + _ACK_SECONDS
+    wait_until_read = watch_reader()
+
+    def acknowledge() -> None:
+        while printed:
+            printed.popleft().ack()
+
+    try:
+        for held in batch:
+            show(_as_text(_read_whole(held), as_json))
+            wait_until_read()
+            printed.append(held)
+            if time.monotonic() > ack_at:
+                acknowledge()
+                ack_at = time.monotonic() + _ACK_SECONDS
+    finally:
+        acknowledge()
+
+
+def _read_whole(held: Delivery) -> Message:
+    held.check_readable()
+    message = held.read()
+    try:
+        _ = message.properties, message.body
+    except JmsError as error:
+        raise MessageFormatError(f"Message {message.message_id} stays where it is. {error}") from error
+    return message
+
+
+def _as_text(message: Message, as_json: bool) -> str:
+    return display.as_json(message_fields(message)) if as_json else body_text(message)

@@ -1,10 +1,11 @@
 """All that the commands print. Names and bodies pass through here as text, never as markup or escapes."""
 
+import errno
 import os
 import stat
 import sys
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from jmsframework.admin.display import as_json, as_line, as_text
@@ -12,7 +13,7 @@ from jmsframework.admin.display import as_json, as_line, as_text
 if TYPE_CHECKING:
     from rich.table import Table
 
-_SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.00005, 0.05
+_QUICK_READER_SECONDS, _LONGEST_PAUSE_SECONDS = 0.0002, 0.05
 
 
 def show(text: object = "") -> None:
@@ -51,22 +52,31 @@ def make_table(headings: Sequence[str], rows: Iterable[Sequence[object]], number
     return table
 
 
-def wait_until_read() -> None:
-    """Raises BrokenPipeError if a pipe's reader leaves first, as `head` does: its buffer is no safe place."""
-    if sys.platform == "linux" and sys.stdout is sys.__stdout__ and stat.S_ISFIFO(os.fstat(1).st_mode):
-        import errno
-        import fcntl
-        import select
-        import termios
+def watch_reader() -> Callable[[], None]:
+    """Gives a function that waits until a pipe's reader has read all so far, since its buffer is no safe place.
 
-        reader_gone = select.poll()
-        reader_gone.register(1, select.POLLERR)
-        pause = _SHORTEST_PAUSE_SECONDS
-        while True:
-            is_gone = reader_gone.poll(0)  # asked first, since it may read all and then leave
-            if not any(fcntl.ioctl(1, termios.FIONREAD, bytes(4))):
-                return
-            if is_gone:
+    That function raises BrokenPipeError if the reader leaves first, as `head` does.
+    """
+    if sys.platform != "linux" or sys.stdout is not sys.__stdout__ or not stat.S_ISFIFO(os.fstat(1).st_mode):
+        return lambda: None
+    import fcntl
+    import select
+    import termios
+
+    reader_gone = select.poll()
+    reader_gone.register(1, select.POLLERR)
+
+    def has_unread() -> bool:
+        return any(fcntl.ioctl(1, termios.FIONREAD, bytes(4)))
+
+    def wait_until_read() -> None:
+        started = time.monotonic()
+        while has_unread():
+            if reader_gone.poll(0) and has_unread():  # asked again, since it may have read all and then left
                 raise BrokenPipeError(errno.EPIPE, "The reader has closed the pipe")
-            time.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            if (waited := time.monotonic() - started) < _QUICK_READER_SECONDS:
+                os.sched_yield()  # the shortest sleep takes several times as long as a quick reader
+            else:
+                time.sleep(min(waited, _LONGEST_PAUSE_SECONDS))
+
+    return wait_until_read

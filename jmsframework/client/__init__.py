@@ -37,6 +37,7 @@ from jmsframework.client.session import Session
 from jmsframework.client.stored import StoredMessage, body_as_received
 from jmsframework.client.subscription import Subscription
 from jmsframework.client.transaction import HeldSends, Transaction
+from jmsframework.client.waits import read_postponement
 
 __all__ = [
     "CAUSE_PROPERTY",
@@ -81,6 +82,7 @@ __all__ = [
     "parking_prefix",
     "raise_if_failure",
     "read_advisory",
+    "read_postponement",
     "reply_timeout",
     "without_schedule",
 ]

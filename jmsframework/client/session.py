@@ -24,7 +24,7 @@ from jmsframework.client.transaction import Transaction
 from jmsframework.concurrency.future import Future, drive
 from jmsframework.concurrency.waiting import Wait, block
 from jmsframework.model.destination import Destination
-from jmsframework.model.errors import IllegalStateError, JmsError
+from jmsframework.model.errors import IllegalStateError, JmsError, JmsTimeoutError
 from jmsframework.model.java_types import Long
 from jmsframework.model.message import Message
 from jmsframework.wire.commands import ConsumerInfo, RemoveSubscriptionInfo
@@ -172,6 +172,10 @@ class Session:
     def inspector(self) -> Inspector:
         return Inspector(self._connection)
 
+    def ping(self, deadline: float) -> Future[None]:
+        """Fails unless the broker answers by then, and at once if the link is known to be down."""
+        return self._io.drive(self._ping(deadline))
+
     @property
     def problem(self) -> JmsError | None:
         """Why there is no link."""
@@ -211,6 +215,13 @@ class Session:
 
     async def _dialect(self, deadline: float) -> Dialect:
         return (await self._connection.connected(deadline)).dialect
+
+    async def _ping(self, deadline: float) -> None:
+        await self._io.within(self.first_attempt, deadline)
+        if self._connection.channel and not await self._io.within(drive(self._connection.round_trip()), deadline):
+            raise JmsTimeoutError(f"The broker at {self.address} is silent. It is frozen, or the network is down.")
+        if problem := self.problem:
+            raise problem
 
     async def _flush(self) -> bool:
         channel = self._connection.channel

@@ -119,6 +119,10 @@ class Subscription:
         else:
             self.acknowledge_early(delivery)  # only our own copy can ever be delivered again
 
+    def keep_all(self) -> None:
+        """Like `keep`, for all the messages in flight at once."""
+        self._io.post(self.consumer.acks.report, self.queue.in_flight(), AckType.DELIVERED)
+
     def try_again_later(self, deliveries: Iterable[Delivery], seconds: float) -> None:
         """For messages in flight whose try came to nothing through no fault of theirs."""
         for delivery in deliveries:

@@ -1,4 +1,4 @@
-"""The console's routes."""
+"""The console's routes, and what comes before and after each view."""
 
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
@@ -13,13 +13,42 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
+from jmsframework.admin.outages import find_outage
 from jmsframework.application.application import JmsApplication
+from jmsframework.console import broker_pages, letter_pages, listener_pages, queue_pages, send_page, tasks
 from jmsframework.console.guard import Guard
-from jmsframework.console.pages import Pages
+from jmsframework.console.once import Once
+from jmsframework.console.tasks import BusyError, Tasks
+from jmsframework.console.visit import Banner, Visit
 from jmsframework.messaging.template import JmsTemplate
 from jmsframework.model.errors import ConfigurationError, InvalidDestinationError, InvalidSelectorError, JmsError
 
-View = Callable[[Request, FormData], Response]
+View = Callable[[Visit, Tasks], Response]
+
+# Names and ids go in the query, since they may hold anything, a slash included. That also keeps all pages in one
+# folder, so that relative links work under any prefix, even one that a proxy strips.
+_VIEWS: dict[tuple[str, str], View] = {
+    ("GET", "/"): broker_pages.overview,
+    ("GET", "/subscriptions"): broker_pages.subscriptions,
+    ("GET", "/delayed"): broker_pages.delayed,
+    ("GET", "/queue"): queue_pages.queue,
+    ("GET", "/message"): queue_pages.message,
+    ("POST", "/move"): queue_pages.move,
+    ("POST", "/delete"): queue_pages.delete,
+    ("GET", "/dead-letters"): letter_pages.dead_letters,
+    ("GET", "/dead-letter"): letter_pages.dead_letter,
+    ("POST", "/replay"): letter_pages.replay,
+    ("POST", "/discard"): letter_pages.discard,
+}
+# These work in an outage too.
+_OFFLINE_VIEWS: dict[tuple[str, str], View] = {
+    ("GET", "/outage"): broker_pages.outage,
+    ("GET", "/send"): send_page.form,
+    ("POST", "/send"): send_page.send,
+    ("GET", "/listeners"): listener_pages.listeners,
+    ("POST", "/listeners"): listener_pages.switch,
+    ("GET", "/progress"): tasks.progress,
+}
 
 
 def create_console(
@@ -30,36 +59,37 @@ def create_console(
     Without a password it serves this machine only. It answers to `localhost`, to IP addresses, and to the names
     in `allowed_hosts`. Given an application, it also shows its listeners.
     """
-    pages = Pages(source)
+    running, once = Tasks(), Once()
 
-    def endpoint(view: View) -> Callable[[Request], Awaitable[Response]]:
+    def endpoint(view: View, needs_broker: bool) -> Callable[[Request], Awaitable[Response]]:
+        def answer(visit: Visit) -> Response:
+            if needs_broker and (outage := find_outage(visit.template)):
+                if visit.is_change:
+                    return visit.go_back(Banner("Nothing was changed, since the broker did not answer.", "bad"))
+                return visit.page("outage", 503, outage=outage)
+            return once.answer(visit, lambda: view(visit, running))
+
         async def respond(request: Request) -> Response:
             try:
-                return await run_in_threadpool(view, request, await request.form(max_files=0))
-            except HTTPException as error:
-                return pages.problem(request, error.detail, error.status_code)
-            except (ConfigurationError, InvalidDestinationError, InvalidSelectorError) as error:
-                return pages.problem(request, str(error), 400)
-            except JmsError as error:
-                return pages.problem(request, str(error), 503)
+                return await run_in_threadpool(answer, Visit(source, request, await request.form(max_files=0)))
+            except (BusyError, HTTPException, JmsError) as error:
+                return _explain(Visit(source, request, FormData()), error)
 
         return respond
 
-    # Names and ids go in the query, since they may hold anything, a slash included.
-    reads: dict[str, View] = {
-        "/": pages.overview,
-        "/subscriptions": pages.subscriptions,
-        "/queue": pages.queue,
-        "/message": pages.message,
-        "/dead-letters": pages.dead_letters,
-        "/dead-letter": pages.dead_letter,
-        "/send": pages.send_form,
-        "/listeners": pages.listeners,
-    }
-    changes: dict[str, View] = {"/replay": pages.replay, "/send": pages.send, "/listeners": pages.switch_listener}
     routes = [
-        *(Route(path, endpoint(view), methods=["GET"]) for path, view in reads.items()),
-        *(Route(path, endpoint(view), methods=["POST"]) for path, view in changes.items()),
-        Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+        Route(path, endpoint(view, (method, path) in _VIEWS), methods=[method])
+        for (method, path), view in (_VIEWS | _OFFLINE_VIEWS).items()
     ]
-    return Guard(Starlette(routes=routes), password, allowed_hosts)
+    static = Mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    return Guard(Starlette(routes=[*routes, static]), password, allowed_hosts)
+
+
+def _explain(visit: Visit, error: Exception) -> Response:
+    if isinstance(error, BusyError):
+        banner = Banner("Nothing was changed. Try again once this has finished.", "bad") if visit.is_change else None
+        return visit.redirect(error.task.address, banner)
+    if isinstance(error, HTTPException):
+        return visit.page("problem", error.status_code, errors=[error.detail])
+    is_mistake = isinstance(error, ConfigurationError | InvalidDestinationError | InvalidSelectorError)
+    return visit.page("problem", 400 if is_mistake else 503, errors=[error])

@@ -70,5 +70,5 @@ def silence(broker_id):
 @pytest.fixture
 def cli(jms, broker_url, silence, monkeypatch):
     """`jms`, on each broker."""
-    monkeypatch.setattr("jmsframework.admin.session._SILENCE_SECONDS", silence)
+    monkeypatch.setattr("jmsframework.admin.holding._SILENCE_SECONDS", silence)
     return partial(jms, "--url", broker_url)

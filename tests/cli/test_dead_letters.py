@@ -3,6 +3,7 @@ import pty
 import subprocess
 import sys
 from functools import partial
+from unittest.mock import ANY
 
 import pytest
 
@@ -57,6 +58,7 @@ def test_a_dead_letter_is_found_read_and_replayed_as_it_was_sent(cli, settings, 
 
     again = template.receive(name)
     assert (again.body, again.priority, again.correlation_id, again.reply_to.name) == ("sms", 7, "c", "r")
+    assert again.properties.pop("dlqReplayedAt").endswith("Z")
     assert again.properties == properties | {"originalMessageId": first_id}
     assert again.timestamp == letter["timestamp"]
     assert listed(cli, name) == []
@@ -72,7 +74,7 @@ def test_a_message_that_dies_again_keeps_its_first_id_and_its_bytes(cli, setting
 
     again = template.receive(name)
     assert (type(again), again.body, again.group) == (ObjectMessage, "serialized", "g")
-    assert again.properties == {"n": 7, "originalMessageId": first_id}
+    assert again.properties == {"n": 7, "originalMessageId": first_id, "dlqReplayedAt": ANY}
 
 
 def test_a_virtual_topics_event_goes_back_to_the_consumer_that_failed_alone(cli, settings, template, name):
@@ -233,3 +235,19 @@ def test_a_replay_over_stomp_changes_no_property_s_type(cli, request, broker_id,
 
     with JmsTemplate.from_url(url) as template:
         assert template.receive(name).properties["p"] == value
+
+
+@pytest.mark.brokers("vm", "activemq-tcp")
+@pytest.mark.parametrize("pattern", ["DLQ.{}", "{}_dlq", "Dead.{}"])
+def test_a_queue_of_dead_letters_for_each_queue_is_found_unasked(cli, template, name, pattern):
+    template.receive(name, timeout=0)
+    properties = {"originalDestination": f"queue://{name}", "dlqDeliveryFailureCause": "ValueError"}
+    template.send(pattern.format(name), "letter", properties=properties)
+    template.send(pattern.format(name), "somebody's own")
+    template.send(f"{name}.retry", "no letter")
+
+    assert [each["body"] for each in listed(cli, name)] == ["letter"]
+    assert "somebody's own" not in cli("dlq", "list", "--json").out
+    cli("dlq", "replay", "--from", name)
+
+    assert [each.body for each in template.browse(name)] == ["letter"]

@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from jmsframework import BytesMessage, JmsTemplate, MapMessage, ObjectMessage, Queue, StreamMessage
+from jmsframework import BytesMessage, JmsApplication, JmsTemplate, MapMessage, ObjectMessage, Queue, StreamMessage
+from tests.support.brokers import collector
 from tests.support.ports import free_port
 from tests.support.processes import python
 from tests.support.waiting import wait_until
@@ -171,16 +172,34 @@ def test_receive_keeps_one_subscription_to_a_topic(template, broker_url, embedde
 
 
 @pytest.mark.brokers("activemq-tcp")
-def test_a_browse_that_activemq_cuts_short_says_so(cli, template, name):
+def test_a_browse_goes_past_activemqs_limit_and_changes_nothing_or_else_says_so(cli, settings, template, name):
     name = f"priority.{name}"  # a queue with no policy entry is browsed to its end
-    template.send(name, "first")
-    assert cli("browse", name).err == ""
     template.send_all(name, map(str, range(900)))
     template.send(name, "last", properties={"wanted": True})
-
-    assert "There may be more" in cli("browse", name).err
-    assert "There may be more" in cli("browse", name, "-s", "wanted").err
     assert "More may match" in cli("receive", name, "-s", "wanted", "--timeout", 0, fails=True).error
+
+    for _ in range(2):
+        seen = cli("browse", name, "--json")
+        assert [(each["body"], each["redelivered"]) for each in seen.objects] == [
+            (body, False) for body in [*map(str, range(900)), "last"]
+        ]
+        assert seen.err == ""
+    assert cli("browse", name, "-s", "wanted").out == "last\n"
+
+    with JmsApplication(collector(name, selector="absent")[0], settings=settings):
+        assert "There may be more" in cli("browse", name).err
+
+
+@pytest.mark.brokers("vm", "activemq-tcp")
+def test_a_drain_prints_a_backlog_in_order_and_stops_short_of_what_it_cannot_read(cli, template, name):
+    numbers = list(map(str, range(1500)))
+    template.send_all(name, [*numbers, ObjectMessage(b"\xac\xed\x00\x05\x73"), "after"])
+
+    assert cli("receive", name, "--all", fails=True).out.split() == numbers
+    assert [(each["body"], each["redelivered"]) for each in cli("browse", name, "--json").objects] == [
+        (None, False),
+        ("after", False),
+    ]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 
 from jmsframework.client.messages import CRON_PROPERTY, DELAY_MARK
 from jmsframework.concurrency.io_thread import IoThread
@@ -10,6 +11,7 @@ from jmsframework.model.errors import InvalidPropertyError, InvalidSelectorError
 from jmsframework.transport.link import Link
 from jmsframework.wire.commands import WireMessage
 from jmsframework.wire.primitives import decode_properties
+from jmsframework.wire.stomp.client_messages import ORIGIN_HEADER
 
 _CRON_FIELD = r"([*?]|[0-9][0-9,-]*)(/0*[1-9][0-9]*)?"
 _CRON = re.compile(rf"\s*({_CRON_FIELD}\s+){{4}}{_CRON_FIELD}\s*|", re.ASCII)
@@ -35,6 +37,8 @@ class Dialect:
     recovers_topic_messages = True
     #: Whether a browse and a selector see all of a queue, and the statistics list durable subscriptions.
     shows_everything = False
+    #: Whether its scheduler lists the delayed messages for a client.
+    lists_delayed = True
     #: Whether a transaction's sends are faster with no sign of acceptance, and still safe: a full queue then blocks
     #: the link, and a refusal fails the commit.
     can_send_blind = True
@@ -73,6 +77,10 @@ class Dialect:
                     "seconds and no names, such as '*/15 8-17 * * 1-5'."
                 )
 
+    def select_ids(self, message_ids: Sequence[str]) -> str:
+        """A selector for the messages that our receivers know by these ids."""
+        return f"JMSMessageID IN ({', '.join(map(_quoted, message_ids))})"
+
     def is_dropped_send(self, error: BaseException | None) -> bool:
         """ActiveMQ holds a transaction's message while its queue is full, and may drop it once there is room."""
         return "Send transaction completed while waiting for space" in str(error)
@@ -97,6 +105,7 @@ class Embedded(Dialect):
     product = "The embedded broker"
     recovers_topic_messages = False
     shows_everything = True
+    lists_delayed = False
     can_send_blind = reorders_when_full = False
 
 
@@ -106,6 +115,7 @@ class Stomp(Dialect):
     can_remove_destinations = False
     evicts_old_link = False
     can_pull = False
+    lists_delayed = False
     can_move_prefetch = False
     carries_every_body = False
     can_send_blind = False
@@ -114,7 +124,16 @@ class Stomp(Dialect):
         # A NACK has no room for the cause. But a map or an object shows as an empty body, which a copy would lose.
         return message.content in (None, b"", bytes(4))
 
+    def select_ids(self, message_ids: Sequence[str]) -> str:
+        # The broker has an id of its own for a message that we sent over STOMP.
+        ours = (f"{ORIGIN_HEADER} LIKE " + _quoted(f'["{each}"%') for each in message_ids)
+        return " OR ".join([super().select_ids(message_ids), *ours])
+
 
 class ActiveMqStomp(Stomp):
     can_send_blind = True
     needs_blind_sends = (Topic, Queue)
+
+
+def _quoted(text: str) -> str:
+    return "'{}'".format(text.replace("'", "''"))

@@ -1,4 +1,4 @@
-// Refreshes the elements marked data-live from the page's own address, and draws the chart of rates.
+// Watches for an outage, refreshes the elements marked data-live, draws the chart of rates, and guards the forms.
 
 const REFRESH_MS = 2000;
 const WINDOW_MS = 60000;
@@ -6,11 +6,32 @@ const WINDOW_MS = 60000;
 const chart = document.getElementById("chart");
 let samples = [];
 
-async function refresh() {
+async function load(address) {
   // Built afresh, since fetch refuses an address that holds a password.
-  const response = await fetch(location.origin + location.pathname, { signal: AbortSignal.timeout(10000) });
+  const url = new URL(address, location.origin + location.pathname);
+  const response = await fetch(url, { headers: { "X-Refresh": "1" }, signal: AbortSignal.timeout(10000) });
   if (!response.ok) throw new Error(response.statusText);
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  return response.text();
+}
+
+// Shows or hides the bar at the top, and tells whether all is well.
+async function checkOutage() {
+  const problem = await load("outage").then(
+    (reason) => reason && ["The broker does not answer.", reason],
+    () => ["The console does not answer.", "What this page shows may be out of date."],
+  );
+  const bar = document.getElementById("outage");
+  bar.hidden = !problem;
+  if (problem) problem.forEach((text, index) => update(bar.children[index], withText(bar.children[index], text)));
+  return !problem;
+}
+
+function withText(element, textContent) {
+  return Object.assign(element.cloneNode(), { textContent });
+}
+
+async function refresh() {
+  const page = new DOMParser().parseFromString(await load(""), "text/html");
   for (const shown of document.querySelectorAll("[data-live]")) {
     const fresh = page.getElementById(shown.id);
     if (fresh) update(shown, fresh);
@@ -64,11 +85,15 @@ function format(rate) {
 
 async function keepFresh() {
   if (chart) sample();
+  await checkOutage();
   while (true) {
     await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
     if (document.hidden) continue;
+    const isUp = await checkOutage();
+    if (isUp && document.getElementById("waiting")) return location.reload();
+    // The listeners' states are known in an outage too.
+    if (!document.querySelector("[data-live]") || (chart && !isUp)) continue;
     const isFresh = await refresh().then(() => true, () => false);
-    document.getElementById("stale").hidden = isFresh;
     if (isFresh && chart) {
       sample();
       draw();
@@ -76,7 +101,26 @@ async function keepFresh() {
   }
 }
 
-for (const form of document.querySelectorAll("[data-confirm]")) {
-  form.addEventListener("submit", (event) => confirm(form.dataset.confirm) || event.preventDefault());
+function guardForms() {
+  // The second half of a double click may land on the next page, or on a button that a refresh has just changed.
+  addEventListener("click", (event) => event.detail > 1 && event.target.closest("button") && event.preventDefault());
+  // A page that the Back button restores would offer what has been done already.
+  addEventListener("pageshow", (event) => event.persisted && location.reload());
+  addEventListener("submit", (event) => event.target.method === "post" && event.submitter?.classList.add("busy"));
 }
-if (document.querySelector("[data-live]")) keepFresh();
+
+function followTicks(all) {
+  const rows = [...all.form.querySelectorAll("[type=checkbox][name]")];
+  const follow = (event) => {
+    if (event?.target === all) rows.forEach((row) => (row.checked = all.checked));
+    all.checked = rows.every((row) => row.checked);
+    for (const button of all.form.querySelectorAll("[data-needs-ticks]")) button.disabled = !rows.some((row) => row.checked);
+  };
+  all.form.addEventListener("change", follow);
+  addEventListener("pageshow", follow);
+  follow();
+}
+
+guardForms();
+document.querySelectorAll("[data-ticks-all]").forEach(followTicks);
+keepFresh();

@@ -26,6 +26,7 @@ class Artemis(Dialect):
     checks_rights_first = False
     recovers_topic_messages = False
     shows_everything = True
+    lists_delayed = False
     can_send_blind = False
     evicts_old_link = False
     # Its max-delivery-attempts is 10 unless configured, and each lost link counts as one.

@@ -36,6 +36,7 @@ def _journal(name: str, detail: Column[int] | Column[str]) -> Table:
 
 points = _journal("points", Column("amount", Integer, nullable=False))
 sent_sms = _journal("sent_sms", Column("text", String, nullable=False))
+failed_sms = _journal("failed_sms", Column("text", String, nullable=False))
 audit_log = _journal("audit_log", Column("text", String, nullable=False))
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine, Table, select
 
-from sample_app.database import audit_log, points, sent_sms
+from sample_app.database import audit_log, failed_sms, points, sent_sms
 from sample_app.events import LoginEvent
-from sample_app.gateway import SmsGateway
+from sample_app.gateway import SmsGateway, SmsGatewayError
 
 logger = logging.getLogger(__name__)
 
@@ -20,13 +20,18 @@ class LoginSms:
 
     async def send(self, event: LoginEvent) -> None:
         text = f"New login to {event.username} at {event.at:%H:%M:%S} UTC. Not you? Change your password."
-        await self._gateway.send(event.phone, text)
-        await asyncio.to_thread(self._record, event, text)
+        try:
+            await self._gateway.send(event.phone, text)
+        except SmsGatewayError as error:
+            await asyncio.to_thread(self._record, event, failed_sms, str(error))
+            raise
+        await asyncio.to_thread(self._record, event, sent_sms, text)
         logger.info("SMS sent to %s", event.username)
 
-    def _record(self, event: LoginEvent, text: str) -> None:
+    def _record(self, event: LoginEvent, journal: Table, text: str) -> None:
         with self._engine.begin() as db:
-            _add_entry(db, sent_sms, event, text=text)
+            db.execute(failed_sms.delete().where(failed_sms.c.login_id == event.login_id))  # only the last try counts
+            _add_entry(db, journal, event, text=text)
 
 
 class Points:

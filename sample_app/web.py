@@ -50,6 +50,12 @@ def create_api(services: Services, jms: JmsApplication) -> FastAPI:
     def sms(login: Annotated[LoginEvent, Depends(current_login)]) -> list[dict[str, Any]]:
         return entries_of(services.engine(), database.sent_sms, login.username)
 
+    @api.get("/me/sms/failure")
+    def sms_failure(login: Annotated[LoginEvent, Depends(current_login)]) -> str | None:
+        """Why the last try for this login failed, or null if it did not."""
+        failures = entries_of(services.engine(), database.failed_sms, login.username)
+        return next((each["text"] for each in failures if each["login_id"] == login.login_id), None)
+
     @api.get("/me/audit")
     def audit(login: Annotated[LoginEvent, Depends(current_login)]) -> list[dict[str, Any]]:
         return entries_of(services.engine(), database.audit_log, login.username)

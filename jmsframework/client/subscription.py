@@ -13,6 +13,7 @@ from jmsframework.client.sending.acceptance import AcceptanceTracker
 from jmsframework.concurrency.future import Future
 from jmsframework.concurrency.waiting import Wait
 from jmsframework.model.errors import ClosedError, JmsError, UnsupportedError
+from jmsframework.wire.commands import AckType
 from jmsframework.wire.ids import TransactionId
 
 #: Gives the policy for a message. Listeners that share a subscription each have their own.

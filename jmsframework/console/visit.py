@@ -25,7 +25,7 @@ _COOKIE = "jms-banner"
 _LONGEST_COOKIE, _BANNER_SECONDS = 3500, 60
 
 
-def address(page: str, **query: object) -> str:
+def address(page: str, /, **query: object) -> str:
     """Relative to the console's folder. Empty values are left out."""
     given = {name: value for name, value in query.items() if value}
     return f"{page}?{urlencode(given, errors='replace')}" if given else page
@@ -97,10 +97,9 @@ class Visit:
 
     def ask(self, question: str, verb: str, agreed: Mapping[str, object], **values: Any) -> Response:
         """A page whose button sends this form again, along with what the user has then agreed to."""
-        replaced = {"once", "to", *agreed} if "target" in values else {"once", *agreed}
-        fields = [*((name, value) for name, value in self.form.multi_items() if name not in replaced), *agreed.items()]
+        kept = [(name, value) for name, value in self.form.multi_items() if name not in ("once", "to", *agreed)]
+        fields = [*kept, *agreed.items()]
         action = f"{self.request.url.path.rpartition('/')[2]}?{self.request.url.query}"
-        fields += agreed.items()  # type: ignore[arg-type]
         return self.page(
             "question", question=question, verb=verb, action=action, fields=fields, back=self.back, **values
         )

@@ -1,19 +1,18 @@
-import shutil
-import socket
-import threading
-
+import httpx
 import pytest
-import uvicorn
 from fastapi import FastAPI
-from playwright.sync_api import sync_playwright
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.responses import Response
+from starlette.routing import Route
 
 from jmsframework import JmsApplication, Retry, jms_listener
 from jmsframework.console import create_console
-from tests.support import NotInstalledError
 from tests.support.ports import HOST
-from tests.support.waiting import TIMEOUT, wait_until
+from tests.support.waiting import TIMEOUT
+from tests.support.web import chromium, serving, strict_page
 
-NO_NETWORK = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+PASSWORD = "s3cret"
 
 
 class Gateway:
@@ -23,7 +22,7 @@ class Gateway:
         self.is_down = False
         self.sent = []
 
-    @jms_listener("${queue}", id="sms", retry=Retry(max_redeliveries=0))
+    @jms_listener("${queue}", id="sms", retry=Retry(max_redeliveries=1, initial_delay=0.001))
     def send(self, text: str):
         if self.is_down:
             raise ConnectionError(f"cannot send {text}")
@@ -45,32 +44,39 @@ def site(application):
     """The URL of a console that is mounted before its application starts."""
     api = FastAPI(lifespan=application.lifespan)
     api.mount("/ops/console", create_console(application))
-    server = uvicorn.Server(uvicorn.Config(api, log_config=None, ws="none"))
-    with socket.create_server((HOST, 0)) as listening:
-        thread = threading.Thread(target=server.run, args=([listening],), daemon=True)
-        thread.start()
-        wait_until(lambda: server.started)
-        yield f"http://{HOST}:{listening.getsockname()[1]}/ops/console/"
-        server.should_exit = True
-        thread.join(TIMEOUT)
+    with serving(api) as port:
+        yield f"http://{HOST}:{port}/ops/console/"
 
 
-# Not for the session: Playwright keeps an event loop running on this thread, which async tests cannot share.
 @pytest.fixture(scope="module")
 def browser():
-    if not (chromium := shutil.which("chromium")):
-        raise NotInstalledError("Chromium", "chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=NO_NETWORK)
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture
 def page(browser, site):
-    """It fails its test on a script error or a breach of the content security policy."""
-    complaints = []
-    with browser.new_context(base_url=site) as context:
-        page = context.new_page()
-        page.on("pageerror", complaints.append)
-        page.on("console", lambda line: "Content Security Policy" in line.text and complaints.append(line.text))
+    with strict_page(browser, site) as page:
         yield page
-    assert complaints == []
+
+
+@pytest.fixture
+def proxied_page(browser, application, certificates):
+    """For a console behind a proxy that ends TLS, and strips a prefix of which the console knows nothing."""
+    console = create_console(application, password=PASSWORD)
+    with application, serving(console) as port, httpx.Client(trust_env=False, timeout=TIMEOUT) as upstream:
+
+        async def forward(request):
+            url = f"http://{HOST}:{port}/{request.path_params['rest']}?{request.url.query}"
+            headers = [*request.headers.items(), ("x-forwarded-for", HOST), ("x-forwarded-proto", "https")]
+            outgoing = httpx.Request(request.method, url, headers=headers, content=await request.body())
+            answer = await run_in_threadpool(upstream.send, outgoing)
+            return Response(answer.content, answer.status_code, answer.headers)
+
+        proxy = Starlette(routes=[Route("/team/jms/{rest:path}", forward, methods=["GET", "POST"])])
+        options = {"ignore_https_errors": True, "http_credentials": {"username": "me", "password": PASSWORD}}
+        with (
+            serving(proxy, ssl_certfile=certificates.good.pem) as tls_port,
+            strict_page(browser, f"https://{HOST}:{tls_port}/team/jms/", **options) as page,
+        ):
+            yield page

@@ -160,9 +160,9 @@ class Console(TestCase):
         self.log_in(is_staff=True)
 
         for origin in ("http://testserver", "http://elsewhere.example"):
-            form = {"destination": "invoices", "body": origin}
+            form = {"destination": "invoices", "create": "queue://invoices", "body": origin}
             self.client.post("/jms/send", form, headers={"origin": origin})
 
         self.assertEqual(jms.payloads("invoices", str), ["http://testserver"])
-        self.assertContains(self.client.get("/jms/"), "/jms/queue?name=invoices")
+        self.assertContains(self.client.get("/jms/"), "queue?name=invoices")
         self.assertEqual(self.client.get("/jms/static/console.css")["content-type"], "text/css; charset=utf-8")

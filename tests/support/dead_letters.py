@@ -20,6 +20,12 @@ def dead_letters(template, name, count=1, *, timeout=TIMEOUT):
     return found
 
 
+def bury(template, origin, payloads, cause="ValueError: no"):
+    """Put dead letters from a queue there, as copies whose cause has no time and no count of tries."""
+    properties = {"originalDestination": f"queue://{origin}", "dlqDeliveryFailureCause": cause}
+    return template.send_all(DEAD_LETTER_QUEUE, payloads, properties=properties)
+
+
 def _came_from(message, name):
     origins = (message.original_destination, message.properties.get("originalDestination"))
     return any(name in str(origin) for origin in origins if origin)

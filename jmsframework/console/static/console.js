@@ -85,7 +85,7 @@ function format(rate) {
 
 async function keepFresh() {
   if (chart) sample();
-  await checkOutage();
+  checkOutage();
   while (true) {
     await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
     if (document.hidden) continue;

@@ -48,6 +48,11 @@ def pytest_addoption(parser):
         default=[],
         help="run the tests of the shared ActiveMQ, and no others, on this running broker; once for each protocol",
     )
+    parser.addoption(
+        "--production-policies",
+        action="store_true",
+        help="run the tests of the shared ActiveMQ, and no others, with production's policies on every destination",
+    )
 
 
 def pytest_configure(config):
@@ -72,7 +77,9 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(config, items):
-    if urls := config.getoption("--broker-url"):
+    if config.getoption("--production-policies"):
+        policies.choose_tests(config, items)
+    elif urls := config.getoption("--broker-url"):
         broker = RunningBroker(urls)
         config.hook.pytest_deselected(items=[item for item in items if not broker.serves(item)])
         items[:] = filter(broker.serves, items)
@@ -128,7 +135,8 @@ def anyio_backend():
 def activemq(pytestconfig):
     """The shared broker. A test that stops or freezes a broker starts an `ActiveMQ()` of its own."""
     urls = pytestconfig.getoption("--broker-url")
-    with RunningBroker(urls) if urls else ActiveMQ() as broker:
+    options = policies.EVERYWHERE if pytestconfig.getoption("--production-policies") else {}
+    with RunningBroker(urls) if urls else ActiveMQ(**options) as broker:
         yield broker
 
 

@@ -86,6 +86,10 @@ class Delivery:
     group: str | None = None
     #: Whether an earlier message was put back while this one was in flight, where order is kept.
     is_overtaking: bool = False
+    #: Whether the broker has closed the consumer that it came to.
+    is_revoked: bool = False
+    #: Whether it was given up before, and the broker has delivered it again instead of keeping it as a dead letter.
+    was_rescheduled: bool = False
 
     def read(self) -> Message:
         """A new Message each time. Its body and properties are decoded when they are asked for."""
@@ -123,6 +127,8 @@ class Delivery:
         return self.channel.is_open and not (
             self.is_suspect
             or self.is_worn_out
+            or self.is_revoked
+            or self.was_rescheduled
             or self.sequel
             or wire.expiration
             or wire.unreadable
@@ -137,7 +143,7 @@ class Delivery:
     def is_stale(self) -> bool:
         """Whether the broker has taken it back, to deliver it again."""
         owner = self.owner
-        return owner.broker_redelivers and (owner.is_closed or not self.channel.is_open)
+        return owner.broker_redelivers and (owner.is_closed or self.is_revoked or not self.channel.is_open)
 
     @property
     def is_expired(self) -> bool:

@@ -16,6 +16,7 @@ from jmsframework.client.receiving.suspects import isolation
 from jmsframework.client.receiving.throttle import Throttle
 from jmsframework.client.sending.acceptance import AcceptanceTracker
 from jmsframework.client.sending.handler_commit import HandlerCommit, Output
+from jmsframework.client.starvation import StarvationWatch
 from jmsframework.client.subscription import PolicyChoice, Subscription
 from jmsframework.concurrency.future import Future, drive
 from jmsframework.model.destination import Queue
@@ -100,6 +101,8 @@ class ListenerSubscription(Subscription):
         isolation(self._io).queues.add(self.queue)
         await self.consumer.open()
         await self._parking.open()
+        if self.selector and not self.destination.is_topic:
+            drive(StarvationWatch(self._tracker, self, self._aids.conditions).run())
 
     async def _leave(self, deadline: float) -> None:
         await self._io.within(self.commits.all_over(), deadline)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import aclosing, suppress
 
 from jmsframework.client import ConsumerConfig, RedeliveryPolicy
 from jmsframework.concurrency.logs import SafeLogger
@@ -16,7 +16,7 @@ from jmsframework.model.retry import Retry
 
 _CHECK = "dead letters"
 _MOST_NAMED = 3
-_LOOK_SECONDS = 1.0
+_PAGE = 200
 
 # Giving the message up is no error here, so it is not logged.
 _unheard = SafeLogger(logging.Logger(__name__, logging.CRITICAL))
@@ -48,31 +48,44 @@ def try_dead_letter(workspace: Workspace) -> Iterator[Finding]:
     finally:
         consumer.close().result()
 
-    queues = workspace.inspector.queues().result()
-    if own := next((each for each in queues if queue.name in each.name and each != queue), None):
-        pattern = workspace.claim(own).name.replace(queue.name, "<queue>")
-        yield Finding(_CHECK, Status.OK, f"Each queue has its own, {pattern}.", value=[pattern])
-        return
-    shared = workspace.dialect.dead_letter_queue
-    for candidate in [shared] if not queues or shared in queues else []:
-        if _take_back(workspace, candidate):
-            yield Finding(_CHECK, Status.OK, f"They go to {candidate.name}.", value=[candidate.name])
+    announced = workspace.inspector.queues().result()
+    its_own = [each for each in announced if queue.name in each.name and each != queue]
+    for candidate in its_own or workspace.dialect.own_dead_letter_queues(queue):
+        if _first_letters(workspace, workspace.claim(candidate)):
+            pattern = candidate.name.replace(queue.name, "<queue>")
+            yield Finding(_CHECK, Status.OK, f"Each queue has its own, {pattern}.", value=[pattern])
             return
+    shared = workspace.dialect.dead_letter_queue
+    letters = _first_letters(workspace, shared)
+    if letters and workspace.token in letters:
+        with workspace.consumer(shared, f"JMSCorrelationID = '{workspace.token}'") as consumer:
+            workspace.receive(consumer)
+        yield Finding(_CHECK, Status.OK, f"They go to {shared.name}.", value=[shared.name])
+        return
     detail = (
         f"A trial letter is not on {shared.name}, as far as this login can see it. The broker discards dead letters, "
         f"delivers them again, or keeps them elsewhere. Its correlation id is {workspace.token}."
     )
     cure = "In the <policyEntry>: <deadLetterStrategy><sharedDeadLetterStrategy/></deadLetterStrategy>"
-    is_certain = bool(queues) and not _likely_dead_letter_queues(queues)
+    is_certain = letters is not None and len(letters) < _PAGE
     yield Finding(_CHECK, Status.FAILED if is_certain else Status.UNKNOWN, detail, cure)
 
 
-def _take_back(workspace: Workspace, queue: Destination) -> bool:
-    with suppress(JmsSecurityError), workspace.consumer(queue, f"JMSCorrelationID = '{workspace.token}'") as consumer:
-        for delivery in run_blocking(consumer.receive(_LOOK_SECONDS, block)):
-            delivery.ack()
-            return True
-    return False
+def _first_letters(workspace: Workspace, queue: Destination) -> list[str | None] | None:
+    """The correlation ids of as many as a selector would see, or None if this login may not look."""
+
+    async def browse() -> list[str | None]:
+        ids = []
+        async with aclosing(workspace.session.browse(queue, None, block)) as letters:
+            async for letter in letters:
+                ids.append(letter.correlation_id)
+                if len(ids) == _PAGE:
+                    break
+        return ids
+
+    with suppress(JmsSecurityError):
+        return run_blocking(browse())
+    return None
 
 
 def _likely_dead_letter_queues(queues: frozenset[Destination]) -> list[Destination]:

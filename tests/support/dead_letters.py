@@ -3,6 +3,8 @@
 from tests.support.waiting import TIMEOUT, wait_until
 
 DEAD_LETTER_QUEUE = "queue://ActiveMQ.DLQ"
+#: Where to look. A run on a broker with a dead letter queue for each queue adds those.
+QUEUES = [DEAD_LETTER_QUEUE]
 
 
 def dead_letters(template, name, count=1, *, timeout=TIMEOUT):
@@ -13,7 +15,7 @@ def dead_letters(template, name, count=1, *, timeout=TIMEOUT):
     found = []
 
     def enough():
-        found[:] = [message for message in template.browse(DEAD_LETTER_QUEUE) if _came_from(message, name)]
+        found[:] = [message for queue in QUEUES for message in template.browse(queue) if _came_from(message, name)]
         return len(found) >= count
 
     wait_until(enough, timeout, what=f"{count} dead letter(s) from {name}", interval=0.05)

@@ -2,6 +2,10 @@
 
 from xml.etree.ElementTree import fromstring
 
+import pytest
+
+from tests.support import dead_letters
+
 ABORT_SLOW = (
     """<slowConsumerStrategy><abortSlowAckConsumerStrategy ignoreIdleConsumers="true" {}/></slowConsumerStrategy>"""
 )
@@ -9,16 +13,16 @@ ABORT_SOON = ABORT_SLOW.format('maxTimeSinceLastAck="300" checkPeriod="100" maxS
 OWN_DLQ = """<deadLetterStrategy>
   <individualDeadLetterStrategy queuePrefix="DLQ." useQueueForQueueMessages="true"/>
 </deadLetterStrategy>"""
-IN_MEMORY = "<pendingQueuePolicy><vmQueueCursor/></pendingQueuePolicy>"
+REFUSE_WHEN_FULL = '<systemUsage><systemUsage sendFailIfNoSpace="true"/></systemUsage>'
 
 _BY_PREFIX = f"""<policyEntries>
   <policyEntry queue="prefetch.>" queuePrefetch="0"/>
   <policyEntry topic="prefetch.>" topicPrefetch="0" durableTopicPrefetch="0"/>
   <policyEntry queue="abort.>">{ABORT_SOON}</policyEntry>
+  <policyEntry topic="abort.>">{ABORT_SOON}</policyEntry>
   <policyEntry queue="Consumer.gc.>" gcInactiveDestinations="true" inactiveTimeoutBeforeGC="200"/>
-  <policyEntry queue="refusing.>" memoryLimit="65536" sendFailIfNoSpace="true">{IN_MEMORY}</policyEntry>
   <policyEntry queue="fullstore.>" storeUsageHighWaterMark="0"/>
-  <policyEntry queue="individual.>,Consumer.individual.>">{OWN_DLQ}</policyEntry>
+  <policyEntry queue="Consumer.individual.>">{OWN_DLQ}</policyEntry>
   <policyEntry queue="jmsframework.doctor.>" prioritizedMessages="true">{OWN_DLQ}</policyEntry>
 </policyEntries>"""
 
@@ -37,25 +41,47 @@ def by_prefix(broker):
 def everywhere(broker):
     """On every queue and topic, with the times that such brokers really have."""
     broker.set("schedulePeriodForDestinationPurge", "10000")
+    broker.append(fromstring(REFUSE_WHEN_FULL))
     entries = broker.find(".//policyEntries")
     entries.append(fromstring('<policyEntry queue=">"/>'))
     for entry in entries:
         entry.attrib |= {"queuePrefetch": "0", "topicPrefetch": "0", "durableTopicPrefetch": "0"}
         entry.attrib |= {"gcInactiveDestinations": "true", "inactiveTimeoutBeforeGC": "30000"}
-        entry.attrib |= {"sendFailIfNoSpace": "true"}
         entry.extend([fromstring(ABORT_SLOW.format("")), fromstring(OWN_DLQ)])
 
 
+EVERYWHERE = {"amend": everywhere, "scheduler": False, "statistics": False}
+#: Tests that need what is then off, as parts of their ids.
+NOT_UNDER_THESE_POLICIES = {}
+
+
+def choose_tests(config, items):
+    def uses_shared_broker(test):
+        parameters = test.callspec.params if hasattr(test, "callspec") else {}
+        return "activemq" in test.fixturenames or parameters.get("broker_id", "").startswith("activemq")
+
+    config.hook.pytest_deselected(items=[item for item in items if not uses_shared_broker(item)])
+    items[:] = filter(uses_shared_broker, items)
+    dead_letters.QUEUES.append("queue://DLQ.>")
+    for item in items:
+        for reason, tests in NOT_UNDER_THESE_POLICIES.items():
+            if any(part in item.nodeid for part in tests):
+                item.add_marker(pytest.mark.skip(reason))
+
+
 def careless_and_bridged_to(url):
-    """It discards dead letters, has no virtual topics, and shares the `network.>` queues with another broker."""
+    """It discards dead letters, has no virtual topics, refuses sends when full, and is bridged to that broker."""
 
     def amend(broker):
         broker.attrib |= {"brokerName": "second", "useVirtualTopics": "false"}
         discarding = '<policyEntry queue=">"><deadLetterStrategy><discarding/></deadLetterStrategy></policyEntry>'
-        broker.find(".//policyEntries").append(fromstring(discarding))
+        individual = f'<policyEntry queue="individual.>">{OWN_DLQ}</policyEntry>'
+        broker.find(".//policyEntries").extend([fromstring(discarding), fromstring(individual)])
+        # `dynamicallyIncludedDestinations` would leave out the temporary queues that replies need.
+        private = "".join(f'<queue physicalName="{name}.>"/>' for name in ("jmsframework", "Consumer", "ActiveMQ"))
         bridge = f"""<networkConnectors><networkConnector uri="static:({url})" duplex="true">
-          <dynamicallyIncludedDestinations><queue physicalName="network.>"/></dynamicallyIncludedDestinations>
+          <excludedDestinations>{private}<topic physicalName=">"/></excludedDestinations>
         </networkConnector></networkConnectors>"""
-        broker.append(fromstring(bridge))
+        broker.extend([fromstring(bridge), fromstring(REFUSE_WHEN_FULL)])
 
     return amend

@@ -9,10 +9,13 @@ from jmsframework.concurrency.io_thread import IoThread
 from jmsframework.model.destination import DEAD_LETTER_QUEUE, Destination, Queue, Topic
 from jmsframework.model.errors import InvalidPropertyError, InvalidSelectorError, JmsError
 from jmsframework.transport.link import Link
-from jmsframework.wire.commands import WireMessage
+from jmsframework.wire.commands import ConsumerInfo, WireMessage
 from jmsframework.wire.primitives import decode_properties
 from jmsframework.wire.stomp.client_messages import ORIGIN_HEADER
 
+RESCHEDULED_PROPERTY = "redeliveryDelay"
+# `Consumer.*.VirtualTopic.>`, and what brokers rename that to.
+_VIRTUAL_TOPIC_QUEUE = re.compile("consumer|virtual", re.IGNORECASE)
 _CRON_FIELD = r"([*?]|[0-9][0-9,-]*)(/0*[1-9][0-9]*)?"
 _CRON = re.compile(rf"\s*({_CRON_FIELD}\s+){{4}}{_CRON_FIELD}\s*|", re.ASCII)
 
@@ -24,6 +27,8 @@ class Dialect:
     product = "ActiveMQ Classic"
     #: Whether it checks a login's rights before all else, so that a command which must fail tries them with no effect.
     checks_rights_first = True
+    #: Whether it can have ActiveMQ's policies: for prefetch, idle queues and dead letters.
+    has_destination_policies = True
     #: Whether a client can remove a queue or a topic.
     can_remove_destinations = True
     dead_letter_queue: Destination = DEAD_LETTER_QUEUE
@@ -58,6 +63,30 @@ class Dialect:
     def adapt(self, link: Link, io: IoThread, connection_id: str, client_id: str) -> Link:
         """The link for the client to use once it has logged in. For the I/O thread."""
         return link
+
+    def choose_prefetch(self, size: int, info: ConsumerInfo) -> int:
+        """ActiveMQ takes Java's default sizes to mean "as the policy says", and a policy of 0 would stop a consumer."""
+        if not self.has_destination_policies:
+            return size
+        if info.browser:
+            return size - (size == 500)
+        if info.subscription_name:
+            return size - (size in (100, 1000))
+        return size - (size == (32767 if info.destination.is_topic else 1000))
+
+    def must_keep_in_use(self, queue: Destination) -> bool:
+        """With `gcInactiveDestinations`, ActiveMQ removes an idle queue. A send brings it back, an event does not."""
+        return self.has_destination_policies and _VIRTUAL_TOPIC_QUEUE.search(queue.name) is not None
+
+    def own_dead_letter_queues(self, source: Destination) -> list[Destination]:
+        """The usual names under `individualDeadLetterStrategy`. The first is its default."""
+        kind, name = "Topic" if source.is_topic else "Queue", source.name
+        names = f"ActiveMQ.DLQ.{kind}.{name}", f"DLQ.{name}", f"{name}.DLQ"
+        return list(map(Queue, names)) if self.has_destination_policies else []
+
+    def was_rescheduled(self, message: WireMessage) -> bool:
+        """Whether `redeliveryPlugin` has answered a poison ack by scheduling the message again."""
+        return RESCHEDULED_PROPERTY.encode() in (message.marshalled_properties or b"")
 
     def keeps_poisoned(self, message: WireMessage) -> bool:
         """Whether a poison ack puts a persistent message on the dead letter queue, along with its cause.
@@ -107,6 +136,7 @@ class Embedded(Dialect):
     shows_everything = True
     lists_delayed = False
     can_send_blind = reorders_when_full = False
+    has_destination_policies = False
 
 
 class Stomp(Dialect):

@@ -56,6 +56,9 @@ class LinkObserver:
     def link_lost(self) -> None:
         """Another will follow, unless the connection ends."""
 
+    def consumer_closed(self, consumer_id: ConsumerId) -> None:
+        """The broker has closed a consumer, as it may do with one that it finds too slow."""
+
     def command_refused(self, error: JmsError) -> None:
         """The broker refused a command that asked for no answer. It does not say which."""
 
@@ -212,7 +215,7 @@ class Connection:
         self.links_made += 1
         channel.closed.on_done(lambda: self._forget(channel))
         channel.routes[ConnectionFault] = lambda fault: self._note_refusal(channel, to_error(fault.exception))
-        channel.routes[ConsumerControl] = lambda control: self._note_control(channel, control)
+        channel.routes[ConsumerControl] = self._note_control
         channel.tell(SessionInfo(session_id=SessionId(self.id.value, _SESSION)))
         channel.tell(ProducerInfo(producer_id=self.producer_id, window_size=WINDOW_BYTES))
         if not channel.is_open:
@@ -227,6 +230,9 @@ class Connection:
     async def _declare(self, channel: Channel, destinations: list[Destination]) -> None:
         deadline = self.options.deadline()
         answers = [channel.ask(self._about(each, DestinationOperation.ADD), deadline) for each in destinations]
+        for queue in filter(channel.dialect.must_keep_in_use, self.options.declared_queues):
+            # Asked, so that the refusal of a login that may only read puts no send in doubt.
+            channel.ask(ProducerInfo(producer_id=self.new_producer_id(), destination=queue), deadline)
         for destination, answer in zip(destinations, answers, strict=True):
             try:
                 await answer
@@ -241,9 +247,10 @@ class Connection:
         for observer in self._observers():
             observer.link_lost()
 
-    def _note_control(self, channel: Channel, control: ConsumerControl) -> None:
+    def _note_control(self, control: ConsumerControl) -> None:
         if control.close:
-            channel.link.abort(JmsConnectionError("the broker closed one of our consumers"))
+            for consumer in list(self.consumers):
+                consumer.consumer_closed(control.consumer_id)
 
     def _note_refusal(self, channel: Channel, error: JmsError) -> None:
         logger.warning("The broker at %s refused a command: %s", channel.endpoint, error)

@@ -14,15 +14,19 @@ from jmsframework.client.receiving.acks import Acknowledger
 from jmsframework.client.receiving.config import ConsumerConfig, describe_consumer
 from jmsframework.client.receiving.dispatch_queue import DispatchQueue
 from jmsframework.client.receiving.prefetch import Prefetch
+from jmsframework.client.receiving.signs_of_life import SignsOfLife
 from jmsframework.client.receiving.suspects import assess, may_be_marked, remember
 from jmsframework.concurrency.future import Future, drive, first_of
 from jmsframework.concurrency.io_thread import Timer
 from jmsframework.concurrency.logs import get_logger
 from jmsframework.model.errors import ClosedError, JmsConnectionError, JmsError, JmsTimeoutError
 from jmsframework.wire.commands import ConsumerControl, MessageDispatch, RemoveInfo
+from jmsframework.wire.ids import ConsumerId
 from jmsframework.wire.large_messages import OUT_OF_MEMORY
 
 _RESUBSCRIBE_SECONDS = 1.0
+# A second after it has asked us to close, ActiveMQ removes whichever consumer that durable subscription then has.
+_DURABLE_REMOVAL_SECONDS = 3.0
 _WARN_AGAIN_SECONDS = 60.0
 # A message that there was no memory for is fetched this often, before it counts as too large.
 _TRIES_FOR_MEMORY = 5
@@ -65,9 +69,14 @@ class Consumer(LinkObserver):
         self._gathering_timer: Timer | None = None
         self._warned_at = -math.inf
         self._is_suspended = False
+        self._signs_of_life = SignsOfLife(connection, self.acks)
         self._lacks_of_memory = Counter[str]()
         # What tells its messages from other consumers' with the same ids.
         self._source = self.info.destination, self.info.subscription_name
+
+    @property
+    def count_arrived(self) -> int:
+        return self._position
 
     @property
     def is_alone(self) -> bool:
@@ -115,7 +124,9 @@ class Consumer(LinkObserver):
 
     def set_prefetch(self, size: int) -> None:
         info, channel = self.info, self.channel
-        if size != info.prefetch_size and channel is not None and channel.dialect.can_move_prefetch:
+        if size == info.prefetch_size or channel is None or not channel.dialect.can_move_prefetch:
+            return
+        if (size := channel.dialect.choose_prefetch(size, info)) != info.prefetch_size:
             has_grown, info.prefetch_size = size > info.prefetch_size, size
             channel.tell(ConsumerControl(consumer_id=info.consumer_id, destination=info.destination, prefetch=size))
             if has_grown and info.subscription_name:
@@ -148,6 +159,26 @@ class Consumer(LinkObserver):
         if self._owner.broker_redelivers:
             self.queue.release_all()  # the broker has taken them back, so they must not keep their places
 
+    def consumer_closed(self, consumer_id: ConsumerId) -> None:
+        """Subscribe again, with the counts of its messages kept. Others on the link go on."""
+        channel, info = self.channel, self.info
+        if channel is None or consumer_id != info.consumer_id:
+            return
+        self._hand_over()
+        self.acks.flush()
+        if held := self.acks.unacknowledged():
+            logger.warning("The broker closed the consumer of %s as too slow. Subscribing again.", info.destination)
+        if held and self._owner.broker_redelivers:
+            self._signs_of_life.note_closed_after(time.time() - self.changed_at)
+            remember(held, self._source)
+            for delivery in held:
+                delivery.is_revoked = True
+            self.queue.release_all()
+        self._unsubscribe(math.inf)
+        info.consumer_id = self.connection.new_consumer_id()
+        self._io.call_later(_DURABLE_REMOVAL_SECONDS if info.subscription_name else 0, self.link_opened, channel)
+        channel.resume_reading()
+
     def connection_closing(self, deadline: float) -> None:
         self.leave()
 
@@ -174,7 +205,8 @@ class Consumer(LinkObserver):
         info = self.info
         if info.retroactive and not channel.dialect.recovers_topic_messages and not self._first_answer.done:
             logger.warning("On %s: The option consumer.retroactive has no effect here.", info.destination)
-        info.prefetch_size = self._prefetch.at_start(channel.dialect, self.most_prefetch())
+        size = self._prefetch.at_start(channel.dialect, self.most_prefetch())
+        info.prefetch_size = channel.dialect.choose_prefetch(size, info)
         self.channel = channel
         channel.consumers[info.consumer_id.value] = self._receive  # dispatch may begin ahead of the answer
         try:
@@ -230,6 +262,8 @@ class Consumer(LinkObserver):
         told_ms, clock = delivery.wire.broker_out_time, delivery.channel.clock
         if told_ms:
             clock.note(told_ms)
+        if delivery.broker_count > 1:
+            delivery.was_rescheduled = delivery.channel.dialect.was_rescheduled(delivery.wire)
         if self._config.unpacks:
             delivery.wire, delivery.record = unpack(delivery.wire)
             delivery.failures, delivery.cause = delivery.record.failures, delivery.record.cause
@@ -251,6 +285,7 @@ class Consumer(LinkObserver):
         if told_ms := arrived[-1].wire.broker_out_time:
             arrived[-1].channel.clock.note(told_ms)
         self.acks.add(arrived, size)
+        self._signs_of_life.note_arrival()
         self._prefetch.note_arrivals(len(arrived), size)
         self._gathering += arrived
         workers = self._config.workers
@@ -300,6 +335,7 @@ class Consumer(LinkObserver):
 
     def _end(self, error: JmsError) -> None:
         self._detach()
+        self._signs_of_life.stop()
         self.connection.consumers.pop(self, None)
         self._pass_on()
         self.ended.succeed(error)

@@ -1,17 +1,24 @@
 """Moves a message that cannot be handled to the dead letter queue, without ever losing it. For the I/O thread."""
 
+import math
 import re
+import time
+from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
 from jmsframework.client.delivery import Delivery
+from jmsframework.client.dialects.activemq import RESCHEDULED_PROPERTY
+from jmsframework.client.link.catalog import find_one_with_messages, list_queues
 from jmsframework.client.messages import without_schedule
 from jmsframework.client.receiving.consumer import Consumer
 from jmsframework.client.sending.acceptance import AcceptanceTracker
 from jmsframework.client.sending.transaction import BrokerTransaction
+from jmsframework.concurrency.future import Future, drive
 from jmsframework.concurrency.logs import get_logger
+from jmsframework.model.destination import Destination
 from jmsframework.model.errors import (
     IllegalStateError,
     JmsConnectionError,
@@ -30,6 +37,8 @@ ORIGINAL_DESTINATION_PROPERTY = "originalDestination"
 #: Names the durable subscription that failed, since the topic alone does not say who did.
 SUBSCRIPTION_PROPERTY = "originalSubscription"
 _LONGEST_CAUSE = 1800  # with its stamp, it must fit a STOMP header
+_MOST_REMEMBERED = 2000
+_LIST_AGAIN_SECONDS = 30.0
 _STAMP = re.compile(r" \[failed at (\S+Z) on (.*), after (\d+) tr(?:y|ies)\]\Z")
 
 logger = get_logger(__name__)
@@ -58,61 +67,111 @@ class Cause:
         return f"{self.text} [failed at {self.failed_at:%Y-%m-%dT%H:%M:%SZ} on {self.place}, after {tries}]"
 
 
-async def dead_letter(consumer: Consumer, tracker: AcceptanceTracker, delivery: Delivery, text: str, who: str) -> bool:
-    """False if the broker has discarded it. If this raises, it is still with its consumer or will come again."""
-    queue = delivery.channel.dialect.dead_letter_queue
-    if delivery.wire.destination == queue:
-        raise IllegalStateError("It is on the dead letter queue already, and the broker would discard it.")
-    if delivery.is_stale:
-        raise JmsConnectionError("The broker has taken it back, and will deliver it again.")
-    now = datetime.fromtimestamp(delivery.channel.clock.now_ms() / 1000, UTC)
-    cause = str(Cause(text[:_LONGEST_CAUSE], now, f"{delivery.wire.destination} ({who})", delivery.failures))
-    cause = cause.encode(errors="replace").decode()
-    if _broker_keeps_it(delivery):
-        consumer.acks.discard(delivery, AckType.POISON, cause)
-        return True
-    deadline = consumer.connection.options.deadline()
-    await consumer.connection.connected(deadline)
-    transaction = BrokerTransaction(tracker, [delivery])
-    transaction.write([_copy(consumer, delivery, cause)])
-    try:
-        await transaction.commit(deadline)
-    except TransactionRolledBackError as error:
-        if not isinstance(error.__cause__, JmsSecurityError):
-            raise
+class DeadLetters:
+    """For one consumer. It learns what that consumer's broker does with dead letters."""
+
+    def __init__(self, consumer: Consumer, tracker: AcceptanceTracker) -> None:
+        self._consumer = consumer
+        self._connection = consumer.connection
+        self._tracker = tracker
+        # The causes of the latest poison acks, by message id, in case the broker delivers one again.
+        self._poisoned: OrderedDict[str, str] = OrderedDict()
+        self._broker_reschedules = False
+        self._queues: Future[frozenset[Destination]] = Future.of(frozenset())
+        self._queues_listed_at = -math.inf
+
+    def was_given_up(self, delivery: Delivery) -> bool:
+        """Whether it has had all its tries here, and only the broker's `redeliveryPlugin` has brought it back."""
+        return delivery.was_rescheduled and str(delivery.id) in self._poisoned
+
+    async def add(self, delivery: Delivery, text: str, who: str) -> bool:
+        """False if the broker has discarded it. If this raises, it is still with its consumer or will come again."""
+        shared = delivery.channel.dialect.dead_letter_queue
+        if delivery.wire.destination == shared:
+            raise IllegalStateError("It is on the dead letter queue already, and the broker would discard it.")
+        if delivery.is_stale:
+            raise JmsConnectionError("The broker has taken it back, and will deliver it again.")
+        self._broker_reschedules |= delivery.was_rescheduled
+        cause = self._poisoned[str(delivery.id)] if self.was_given_up(delivery) else _stamp(delivery, text, who)
+        if self._broker_keeps_it(delivery):
+            self._poison(delivery, cause)
+            return True
+        for queue in (*await self._own_queues(delivery), shared):
+            if (refusal := await self._move(delivery, queue, cause)) is None:
+                return True
         logger.error(
             "This user may not write to %s, so message %s is left to the broker, which may discard it. %s",
-            queue,
+            shared,
             delivery.wire.message_id,
-            error.__cause__,
+            refusal,
         )
-        consumer.acks.discard(delivery, AckType.POISON, cause)
+        self._poison(delivery, cause)
         return delivery.owner.broker_redelivers and (delivery.wire.persistent or delivery.was_parked)
-    return True
+
+    def _broker_keeps_it(self, delivery: Delivery) -> bool:
+        """Whether a poison ack is enough, which leaves the broker's own dead letter policy in charge."""
+        message = delivery.wire
+        if not (message.persistent and delivery.owner.broker_redelivers):
+            return False  # the broker would discard it
+        if delivery.was_parked:
+            return False  # the broker would name the queue where it was parked as its origin
+        if message.kind in (BodyKind.BLOB, BodyKind.MISSING):
+            return True  # it cannot be copied
+        return delivery.channel.dialect.keeps_poisoned(message) and not self._broker_reschedules
+
+    def _poison(self, delivery: Delivery, cause: str) -> None:
+        self._consumer.acks.discard(delivery, AckType.POISON, cause)
+        self._poisoned[str(delivery.id)] = cause
+        if len(self._poisoned) > _MOST_REMEMBERED:
+            self._poisoned.popitem(last=False)
+
+    async def _own_queues(self, delivery: Delivery) -> list[Destination]:
+        """A broker does not tell its policy. But where a queue has a dead letter queue of its own, that one exists."""
+        channel = await self._connection.connected(self._connection.options.deadline())
+        names = channel.dialect.own_dead_letter_queues(delivery.wire.destination)
+        if names and (self._queues.error or time.monotonic() > self._queues_listed_at + _LIST_AGAIN_SECONDS):
+            self._queues, self._queues_listed_at = drive(list_queues(self._connection, channel)), time.monotonic()
+        existing = await self._queues
+        if own := [each for each in names if each in existing]:
+            return own
+        if not (names and existing) or channel.dialect.dead_letter_queue in existing:
+            return []
+        # No dead letter queue is listed, and so the list may be one that leaves them out.
+        if found := await find_one_with_messages(self._connection, channel, names):
+            self._queues = Future.of(existing | {found})
+        return [found] if found else []
+
+    async def _move(self, delivery: Delivery, queue: Destination, cause: str) -> JmsSecurityError | None:
+        """Gives the refusal, if this user may not write to the queue."""
+        transaction = BrokerTransaction(self._tracker, [delivery])
+        transaction.write([_copy(self._consumer, delivery, queue, cause)])
+        try:
+            await transaction.commit(self._connection.options.deadline())
+        except TransactionRolledBackError as error:
+            if not isinstance(error.__cause__, JmsSecurityError):
+                raise
+            return error.__cause__
+        return None
 
 
-def _broker_keeps_it(delivery: Delivery) -> bool:
-    """Whether a poison ack is enough, which leaves the broker's own dead letter policy in charge."""
-    message = delivery.wire
-    if not (message.persistent and delivery.owner.broker_redelivers):
-        return False  # the broker would discard it
-    if delivery.was_parked:
-        return False  # the broker would name the queue where it was parked as its origin
-    cannot_be_copied = message.kind in (BodyKind.BLOB, BodyKind.MISSING)
-    return cannot_be_copied or delivery.channel.dialect.keeps_poisoned(message)
+def _stamp(delivery: Delivery, text: str, who: str) -> str:
+    now = datetime.fromtimestamp(delivery.channel.clock.now_ms() / 1000, UTC)
+    cause = str(Cause(text[:_LONGEST_CAUSE], now, f"{delivery.wire.destination} ({who})", delivery.failures))
+    return cause.encode(errors="replace").decode()
 
 
-def _copy(consumer: Consumer, delivery: Delivery, cause: str) -> WireMessage:
+def _copy(consumer: Consumer, delivery: Delivery, queue: Destination, cause: str) -> WireMessage:
     message = delivery.wire
     properties: dict[str, Any] = {}
     with suppress(MessageFormatError):  # damaged properties may be why it is here
         properties = decode_properties(message.marshalled_properties)
     properties = without_schedule(properties)
+    properties.pop(RESCHEDULED_PROPERTY, None)
     properties.setdefault(ORIGINAL_ID_PROPERTY, str(message.message_id))
     properties[ORIGINAL_DESTINATION_PROPERTY] = str(message.destination)
     properties["originalExpiration"] = Long(message.expiration)
     properties[CAUSE_PROPERTY] = cause
     if subscription := consumer.durable_name:
         properties[SUBSCRIPTION_PROPERTY] = f"{consumer.connection.client_id}:{subscription}"
-    copy = message.for_resending(consumer.connection.new_message_id(), delivery.channel.dialect.dead_letter_queue)
+    copy = message.for_resending(consumer.connection.new_message_id(), queue)
     return replace(copy, original_destination=message.destination, marshalled_properties=encode_properties(properties))

@@ -7,6 +7,7 @@ from jmsframework.client.receiving.consumer import Consumer
 from jmsframework.concurrency.future import Future
 from jmsframework.model.errors import JmsConnectionError, JmsTimeoutError
 from jmsframework.wire.commands import PULL_FOREVER, PULL_NO_WAIT, MessagePull
+from jmsframework.wire.ids import ConsumerId
 
 # The broker times a pull. If it stays silent this much longer, it is frozen.
 _PULL_GRACE_SECONDS = 10.0
@@ -44,6 +45,13 @@ class PullConsumer(Consumer):
         super().link_lost()
         if self.info.browser and not self._has_browsed_all:
             self._end(JmsConnectionError("The link to the broker was lost during a browse. Browse again."))
+
+    def consumer_closed(self, consumer_id: ConsumerId) -> None:
+        if not self.info.browser:
+            super().consumer_closed(consumer_id)
+        elif consumer_id == self.info.consumer_id and not self._has_browsed_all:
+            self._unsubscribe(math.inf)
+            self._end(JmsConnectionError("The broker ended the browse as too slow. Browse again."))
 
     @property
     def _asks_broker(self) -> bool:

@@ -16,7 +16,7 @@ from jmsframework.client.delivery import Delivery
 from jmsframework.client.messages import due_time
 from jmsframework.client.parked import ParkedRecord
 from jmsframework.client.receiving.consumer import Consumer
-from jmsframework.client.receiving.dead_letters import dead_letter
+from jmsframework.client.receiving.dead_letters import DeadLetters
 from jmsframework.client.receiving.requests import report_failure, seconds_left_to_reply
 from jmsframework.client.receiving.suspects import CULPRIT_AFTER_DEATHS, is_culprit, isolation, wait_after_crash
 from jmsframework.client.receiving.throttle import Throttle
@@ -98,13 +98,15 @@ class Redelivery:
         self.aids: ListenerAids | None = None
         self._consumer = consumer
         self._queue = consumer.queue
-        self._tracker = tracker
+        self._dead_letters = DeadLetters(consumer, tracker)
         self._io = consumer.connection.io
         self._link_of_last_suspect: object = None
 
     async def admit(self, policy: RedeliveryPolicy, delivery: Delivery, wait: Wait) -> bool:
         """Whether a message that is not ordinary may be tried now. If not, it has been dealt with."""
-        if delivery.wire.unreadable:
+        if self._dead_letters.was_given_up(delivery):
+            await self.give_up(policy, delivery, "It had all its tries before.", wait)
+        elif delivery.wire.unreadable:
             await self.give_up(policy, delivery, delivery.wire.unreadable, wait)
         elif delivery.is_expired:
             policy.count("expired")
@@ -154,10 +156,9 @@ class Redelivery:
     ) -> None:
         cause = f"{_words_for(failure)} {remark}".rstrip()
         delivery.cause = delivery.cause or cause
+        is_news = not self._dead_letters.was_given_up(delivery)
         try:
-            is_kept = await wait(
-                self._io.drive(dead_letter(self._consumer, self._tracker, delivery, cause, policy.subject))
-            )
+            is_kept = await wait(self._io.drive(self._dead_letters.add(delivery, cause, policy.subject)))
         except JmsError as refusal:
             if not delivery.is_stale:
                 is_lost = self._queue.error and not delivery.owner.broker_redelivers
@@ -166,10 +167,11 @@ class Redelivery:
                 self.defer(delivery, _DEAD_LETTER_RETRY_SECONDS, keeps_place=False)
                 return
         else:
-            fate = "dead-lettered the message" if is_kept else "the broker has discarded the message"
-            policy.log(logging.ERROR, delivery, f"gave up, and {fate}: {cause}", failure)
-            policy.count("dead_lettered" if is_kept else "discarded")
-            if delivery.wire.reply_to is not None:
+            if is_news:
+                fate = "dead-lettered the message" if is_kept else "the broker has discarded the message"
+                policy.log(logging.ERROR, delivery, f"gave up, and {fate}: {cause}", failure)
+                policy.count("dead_lettered" if is_kept else "discarded")
+            if is_news and delivery.wire.reply_to is not None:
                 kind = JmsError if isinstance(failure, str) else type(failure)
                 self._io.drive(report_failure(self._consumer.connection, delivery, kind.__name__, _words_for(failure)))
         self._queue.finish(delivery)

@@ -24,6 +24,7 @@ class Artemis(Dialect):
     product = "ActiveMQ Artemis"
     # It would deliver a message that names a transaction which was never begun.
     checks_rights_first = False
+    has_destination_policies = False
     recovers_topic_messages = False
     shows_everything = True
     lists_delayed = False

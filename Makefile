@@ -5,7 +5,7 @@ PYTHON ?= python3
 # Tests mostly wait on brokers, so more workers than cores still pay off.
 WORKERS ?= 4
 
-.PHONY: demo test lint soak bench fuzz
+.PHONY: demo test lint docs soak bench fuzz
 
 demo: .venv-sample/installed
 	.venv-sample/bin/python -m sample_app demo $(ARGS)
@@ -18,6 +18,11 @@ lint: .venv-lint/installed
 	.venv-lint/bin/ruff format --check .
 	.venv-lint/bin/mypy --strict
 	.venv-lint/bin/lint-imports
+
+# Any warning fails the build, such as a broken link, or a page that docs/index.md does not list.
+docs: .venv-docs/installed
+	.venv-docs/bin/sphinx-build --quiet --fresh-env --fail-on-warning $(ARGS) docs build/docs
+	@echo "Open build/docs/index.html"
 
 soak: .venv-test/installed
 	.venv-test/bin/python -m tests.soak $(ARGS)

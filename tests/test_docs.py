@@ -8,6 +8,8 @@ In the tutorial and the recipes, each `$ ` line of a `console` block runs at its
 lines below it. If the last of those is `^C`, the command is stopped once it has printed the others.
 """
 
+import importlib
+import inspect
 import re
 import shlex
 import signal
@@ -113,3 +115,29 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
 def anchors_of(page):
     headings = re.findall(r"^#+ (.+)$", page.read_text(), re.M)
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("package", re.findall(r"automodule:: (\S+)", (DOCS / "reference.md").read_text()))
+def test_every_public_class_function_and_method_has_a_docstring(package):
+    module = importlib.import_module(package)
+    public = {name: getattr(module, name) for name in module.__all__}
+    ours = {name: value for name, value in public.items() if callable(value) and is_ours(value)}
+    # A dataclass with no docstring gets its signature as one.
+    missing = [name for name, value in ours.items() if not value.__doc__ or value.__doc__.startswith(f"{name}(")]
+    missing += [
+        f"{name}.{attribute}"
+        for name, value in ours.items()
+        for attribute, member in inspect.getmembers(value, lambda member: inspect.isroutine(unwrapped(member)))
+        if not attribute.startswith("_") and is_ours(unwrapped(member)) and not inspect.getdoc(member)
+    ]
+
+    assert ours
+    assert missing == []
+
+
+def unwrapped(member):
+    return member.fget if isinstance(member, property) else member
+
+
+def is_ours(value):
+    return (getattr(value, "__module__", None) or "").startswith("jmsframework")

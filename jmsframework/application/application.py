@@ -122,6 +122,7 @@ class JmsApplication:
 
     @property
     def async_templates(self) -> Mapping[str, AsyncJmsTemplate]:
+        """The same as `templates`, for async code."""
         return {broker: self._template_for(AsyncJmsTemplate, broker) for broker in self._contexts}
 
     @property

@@ -16,8 +16,9 @@ class Hook:
 
 
 class _HookDecorator:
-    def __init__(self, phase: Literal["startup", "shutdown"]) -> None:
+    def __init__(self, phase: Literal["startup", "shutdown"], doc: str) -> None:
         self._phase = phase
+        self.__doc__ = doc
 
     @overload
     def __call__(self, function: F, /) -> F: ...
@@ -30,7 +31,12 @@ class _HookDecorator:
         return mark if function is None else mark(function)
 
 
-#: Runs after resources are open and queues declared, before any listener starts. The lowest `order` goes first.
-on_startup = _HookDecorator("startup")
-#: Runs after the listeners have drained, while the templates still work. The lowest `order` goes last.
-on_shutdown = _HookDecorator("shutdown")
+on_startup = _HookDecorator(
+    "startup",
+    "Run a function after resources are open and queues declared, before any listener starts. "
+    "The lowest `order` goes first.",
+)
+on_shutdown = _HookDecorator(
+    "shutdown",
+    "Run a function after the listeners have drained, while the templates still work. The lowest `order` goes last.",
+)

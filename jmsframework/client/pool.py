@@ -37,6 +37,8 @@ class PoolLimits:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PoolStats:
+    """A snapshot of a template's pool. The first three are present values, and the rest are totals."""
+
     connections: int
     sessions_in_use: int
     waiting: int

@@ -27,6 +27,7 @@ class QueueBrowser(Resource):
                 self._check_open()
 
     def get_enumeration(self) -> Iterator[Message]:
+        """Java's name for iterating over the browser."""
         return iter(self)
 
     def close(self) -> None:

@@ -71,6 +71,7 @@ class Connection(Resource):
 
     @property
     def client_id(self) -> str | None:
+        """The name under which the broker keeps this connection's durable subscriptions."""
         return self._client_id
 
     @client_id.setter

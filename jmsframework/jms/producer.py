@@ -13,6 +13,8 @@ from jmsframework.model.message import DEFAULT_PRIORITY, Message
 
 
 class DeliveryMode(IntEnum):
+    """Whether the broker writes a message to its disk, so that it survives a restart."""
+
     NON_PERSISTENT = 1
     PERSISTENT = 2
 
@@ -40,15 +42,19 @@ class MessageProducer(Resource):
         self._state = state
 
     def set_delivery_mode(self, delivery_mode: DeliveryMode) -> None:
+        """Choose whether later messages are persistent, as they are by default."""
         self.delivery_mode = _check_mode(delivery_mode)
 
     def set_priority(self, priority: int) -> None:
+        """Set the priority of later messages, from 0 to 9."""
         self.priority = check_priority(priority)
 
     def set_time_to_live(self, time_to_live: Duration) -> None:
+        """Set how long later messages live. A number is seconds, and 0 is for ever."""
         self.time_to_live = to_seconds(time_to_live, "time_to_live")
 
     def set_delivery_delay(self, delivery_delay: Duration) -> None:
+        """Set how long the broker holds later messages back. A number is seconds."""
         self.delivery_delay = to_seconds(delivery_delay, "delivery_delay")
 
     @overload

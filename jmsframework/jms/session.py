@@ -39,22 +39,26 @@ class Session(Resource):
         self._dispatcher = Dispatcher(state)
 
     def create_queue(self, name: str) -> Queue:
+        """Name a queue. The broker creates it when it is first used."""
         queue = parse_destination(name)
         if not isinstance(queue, Queue):
             raise InvalidDestinationError(f"{queue} is a topic, but a queue is needed here.")
         return queue
 
     def create_topic(self, name: str) -> Topic:
+        """Name a topic. The broker creates it when it is first used."""
         topic = parse_destination(name, bare_is_topic=True)
         if not isinstance(topic, Topic):
             raise InvalidDestinationError(f"{topic} is a queue, but a topic is needed here.")
         return topic
 
     def create_temporary_queue(self) -> TemporaryQueue:
+        """A queue that only this connection can consume from, and that ends with the connection."""
         self._check_open()
         return self._engine.create_temporary(TemporaryQueue).result()
 
     def create_temporary_topic(self) -> TemporaryTopic:
+        """A topic that only this connection can consume from, and that ends with the connection."""
         self._check_open()
         return self._engine.create_temporary(TemporaryTopic).result()
 
@@ -65,18 +69,23 @@ class Session(Resource):
         self._engine.delete_destination(destination).result()
 
     def create_message(self) -> Message:
+        """A message with no body."""
         return Message()
 
     def create_text_message(self, text: str | None = None) -> TextMessage:
+        """A message whose body is text."""
         return TextMessage(text)
 
     def create_bytes_message(self, content: bytes = b"") -> BytesMessage:
+        """A message whose body is bytes."""
         return BytesMessage(content)
 
     def create_map_message(self, entries: Mapping[str, Any] | None = None) -> MapMessage:
+        """A message whose body is a copy of these named values."""
         return MapMessage(dict(entries or {}))
 
     def create_stream_message(self, values: Iterable[Any] = ()) -> StreamMessage:
+        """A message whose body is a list of these values."""
         return StreamMessage(list(values))
 
     def create_object_message(self, content: str | bytes | None = None) -> ObjectMessage:
@@ -84,6 +93,7 @@ class Session(Resource):
         return ObjectMessage(content)
 
     def create_producer(self, destination: Destination | str | None = None) -> MessageProducer:
+        """A producer for this destination. With None, each send names its own."""
         self._check_open()
         return MessageProducer(self, self._state, None if destination is None else parse_destination(destination))
 
@@ -109,6 +119,7 @@ class Session(Resource):
         self._engine.delete_subscription(name).result()
 
     def create_browser(self, queue: Queue | str, selector: str | None = None) -> QueueBrowser:
+        """A view of a queue's messages, which consumes none of them."""
         self._check_open()
         destination = parse_destination(queue)
         if destination.is_topic:

@@ -174,6 +174,7 @@ class Listener:
         container.pause(seconds)
 
     def resume(self) -> None:
+        """End a pause."""
         if self.running and (container := self._lifecycle.container):
             container.resume()
 
@@ -183,6 +184,7 @@ class Listener:
             container.subscription.hurry()
 
     def stats(self) -> ListenerStats:
+        """A snapshot of this listener's counts in this process."""
         handler, counters, container = self._handler, self._handler.counters, self._lifecycle.container
         load = container.load_of(handler) if container else Load()
         with counters.lock:

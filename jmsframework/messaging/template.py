@@ -71,6 +71,7 @@ class _Template:
         return self._operations.context
 
     def pool_stats(self) -> PoolStats:
+        """A snapshot of the connection pool's counters."""
         return self._operations.context.pool.stats()
 
     def outside_transaction(self) -> OutsideTransaction:
@@ -181,16 +182,19 @@ class AsyncJmsTemplate(_Template):
     _wait = staticmethod(suspend)
 
     async def send(self, destination: Where, payload: Any, **options: Unpack[SendOptions]) -> str:
+        """Returns the message id once the message is on the broker's disk, or is part of the transaction."""
         return await self._operations.send(destination, payload, options)
 
     convert_and_send = send
 
     async def send_all(self, destination: Where, payloads: Iterable[Any], **options: Unpack[SendOptions]) -> list[str]:
+        """Send all of them or none, in one transaction."""
         return await self._operations.send_all(destination, payloads, options)
 
     async def receive(
         self, destination: Where = None, *, selector: str | None = None, timeout: Timeout = None
     ) -> Message | None:
+        """Consume one message, or give None on time-out."""
         return await self.receive_and_convert(destination, Message, selector=selector, timeout=timeout)
 
     @overload
@@ -204,6 +208,7 @@ class AsyncJmsTemplate(_Template):
     async def receive_and_convert(
         self, destination: Where = None, type: Any = Any, *, selector: str | None = None, timeout: Timeout = None
     ) -> Any:
+        """Consume one payload. A message that does not convert raises, and stays on the broker."""
         return await self._operations.receive(destination, type, selector, timeout)
 
     @overload
@@ -221,17 +226,21 @@ class AsyncJmsTemplate(_Template):
     async def send_and_receive(
         self, destination: Where, payload: Any, reply_type: Any = None, **options: Unpack[RequestOptions]
     ) -> Any:
+        """Send a request and give its reply, or raise JmsTimeoutError. This never joins a transaction."""
         return await self._operations.send_and_receive(destination, payload, reply_type, **options)
 
     def browse(self, destination: Where = None, *, selector: str | None = None) -> AsyncIterator[Message]:
+        """The messages on a queue, without consuming them. Use it with `async for`."""
         return self._operations.browse(destination, selector)
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
+        """The sends and receives inside commit together at the end, or not at all if the block raises."""
         async with self._operations.transaction():
             yield
 
     async def close(self) -> None:
+        """Finish the sends under way and disconnect. An application's template is closed by the application."""
         await self._close()
 
     async def __aenter__(self) -> Self:

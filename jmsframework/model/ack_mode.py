@@ -4,6 +4,8 @@ from enum import StrEnum
 
 
 class AckMode(StrEnum):
+    """How a session or a listener tells the broker that it is done with a message."""
+
     TRANSACTED = "transacted"
     AUTO = "auto"
     CLIENT = "client"

@@ -26,21 +26,29 @@ class _SizedInt(int):
 
 
 class Byte(_SizedInt):
+    """An int that is sent as a Java byte, from -128 to 127."""
+
     __slots__ = ()
     bits = 8
 
 
 class Short(_SizedInt):
+    """An int that is sent as a Java short, from -32,768 to 32,767."""
+
     __slots__ = ()
     bits = 16
 
 
 class Long(_SizedInt):
+    """An int that is sent as a Java long, even if it would fit a Java int."""
+
     __slots__ = ()
     bits = 64
 
 
 class Float(float):
+    """A float that is sent as a Java float, which has 32 bits. A plain float is sent as a double."""
+
     __slots__ = ()
 
     def __new__(cls, value: float) -> Self:
@@ -50,6 +58,8 @@ class Float(float):
 
 
 class Char(str):
+    """One character that is sent as a Java char, from U+0000 to U+FFFF."""
+
     __slots__ = ()
 
     def __new__(cls, value: str) -> Self:

@@ -68,6 +68,7 @@ class Message:
 
     @property
     def body(self) -> Any:
+        """The content, whose type depends on the kind of message. It is decoded when it is first read."""
         if self._body is _UNREAD and self.encoded is not None:
             self._body = self.encoded.read_body()
         return self._body
@@ -84,6 +85,7 @@ class Message:
 
     @property
     def properties(self) -> dict[str, Any]:
+        """The sender's named values, which selectors can test."""
         if self._properties is _UNREAD and self.encoded is not None:
             self._properties = self.encoded.read_properties()
         return self._properties
@@ -94,6 +96,7 @@ class Message:
 
     @property
     def redelivered(self) -> bool:
+        """Whether the message has been delivered before, so that its work may already be done."""
         return self.delivery_count > 1
 
     def acknowledge(self) -> None:

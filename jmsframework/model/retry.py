@@ -83,6 +83,7 @@ class Retry:
         return self.max_redeliveries == -1 or failures <= self.max_redeliveries
 
     def delay_after(self, failures: int) -> float:
+        """The seconds to wait before the next quick try of a message that has failed this many times."""
         if failures > 1 and self.later_delay is not None:
             return to_seconds(self.later_delay, "later_delay")
         if self.max_delay is not None:

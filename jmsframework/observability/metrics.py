@@ -96,6 +96,7 @@ class Metrics(Interceptor):
 
     @on_startup
     def watch_application(self, app: JmsApplication) -> None:
+        """Report this application's listeners and pools. The application calls this as it starts."""
         self._readings.watch_application(app)
         for template in app.templates.values():
             self.watch_pool(template)

@@ -11,6 +11,8 @@ from jmsframework.scheduling.ticker import Ticker
 
 
 class Job:
+    """A `@scheduled` job of a running application, as found in `app.jobs`."""
+
     def __init__(self, config: JobConfig, listener: Listener, session: Session) -> None:
         self.id = listener.id
         #: Runs the ticks. It has the job's state and counts, and stops and starts the job in this process.

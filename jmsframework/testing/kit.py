@@ -68,6 +68,7 @@ class JmsTestKit:
 
     @property
     def brokers(self) -> Mapping[str, BrokerService]:
+        """The test's in-memory brokers, by name."""
         return {name: each.service for name, each in self._stand_ins.items()}
 
     def __enter__(self) -> Self:
@@ -150,6 +151,7 @@ class JmsTestKit:
         broker: str = DEFAULT_BROKER,
         **options: Unpack[SendOptions],
     ) -> str:
+        """Send with the test's own template, and return the message id."""
         return self._stand_in(broker).template.send(destination, payload, **options)
 
     def fire(self, job: Callable[..., Any] | str, due: datetime | None = None) -> None:
@@ -176,6 +178,7 @@ class JmsTestKit:
     async def async_wait_until_idle(
         self, timeout: Duration = 10, *, skip_delays: bool = False, tolerate: Tolerated = ()
     ) -> None:
+        """The same as `wait_until_idle`, but leaves the event loop free for async handlers."""
         __tracebackhide__ = True
 
         def wait() -> None:
@@ -211,6 +214,7 @@ class JmsTestKit:
     @overload
     def payloads(self, destination: Destination | str, type: Any = ..., *, broker: str = ...) -> list[Any]: ...
     def payloads(self, destination: Destination | str, type: Any = Any, *, broker: str = DEFAULT_BROKER) -> list[Any]:
+        """The same as `messages`, with each message converted to `type`."""
         converter = self._stand_in(broker).template.context.converter
         return [read_payload(converter, message, type) for message in self.messages(destination, broker=broker)]
 

@@ -9,6 +9,8 @@ from jmsframework.admin import dead_letters
 
 @dataclass(frozen=True, slots=True)
 class DeadLetter:
+    """A message that was given up, with where and why it failed."""
+
     #: The queue or topic on which it failed.
     destination: Destination | None
     #: The exception's class name and text.
@@ -17,6 +19,7 @@ class DeadLetter:
 
     @classmethod
     def of(cls, message: Message) -> Self:
+        """Describe a message from the dead letter queue."""
         return cls(message.original_destination, dead_letters.DeadLetter(message).cause or "", message)
 
 

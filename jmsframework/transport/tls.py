@@ -30,11 +30,13 @@ class TlsOptions:
     verify_host_name: bool = True
 
     def client_context(self) -> ssl.SSLContext:
+        """The context for connecting to a broker. Raises ConfigurationError if a file cannot be loaded."""
         context = self._context(ssl.Purpose.SERVER_AUTH)
         context.check_hostname = self.verify_host_name
         return context
 
     def server_context(self) -> ssl.SSLContext:
+        """The context for the embedded broker's connectors. With a `ca_file`, clients must show a certificate."""
         if not self.cert_file:
             raise ConfigurationError(
                 "A TLS connector needs a certificate. Set spring.activemq.embedded.ssl.cert-file and key-file."

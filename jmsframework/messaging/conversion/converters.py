@@ -25,9 +25,13 @@ _BINARY = bytes, bytearray, memoryview
 
 
 class MessageConverter(Protocol):
-    """Both methods run on the caller's thread. A payload that already is a Message never reaches them."""
+    """Turns payloads into messages and back. Any object with these two methods is one.
 
-    def to_message(self, payload: Any) -> Message: ...
+    Both run on the caller's thread. A payload that already is a Message never reaches them.
+    """
+
+    def to_message(self, payload: Any) -> Message:
+        """Make the message that carries this payload."""
 
     def from_message(self, message: Message, target: Any) -> Any:
         """`target` is the annotation that was asked for, and `Any` if there is none."""
@@ -60,6 +64,7 @@ class JsonMessageConverter:
         self._writer = JsonWriter(property_naming)
 
     def to_message(self, payload: Any) -> Message:
+        """Raises ConversionError if the payload cannot be written without losing a value."""
         if not isinstance(payload, BaseModel):  # the usual payload, on which the checks that fail are slow
             if isinstance(payload, str) and not isinstance(payload, Enum):
                 if self.type_ids is None:
@@ -73,6 +78,7 @@ class JsonMessageConverter:
         return message
 
     def from_message(self, message: Message, target: Any) -> Any:
+        """Read the body as `target`, or raise ConversionError."""
         if self.type_ids is not None:
             target = self.type_ids.target_for(message, target)
         body = message.body

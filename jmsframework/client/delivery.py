@@ -74,6 +74,8 @@ class Delivery:
     #: Our own count of the tries that failed, and of those in a row that the broker held back.
     failures: int = 0
     hold_ups: int = 0
+    #: The sum of the waits for its quick retries.
+    seconds_waited: float = 0
     #: Whether user code has seen it, so that it goes back marked as redelivered.
     seen: bool = False
     #: Why its latest try failed.

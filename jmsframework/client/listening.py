@@ -165,6 +165,7 @@ class ListenerSubscription(Subscription):
             for consumer in self._consumers():
                 consumer.suspend()
             self.queue.clear()
+            self.redelivery.note_way_clear()
 
     def _fetch_again(self) -> None:
         """There was no memory for a message. The running handlers finish first, which frees some."""

@@ -157,7 +157,7 @@ class Subscription:
     def note_success(self) -> None:
         if (aids := self.redelivery.aids) and (aids.throttle.failing or aids.conditions.active):
             aids.throttle.note_success()
-            aids.conditions.leave("sends")
+            self.redelivery.note_way_clear()
 
     def acknowledge_early(self, delivery: Delivery) -> None:
         self.consumer.acks.acknowledge(delivery)
@@ -171,6 +171,7 @@ class Subscription:
             delivery.sequel = None
             await sequel()
         elif delivery.is_stale:
+            self.redelivery.note_way_clear()
             self.queue.finish(delivery)
         elif self.redelivery.hold_if_early(delivery, policy):
             self._check_can_pass_early_one()

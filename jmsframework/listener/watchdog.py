@@ -53,7 +53,9 @@ class Watchdog:
                     self._workers.replace(call.worker, chore)
         self._note_slow(slow)
         self._note_abandoned(len(self._workers.abandoned))
-        return min(next_look, _LOOK_SECONDS) if slow else next_look
+        waited = self._workers.waiting_for_loop()
+        self._note_blocked_loop(waited >= SLOW_CALL_SECONDS)
+        return min(next_look, _LOOK_SECONDS) if slow or waited else next_look
 
     def _note_slow(self, count: int) -> None:
         if count >= self._concurrency:
@@ -61,6 +63,14 @@ class Watchdog:
             self._conditions.enter("slow calls", "held back", reason)
         else:
             self._conditions.leave("slow calls")
+
+    def _note_blocked_loop(self, is_blocked: bool) -> None:
+        """No time-out can end an `async def` that never awaits, and it stalls all other listeners on its loop."""
+        if is_blocked:
+            reason = f"its event loop has been blocked for over {SLOW_CALL_SECONDS:g}s. Does an async def block?"
+            self._conditions.enter("loop", "held back", reason)
+        else:
+            self._conditions.leave("loop")
 
     def _note_abandoned(self, count: int) -> None:
         is_exhausted = count >= _MOST_ABANDONED + self._concurrency

@@ -84,6 +84,10 @@ class WorkerPool(ABC):
     def busy(self) -> int:
         return len(self._chores) + len(self._busy)
 
+    def waiting_for_loop(self) -> float:
+        """For how many seconds the event loop has not got round to starting workers."""
+        return 0
+
     @abstractmethod
     def note_backlog(self) -> None:
         """For any thread: messages are ready."""
@@ -176,11 +180,14 @@ class TaskPool(WorkerPool):
 
     loop: asyncio.AbstractEventLoop
     _is_start_due = False
-    _turn_ends = 0.0
+    _start_due_at = _turn_ends = 0.0
+
+    def waiting_for_loop(self) -> float:
+        return time.monotonic() - self._start_due_at if self._is_start_due else 0
 
     def note_backlog(self) -> None:
         if not self._is_start_due and len(self._busy) < self._concurrency:
-            self._is_start_due = True
+            self._start_due_at, self._is_start_due = time.monotonic(), True
             try:
                 self.loop.call_soon_threadsafe(self._start_tasks, context=self._context)
             except RuntimeError:

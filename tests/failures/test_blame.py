@@ -45,11 +45,11 @@ CRASH_LOOP = """
 @pytest.mark.brokers("activemq-tcp")
 def test_only_the_message_that_kills_its_process_is_dead_lettered(broker_url, template, name):
     template.send_all(name, ["a", "deadly", "b"])
-    template.send_all(f"{name}.other", ["c", "d"])
+    template.send(f"{name}.other", "c")
 
     with python_script(CRASH_LOOP, broker_url, name) as worker:
         dead_letters(template, name, timeout=90)
-        wait_until(lambda: all(f"handled {text}" in worker.lines for text in "abcd"))
+        wait_until(lambda: all(f"handled {text}" in worker.lines for text in "abc"))
 
     (dead,) = dead_letters(template, name)
     assert dead.body == "deadly"
@@ -58,7 +58,7 @@ def test_only_the_message_that_kills_its_process_is_dead_lettered(broker_url, te
 
 
 @pytest.mark.brokers("tcp")
-def test_a_message_that_outlived_many_crashes_runs_alone_and_is_not_dead_lettered(broker_url, proxy, template, name):
+def test_a_message_that_outlived_many_crashes_runs_alone(broker_url, proxy, template, name, caplog):
     running, overlaps = set(), []
 
     def crash_while_holding_it():
@@ -86,6 +86,7 @@ def test_a_message_that_outlived_many_crashes_runs_alone_and_is_not_dead_lettere
         wait_until(lambda: app.listeners["suspect"].stats().handled and app.listeners["other"].stats().handled == 20)
 
     assert overlaps == []
+    assert "runs it alone" in caplog.text
 
 
 @pytest.mark.brokers("vm", "activemq-tcp", "activemq-stomp")

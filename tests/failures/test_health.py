@@ -97,3 +97,21 @@ def test_a_durable_listeners_replica_stands_by_and_takes_over_while_its_others_r
         wait_until(lambda: seconds and new.listeners["collect"].state == "consuming")
 
     assert (firsts, seconds) == (["before"], ["after"])
+
+
+@pytest.mark.parametrize("error", [None, LookupError], ids=["handled", "dead-lettered"])
+def test_a_listener_whose_messages_all_wait_behind_ones_retries_is_held_back(jms, error):
+    errors = [error, ConnectionError("no bank")]
+
+    @jms_listener("orders", retry=Retry(max_redeliveries=1, initial_delay="10m"))
+    def bill(text: str):
+        if raised := errors.pop():
+            raise raised
+
+    listener = jms.start(bill).listeners["bill"]
+    jms.send("orders", "x")
+    jms.wait_until_idle(tolerate=ConnectionError)
+    assert listener.state == "held back" and "no bank" in listener.reason
+
+    jms.wait_until_idle(skip_delays=True, tolerate=LookupError)
+    assert listener.state == "consuming"

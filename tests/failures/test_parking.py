@@ -119,10 +119,13 @@ def test_kill_9_changes_neither_the_count_nor_the_due_time(activemq, name):
         @jms_listener(sys.argv[2], retry=Retry(max_redeliveries=1, initial_delay=0.01, delayed=[2.5]))
         def handle(message: Message):
             print("try", message.delivery_count, time.time())
+            if message.delivery_count == 2:
+                app.listeners["handle"].pause()  # however long the kill takes, the next try is not this process's
             raise OSError
 
-        with application_at(sys.argv[1], handle) as app:
-            while not (app.listeners["handle"].stats().parked and app.listeners["handle"].stats().held):
+        app = application_at(sys.argv[1], handle)
+        with app:
+            while not app.listeners["handle"].stats().parked:
                 time.sleep(0.01)
             print("parked")
             sys.stdin.readline()

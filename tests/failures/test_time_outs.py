@@ -32,10 +32,10 @@ def test_a_def_that_runs_out_of_time_is_replaced_and_can_send_no_more(settings, 
     @jms_listener(name, timeout=0.3, retry=NEVER, ack=ack)
     def handle(text: str, jms: JmsTemplate):
         if text == "hangs":
-            if ack == "transacted":
-                jms.send(f"{name}.out", "before")
-            gate.wait()
             try:
+                if ack == "transacted":
+                    jms.send(f"{name}.out", "before")
+                gate.wait()
                 jms.send(f"{name}.out", "after")
             except IllegalStateError as error:
                 late_errors.append(error)
@@ -133,3 +133,26 @@ def test_a_slow_call_is_logged_once_with_its_stack_and_shows_in_health_and_metri
     gate.set()
     wait_until(lambda: app.health().status == "UP")
     assert caplog.text.count("# the culprit") == 1
+
+
+def test_a_blocked_event_loop_shows_in_each_listener_that_it_stalls(jms, gate, monkeypatch):
+    monkeypatch.setattr(watchdog, "SLOW_CALL_SECONDS", 0.05)
+    has_begun = threading.Event()
+
+    @jms_listener("orders", timeout=0.05, retry=NEVER)
+    async def blocking(text: str):
+        has_begun.set()
+        gate.wait()
+
+    @jms_listener("mails")
+    async def neighbour(text: str): ...
+
+    app = jms.start(blocking, neighbour)
+    jms.send("orders", "x")
+    wait_until(has_begun.is_set)
+    jms.send("mails", "x")
+
+    wait_until(lambda: all("event loop" in (each.reason or "") for each in app.listeners.values()))
+    assert app.health().status == "DEGRADED"
+    gate.set()
+    wait_until(lambda: app.health().status == "UP")

@@ -44,6 +44,8 @@ _KILLS_ITS_PROCESS = "It keeps killing its process, also when it runs alone."
 # A delayed message that came too early waits in memory for up to this long, and otherwise on the broker.
 _LONGEST_EARLY_WAIT_SECONDS = 5.0
 _DEAD_LETTER_RETRY_SECONDS = 30.0
+# Once a message's retries keep all others waiting for this long, the listener is held back.
+_LONG_BLOCK_SECONDS = 30.0
 _HOLD_UP_RETRY = Retry(initial_delay=0.5, max_delay=30)
 _BROKER_TROUBLE = (
     JmsConnectionError,
@@ -148,7 +150,8 @@ class Redelivery:
             self.note_held_back(f"a send failed, which uses up no try. {cause}")
             self.defer(delivery, _HOLD_UP_RETRY.delay_after(delivery.hold_ups), keeps_place=True)
         else:
-            self._note_not_held_back()
+            if self.aids is not None:
+                self.aids.conditions.leave("sends")
             await self._fail_by_own_doing(policy, delivery, failure, wait)
 
     async def give_up(
@@ -157,6 +160,7 @@ class Redelivery:
         cause = f"{_words_for(failure)} {remark}".rstrip()
         delivery.cause = delivery.cause or cause
         is_news = not self._dead_letters.was_given_up(delivery)
+        self.note_way_clear()
         try:
             is_kept = await wait(self._io.drive(self._dead_letters.add(delivery, cause, policy.subject)))
         except JmsError as refusal:
@@ -211,9 +215,11 @@ class Redelivery:
         if self.aids is not None:
             self.aids.conditions.enter("sends", "held back", reason)
 
-    def _note_not_held_back(self) -> None:
+    def note_way_clear(self) -> None:
+        """A message has left this process, so it holds no other back."""
         if self.aids is not None:
             self.aids.conditions.leave("sends")
+            self.aids.conditions.leave("retries")
 
     async def _fail_by_own_doing(
         self, policy: RedeliveryPolicy, delivery: Delivery, failure: Failure, wait: Wait
@@ -250,9 +256,16 @@ class Redelivery:
                 policy.log(logging.WARNING, delivery, f"{text}: {delivery.cause}", failure if tries == 1 else None)
             policy.count("retried")
             if is_quick:
+                self._note_wait(delivery, seconds)
                 self.defer(delivery, seconds, keeps_place=True)
             else:
                 await wait(self._park(policy, delivery, _record_of(delivery), seconds))
+
+    def _note_wait(self, delivery: Delivery, seconds: float) -> None:
+        delivery.seconds_waited += seconds
+        if self.aids is not None and self._queue.keeps_order and delivery.seconds_waited >= _LONG_BLOCK_SECONDS:
+            reason = f"to keep order, all messages wait for the retries of one that failed with {delivery.cause}"
+            self.aids.conditions.enter("retries", "held back", reason)
 
     def _park(self, policy: RedeliveryPolicy, delivery: Delivery, record: ParkedRecord, seconds: float) -> Future[None]:
         """The future never fails: a message that cannot be parked waits in memory."""
@@ -260,7 +273,7 @@ class Redelivery:
         def note_outcome() -> None:
             if parked.error is None:
                 policy.count("parked")
-                self._note_not_held_back()
+                self.note_way_clear()
             elif delivery.is_stale:
                 self._queue.finish(delivery)
             else:
@@ -268,6 +281,7 @@ class Redelivery:
                 wait_in_memory()
 
         def wait_in_memory() -> None:
+            self.note_way_clear()
             delivery.record, delivery.is_suspect = record, False
             self.defer(delivery, seconds, keeps_place=False)
 

@@ -98,7 +98,7 @@ class ListenerSubscription(Subscription):
     # What follows runs on the I/O thread.
 
     async def _open(self) -> None:
-        isolation(self._io).queues.add(self.queue)
+        isolation(self._io).join(self.queue)
         await self.consumer.open()
         await self._parking.open()
         if self.selector and not self.destination.is_topic:

@@ -71,8 +71,11 @@ def test_a_message_that_outlived_many_crashes_runs_alone(broker_url, proxy, temp
 
     @jms_listener(name, id="suspect")
     @jms_listener(f"{name}.other", id="other", concurrency=2)
-    def handle(text: str):
+    @jms_listener(f"{name}.other", id="late", auto_startup=False)
+    def handle(text: str, app: JmsApplication):
         running.add(text)
+        if text == "suspect":
+            app.listeners["late"].start()
         time.sleep(0.02)
         if "suspect" in running and len(running) > 1:
             overlaps.append(set(running))
@@ -83,7 +86,7 @@ def test_a_message_that_outlived_many_crashes_runs_alone(broker_url, proxy, temp
         crash_while_holding_it()
     template.send_all(f"{name}.other", map(str, range(20)))
     with application_at(broker_url, handle) as app:
-        wait_until(lambda: app.listeners["suspect"].stats().handled and app.listeners["other"].stats().handled == 20)
+        wait_until(lambda: sum(each.stats().handled for each in app.listeners.values()) == 21)
 
     assert overlaps == []
     assert "runs it alone" in caplog.text

@@ -77,10 +77,18 @@ class Isolation:
     """Lets one suspect at a time run, while no other listener in the process starts a message."""
 
     def __init__(self, io: IoThread) -> None:
-        self.queues: weakref.WeakSet[DispatchQueue] = weakref.WeakSet()
+        self._queues: weakref.WeakSet[DispatchQueue] = weakref.WeakSet()
         self._io = io
         self._waiting: set[Delivery] = set()
         self._last_turn = Future.of(None)
+        self._paused: list[DispatchQueue] = []
+
+    def join(self, queue: DispatchQueue) -> None:
+        """Suspects come as a process starts, so a listener may well begin while one is running."""
+        self._queues.add(queue)
+        if self._paused:
+            self._paused.append(queue)
+            queue.pause(self)
 
     async def isolate(self, suspect: Delivery, queue: DispatchQueue, is_alone: Future[None]) -> None:
         """Settle `is_alone` once the suspect may run, and let the others go on when it has ended."""
@@ -88,7 +96,7 @@ class Isolation:
         self._last_turn = turn
         self._waiting.add(suspect)
         await previous
-        paused = list(self.queues)
+        paused = self._paused = list(self._queues)
         try:
             for each in paused:
                 each.pause(self)
@@ -97,6 +105,7 @@ class Isolation:
             is_alone.succeed(None)
             await self._wait_until(lambda: suspect not in queue.in_flight(), queue)
         finally:
+            self._paused = []
             for each in paused:
                 each.resume(self)
             turn.succeed(None)

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from functools import partial
 
 import pytest
 
@@ -181,3 +182,23 @@ def test_a_full_target_queue_holds_a_relay_back_and_uses_up_no_try(settings, tem
 
     assert set(bodies(template, target)) == {"relayed"}
     assert dead_letters(template, name, 0) == []
+
+
+@pytest.mark.brokers("vm")
+@pytest.mark.parametrize("kind", ["batch", "group"])
+def test_the_brake_also_holds_the_rest_of_a_failed_batch_and_of_a_group(settings, template, name, kind):
+    def many(texts: list[str]):
+        raise ConnectionError
+
+    def one(text: str):
+        raise ConnectionError
+
+    declare = partial(jms_listener, name, id="it", concurrency=2, retry=Retry(max_redeliveries=0))
+    handle = declare(batch_size=100, batch_wait=600)(many) if kind == "batch" else declare()(one)
+    template.send_all(name, ["x"] * 100, group="g" if kind == "group" else None)
+    started = time.monotonic()
+    with JmsApplication(handle, settings=settings.with_overrides({"spring.jms.listener.brake-after": 5})) as app:
+        # Five set the brake off, and the other worker may have begun a sixth. The next must wait its second.
+        wait_until(lambda: app.listeners["it"].stats().dead_lettered >= 7)
+
+        assert time.monotonic() - started > 0.99

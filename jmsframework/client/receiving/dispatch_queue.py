@@ -56,7 +56,9 @@ class DispatchQueue:
     @property
     def ready(self) -> int:
         """How many messages could be taken now."""
-        return 0 if self._barriers else len(self._returned) + (self._most_arrivals != 0 and len(self._arrived))
+        if self._most_arrivals == 0:
+            return 0 if self._barriers or self._is_next_new() else len(self._returned)
+        return 0 if self._barriers else len(self._returned) + len(self._arrived)
 
     @property
     def is_blocked(self) -> bool:
@@ -83,10 +85,10 @@ class DispatchQueue:
         """Up to `limit` messages. It never waits."""
         with self._lock:
             arrived, returned = self._arrived, self._returned
-            if self._barriers or not (returned or (arrived and self._most_arrivals != 0)):
+            is_new = not returned or self._is_next_new()
+            if self._barriers or not (returned or arrived) or (is_new and self._most_arrivals == 0):
                 return []
-            is_new = not returned
-            first = arrived.popleft() if is_new else heapq.heappop(returned)[2]
+            first = heapq.heappop(returned)[2] if returned else arrived.popleft()
             batch = [first]
             if first.is_suspect:
                 self._barriers.add(first)
@@ -221,6 +223,10 @@ class DispatchQueue:
             aside = [each for each in self._deferred.values() if each not in self._barriers]
             groups = {each.group for each in aside}
             return len(aside) + sum(len(self._groups.get(group, ())) for group in groups if group is not None)
+
+    def _is_next_new(self) -> bool:
+        """Whether the next to be taken is no retry. The rest of a failed batch and the next of a group are new."""
+        return not any(each.failures or each.sequel for *_, each in self._returned[:1])
 
     def _return(self, delivery: Delivery) -> None:
         delivery.is_overtaking = False

@@ -13,6 +13,7 @@ from typing import Any
 
 from jmsframework.admin.display import as_line
 from jmsframework.admin.moving import Outcome
+from jmsframework.admin.postponed import is_for_parking
 from jmsframework.admin.queues import Choice, ManagedQueue, is_plain_queue
 from jmsframework.admin.session import AdminSession, open_session
 from jmsframework.admin.statistics import list_destinations
@@ -170,7 +171,8 @@ class DeadLetters:
             return list(letters)
         with suppress(JmsSecurityError):  # another team's
             # Nobody has named this queue, so a message that does not say where it failed is not ours to touch.
-            return [each for each in letters if each.origin]
+            # A virtual topic's event names an origin too, but has no cause.
+            return [each for each in letters if each.origin and (each.cause or not each.origin.is_topic)]
         return []
 
     def _by_queue(
@@ -195,15 +197,16 @@ def find_dead_letter_queues(template: JmsTemplate) -> list[Destination]:
         shared = session.dialect.dead_letter_queue
     destinations = list_destinations(template) or []
     names = {each.name for each in destinations}
-    candidates = (each for each in destinations if is_plain_queue(each) and each != shared)
-    return [
-        shared,
-        *(
-            each
-            for each in candidates
-            if is_named_for_dead_letters(each) or (_extends_one_of(each.name, names) and _has_letters(template, each))
-        ),
-    ]
+    return [shared, *(each for each in destinations if each != shared and is_dead_letter_queue(template, each, names))]
+
+
+def is_dead_letter_queue(template: JmsTemplate, destination: Destination, names: Collection[str]) -> bool:
+    """`names` are those of all the broker's destinations. It may have to look at the queue's first message."""
+    if not is_plain_queue(destination) or is_for_parking(destination):
+        return False
+    return is_named_for_dead_letters(destination) or (
+        _extends_one_of(destination.name, names) and _has_letters(template, destination)
+    )
 
 
 @lru_cache(maxsize=256)
@@ -213,7 +216,7 @@ def _parse_origin(text: str) -> Destination | None:
     return None
 
 
-def _extends_one_of(name: str, names: set[str]) -> bool:
+def _extends_one_of(name: str, names: Collection[str]) -> bool:
     """The strategy puts a prefix or a suffix of the operator's choice on the name of the queue that failed."""
     return any(name[:cut] in names or name[cut:] in names for cut in range(1, len(name)))
 

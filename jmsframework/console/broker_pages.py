@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from starlette.responses import PlainTextResponse, Response
 
-from jmsframework.admin.dead_letters import is_named_for_dead_letters
+from jmsframework.admin.dead_letters import is_dead_letter_queue, is_named_for_dead_letters
 from jmsframework.admin.display import as_line
 from jmsframework.admin.outages import find_outage
 from jmsframework.admin.postponed import is_for_parking, read_delayed, read_parked
@@ -18,7 +18,14 @@ def overview(visit: Visit, _: Tasks) -> Response:
     statistics = read_statistics(visit.template)
     rows = statistics.destinations
     topics = [each for each in rows if each.destination.is_topic]
-    dead = [each for each in rows if is_named_for_dead_letters(each.destination)]
+    names = {each.destination.name for each in rows}
+    dead = [
+        each
+        for each in rows
+        if is_named_for_dead_letters(each.destination)
+        # This page is refreshed often, so it looks only into the queues that have messages and no consumer.
+        or (each.depth and not each.consumers and is_dead_letter_queue(visit.template, each.destination, names))
+    ]
     parked = [each for each in rows if is_for_parking(each.destination) and not is_wildcard(each.destination)]
     working = [
         each for each in rows if not (each.destination.is_topic or is_for_parking(each.destination) or each in dead)
@@ -28,7 +35,7 @@ def overview(visit: Visit, _: Tasks) -> Response:
     return visit.page(
         "overview",
         notice=statistics.notice,
-        queues=working + [each for each in dead if each.depth and len(dead) > 1],
+        queues=working,
         is_complete=statistics.is_complete,
         topics=topics,
         waiting=_total(working, statistics.is_complete),

@@ -8,6 +8,7 @@ from unittest.mock import ANY
 import pytest
 
 from jmsframework import JmsApplication, JmsTemplate, MapMessage, Message, ObjectMessage, Retry, jms_listener
+from tests.support.brokers import application_at, bodies, template_at
 from tests.support.dead_letters import dead_letters
 from tests.support.waiting import wait_until
 
@@ -251,3 +252,17 @@ def test_a_queue_of_dead_letters_for_each_queue_is_found_unasked(cli, template, 
     cli("dlq", "replay", "--from", name)
 
     assert [each.body for each in template.browse(name)] == ["letter"]
+
+
+def test_the_letters_that_activemq_keeps_for_each_queue_are_listed_and_replayed(jms, production_activemq, name):
+    queue, url = f"individual.{name}", production_activemq.url
+    with application_at(url, failing(queue)) as app:
+        app.template.send(queue, "sms")
+        wait_until(lambda: bodies(app.template, f"DLQ.{queue}"))
+
+    (letter,) = jms("dlq", "list", "--from", queue, "--json", "--url", url).objects
+    jms("dlq", "replay", letter["message_id"], "--url", url)
+
+    assert (letter["destination"], letter["tries"], letter["replayed_at"]) == (f"queue://DLQ.{queue}", 1, None)
+    with template_at(url) as template:
+        assert (bodies(template, queue), bodies(template, f"DLQ.{queue}")) == (["sms"], [])

@@ -100,6 +100,18 @@ def test_replay_all_moves_what_it_may_and_explains_the_rest(template):
 
 
 @on_vm
+def test_the_front_page_counts_the_letters_on_every_dead_letter_queue(template):
+    bury(template, "sms", ["a"])
+    template.send("sms", "waiting")
+    for queue in ("DLQ.sms", "Dead.sms"):
+        template.send(queue, "b", properties={"originalDestination": "queue://sms", "dlqDeliveryFailureCause": "No"})
+
+    text = visit(template).get("/").text
+
+    assert "<span>Dead letters</span><b>3</b>" in text and "<span>Waiting</span><b>1</b>" in text
+
+
+@on_vm
 def test_a_deletion_takes_only_the_letters_that_its_question_was_about(template):
     console = visit(template)
     bury(template, "sms", ["a", "b"])

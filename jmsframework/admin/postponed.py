@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from jmsframework.admin.session import open_session
-from jmsframework.admin.statistics import BROWSE_LIMIT, list_destinations
+from jmsframework.admin.statistics import BROWSE_LIMIT, read_statistics
 from jmsframework.broker.names import is_wildcard
 from jmsframework.client import read_postponement
 from jmsframework.messaging.template import JmsTemplate
@@ -17,6 +17,10 @@ from jmsframework.model.message import Message
 _SCHEDULER = Topic("ActiveMQ.Scheduler.Management")
 _REPEATS = {"AMQ_SCHEDULED_CRON", "AMQ_SCHEDULED_REPEAT"}
 _MOST_DELAYED = 2000
+_MORE_PARKED = (
+    f"More are parked. This shows up to {BROWSE_LIMIT} of each Parked queue, "
+    "and Artemis hides those that a running listener has fetched."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,16 +46,16 @@ def is_for_parking(destination: Destination) -> bool:
 
 
 def read_parked(template: JmsTemplate) -> Listing:
-    listing, destinations = Listing(), list_destinations(template)
-    if destinations is None:
+    listing, statistics = Listing(), read_statistics(template)
+    if not statistics.is_complete:
         listing.notice = "This broker does not list its queues, so parked messages cannot be found."
-    for queue in destinations or ():
-        if is_for_parking(queue) and not is_wildcard(queue):
+    for figures in statistics.destinations:
+        if figures.depth and is_for_parking(queue := figures.destination) and not is_wildcard(queue):
             with suppress(JmsSecurityError):  # another team's
                 messages = list(islice(template.browse(queue), BROWSE_LIMIT))
                 listing.entries += map(_postponed, messages)
-                if len(messages) == BROWSE_LIMIT:
-                    listing.notice = f"There may be more: these are the first {BROWSE_LIMIT} of each Parked queue."
+                if len(messages) < figures.depth or figures.is_at_least:
+                    listing.notice = _MORE_PARKED
     listing.entries.sort(key=lambda each: each.due)
     return listing
 

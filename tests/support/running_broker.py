@@ -12,7 +12,12 @@ NOT_ON_ARTEMIS = {
     "A half-dead link": ["test_a_new_link_takes_the_client_id_and"],
     "Lost links": ["test_lost_links_never_count"],
     "A queue and a topic of one name": ["test_one_client_id_serves_two_durables", "test_a_run_longer_than_the_pre"],
-    "Browsing": ["test_acks_cover_only_finished", "past_activemqs_limit", "what_activemq_keeps_back"],
+    "Browsing": [
+        "test_acks_cover_only_finished",
+        "past_activemqs_limit",
+        "activemq_keeps_back",
+        "show_when_they_are_due",
+    ],
     "Repeats": ["test_a_bad_cron_expression"],
     "Virtual topics": ["test_a_commit_to_a_virtual_topic_waits", "test_what_a_java_consumer_poisons"],
     "Temporary queues": ["test_a_temporary_queue_ends_when", "asks_and_java_answers", "rolls_back_a_failure_and_then"],

@@ -3,6 +3,13 @@
 import re
 from importlib.metadata import version as installed_version
 
+import jmsframework
+import jmsframework.observability
+
+# Some public names are loaded on first use, and autodoc lists only what a module already holds.
+for package in (jmsframework, jmsframework.observability):
+    vars(package).update({name: getattr(package, name) for name in package.__all__})
+
 project = "jmsframework"
 release = installed_version(project)
 extensions = ["myst_parser", "sphinx.ext.autodoc"]
@@ -19,8 +26,9 @@ autodoc_member_order = "bysource"
 autodoc_preserve_defaults = True
 autodoc_default_options = {
     "members": True,
+    "undoc-members": True,
     # Inherited members are shown, except those of these classes.
-    "inherited-members": "BaseException, BaseModel, BaseSettings, Filter, Message, dict, float, int, str, tuple",
+    "inherited-members": "BaseException, BaseModel, Filter, Message, OSError, dict, float, int, str, tuple",
 }
 
 

@@ -17,6 +17,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from functools import cached_property
 
 import pytest
 
@@ -136,6 +137,8 @@ def test_every_public_class_function_and_method_has_a_docstring(package):
 
 
 def unwrapped(member):
+    if isinstance(member, cached_property):
+        return member.func
     return member.fget if isinstance(member, property) else member
 
 

@@ -105,14 +105,17 @@ class JmsApplication:
 
     @cached_property
     def settings(self) -> Settings:
+        """The settings that were given, or else those of `application.yaml` and the environment."""
         return self.given_settings or Settings.load()
 
     @cached_property
     def template(self) -> JmsTemplate:
+        """The template for the default broker. The application closes it when it stops."""
         return self._template_for(JmsTemplate, DEFAULT_BROKER)
 
     @cached_property
     def async_template(self) -> AsyncJmsTemplate:
+        """The same as `template`, for async code."""
         return self._template_for(AsyncJmsTemplate, DEFAULT_BROKER)
 
     @property

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from jmsframework.admin.session import AdminSession
-from jmsframework.client import ORIGINAL_ID_PROPERTY, Delivery, OutgoingMessage
+from jmsframework.client import ORIGINAL_ID_PROPERTY, Delivery, OutgoingMessage, id_before_parking
 from jmsframework.model.destination import Destination
 from jmsframework.model.errors import (
     InvalidDestinationError,
@@ -85,7 +85,7 @@ class Mover:
         # A copy that was made over STOMP has only strings on the broker too.
         has_only_strings = message.original_destination is None and ORIGINAL_ID_PROPERTY in message.properties
         outgoing = self._route(message)
-        message.properties.setdefault(ORIGINAL_ID_PROPERTY, message.message_id)  # by which an inbox knows it
+        message.properties.setdefault(ORIGINAL_ID_PROPERTY, id_before_parking(message))  # by which an inbox knows it
         if not (self._session.dialect.carries_every_body or has_only_strings):
             _refuse_to_lose_types(message)
         return outgoing

@@ -19,6 +19,7 @@ from jmsframework.client.messages import (
     without_schedule,
 )
 from jmsframework.client.options import ConnectionOptions
+from jmsframework.client.parked import id_before_parking
 from jmsframework.client.parking import parking_prefix
 from jmsframework.client.pool import Lease, Pool, PoolLimits, PoolStats, Purpose, detour
 from jmsframework.client.receiving.config import LARGEST_PREFETCH, ConsumerConfig, Workers
@@ -79,6 +80,7 @@ __all__ = [
     "copy_for_sending",
     "detour",
     "from_artemis",
+    "id_before_parking",
     "parking_prefix",
     "raise_if_failure",
     "read_advisory",

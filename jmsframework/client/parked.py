@@ -11,7 +11,7 @@ from typing import Any
 from jmsframework.client.messages import without_schedule
 from jmsframework.model.destination import Destination, parse_destination
 from jmsframework.model.errors import JmsError
-from jmsframework.model.message import DEFAULT_PRIORITY
+from jmsframework.model.message import DEFAULT_PRIORITY, Message
 from jmsframework.wire.commands import WireMessage
 from jmsframework.wire.ids import MessageId
 from jmsframework.wire.primitives import decode_properties, encode_properties
@@ -67,6 +67,13 @@ def pack(message: WireMessage, record: ParkedRecord, queue: Destination, new_id:
         original_destination=None,
         priority=DEFAULT_PRIORITY,
     )
+
+
+def id_before_parking(message: Message) -> str | None:
+    """For those who read a parking queue as any other. A message that is no parked copy gives its own id."""
+    with suppress(KeyError, TypeError, ValueError):
+        return str(json.loads(message.properties[RECORD_PROPERTY])["message_id"])
+    return message.message_id
 
 
 def unpack(copy: WireMessage) -> tuple[WireMessage, ParkedRecord]:

@@ -1,6 +1,6 @@
 import pytest
 
-from jmsframework import JmsApplication, JmsTemplate, MapMessage
+from jmsframework import JmsApplication, JmsTemplate, MapMessage, RetryAfter, jms_listener
 from tests.support.activemq import ADMIN
 from tests.support.brokers import bodies, collector, template_at
 from tests.support.waiting import wait_until
@@ -137,3 +137,17 @@ def test_a_move_to_a_queue_that_refuses_it_stops_at_the_first_message(jms, secur
 
         assert "not authorized" in outcome.error and outcome.out == "Moved 0 message(s).\n"
         assert bodies(template, f"public.{name}") == list("abc")
+
+
+@pytest.mark.brokers("tcp")
+def test_a_moved_parked_message_keeps_the_id_that_an_inbox_goes_by(cli, settings, template, name):
+    @jms_listener(name)
+    def postpone(text: str):
+        raise RetryAfter("2h")
+
+    sent_id = template.send(name, "x")
+    with JmsApplication(postpone, settings=settings) as app:
+        wait_until(lambda: app.listeners["postpone"].stats().parked)
+    cli("move", f"Parked.{name}.1h", f"Parked.{name}.due", "--all", "--yes")
+
+    assert template.receive(f"Parked.{name}.due", timeout=20).properties["originalMessageId"] == sent_id

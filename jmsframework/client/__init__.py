@@ -33,7 +33,7 @@ from jmsframework.client.receiving.dead_letters import (
 from jmsframework.client.receiving.dispatch_queue import Load
 from jmsframework.client.receiving.redelivery import RedeliveryPolicy
 from jmsframework.client.receiving.requests import REPLY_TIMEOUT_PROPERTY, raise_if_failure, reply_timeout
-from jmsframework.client.sending.handler_commit import Output
+from jmsframework.client.sending.handler_commit import HandlerCommit, Output
 from jmsframework.client.session import Session
 from jmsframework.client.stored import StoredMessage, body_as_received
 from jmsframework.client.subscription import Subscription
@@ -59,6 +59,7 @@ __all__ = [
     "Delivery",
     "Dialect",
     "DurableSubscriber",
+    "HandlerCommit",
     "HeldSends",
     "Lease",
     "ListenerSubscription",

@@ -169,7 +169,6 @@ class Parking:
             output = Output(
                 messages=[self._copy(delivery, record)],
                 deliveries=[delivery],
-                deadline=self._connection.options.deadline(),
                 on_outcome=lambda error: moved.fail(error) if error else moved.succeed(None),
             )
             self._commits.submit(output)

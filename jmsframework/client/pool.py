@@ -97,7 +97,7 @@ class Lease:
         """Where that is faster, a busy destination earns a connection that a full queue may block. It may not be up."""
         assert self.member is not None
         sessions = self.member.sessions
-        if not self.session(Purpose.SEND).is_slow_for(destination):
+        if not self.session(Purpose.SEND).is_slow_for(destination, in_transaction=is_bulk):
             return None
         is_busy = is_bulk or len(self.member.leases) >= _BUSY_LEASES
         has_room = len(sessions) < len(Purpose) + _MOST_OWN_SESSIONS

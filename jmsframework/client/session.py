@@ -17,6 +17,7 @@ from jmsframework.client.receiving.consumer import Consumer
 from jmsframework.client.receiving.requests import REPLY_TIMEOUT_PROPERTY
 from jmsframework.client.replies import Replies
 from jmsframework.client.sending.acceptance import AcceptanceTracker
+from jmsframework.client.sending.handler_commit import HandlerCommit
 from jmsframework.client.sending.sender import Sender
 from jmsframework.client.spares import Spares
 from jmsframework.client.subscription import PolicyChoice, Subscription
@@ -83,14 +84,16 @@ class Session:
         self._io.drive(self._replies.request(message, deadline, reply))
         return str(message.message_id), reply
 
-    def transaction(self, deliveries: Sequence[Delivery] = (), *, holds_sends: bool = False) -> Transaction:
-        return Transaction(self._tracker, deliveries, holds_sends=holds_sends)
+    def transaction(self, deliveries: Sequence[Delivery] = (), commits: HandlerCommit | None = None) -> Transaction:
+        return Transaction(self._tracker, deliveries, commits)
 
-    def is_slow_for(self, destination: Destination) -> bool:
+    def is_slow_for(self, destination: Destination, *, in_transaction: bool) -> bool:
         """Whether a session for that one destination would be faster, and its sends could overtake none of ours."""
         channel = self._connection.channel
         if channel is None or not channel.dialect.can_send_blind:
             return False
+        if not (in_transaction or channel.dialect.drops_repeated_sends):
+            return False  # a blocked link gets ended, and the sends that were on it are repeated
         return type(destination) in channel.dialect.needs_blind_sends and not self._sender.windows.is_open(destination)
 
     def flush(self) -> Future[bool] | None:

@@ -3,6 +3,7 @@
 A spare has no prefetch and no open pull, so it holds no message back from other consumers. For any thread.
 """
 
+import multiprocessing
 import threading
 import time
 
@@ -33,6 +34,8 @@ class Spares:
 
     def keep(self, subscription: Subscription, source: object) -> bool:
         """False if the caller must close it. So it is after a first receive, which may well be the only one."""
+        if multiprocessing.parent_process() is not None:
+            return False  # such a process may end with no exit handlers, and only a close waits for the last ack
         can_only_pull = type(subscription.destination) is Queue and subscription.prefetch == 0
         with self._lock:
             is_first, self._used_at[source] = source not in self._used_at, time.monotonic()

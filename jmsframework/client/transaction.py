@@ -8,6 +8,7 @@ from jmsframework.client.link.connection import WINDOW_BYTES
 from jmsframework.client.messages import OutgoingMessage
 from jmsframework.client.sending.acceptance import AcceptanceTracker
 from jmsframework.client.sending.group_commit import LARGEST_PART_BYTES
+from jmsframework.client.sending.handler_commit import HandlerCommit
 from jmsframework.client.sending.transaction import BrokerTransaction
 from jmsframework.concurrency.future import Future
 from jmsframework.concurrency.waiting import Wait
@@ -23,17 +24,20 @@ HeldSends = list[WireMessage]
 class Transaction:
     """A Session makes it, for one use. The commit acknowledges its deliveries, and a rollback leaves them in flight.
 
-    With `holds_sends`, its messages stay in memory while they are few, so that they can go in a shared commit.
+    Given a listener's `commits`, it keeps its messages in memory while they are few, so that they can go in those.
     """
 
-    def __init__(self, tracker: AcceptanceTracker, deliveries: Sequence[Delivery], *, holds_sends: bool) -> None:
+    def __init__(
+        self, tracker: AcceptanceTracker, deliveries: Sequence[Delivery], commits: HandlerCommit | None
+    ) -> None:
         self._tracker = tracker
         self._connection = tracker.connection
         self._io = tracker.connection.io
         self._on_broker = BrokerTransaction(tracker, deliveries)
         self._lock = threading.RLock()
         self._is_over = False
-        self._held: list[WireMessage] | None = [] if holds_sends else None
+        self._commits = commits
+        self._held: list[WireMessage] | None = None if commits is None else []
         self._bytes = self._unchecked_bytes = 0
 
     async def send(self, outgoing: OutgoingMessage, wait: Wait) -> str:
@@ -54,10 +58,16 @@ class Transaction:
         return ids
 
     def take_held(self) -> HeldSends | None:
-        """If the broker has seen nothing of it, end it and give its messages."""
+        """If it is small and the broker has seen nothing of it, end it and give its messages."""
         with self._lock:
-            self._is_over = self._is_over or bool(self._held)
+            if not self._held or self._bytes > LARGEST_PART_BYTES:
+                return None
+            self._is_over = True
             return self._held
+
+    def limit_wait_for_room(self, seconds: float) -> None:
+        """Have it roll back if a full queue holds its sends back for this long. Call this before the first send."""
+        self._on_broker.longest_wait_for_room = seconds
 
     def commit(self, deliveries: Sequence[Delivery] = (), *, patience: float = 0) -> Future[None]:
         """Also acknowledges these. Fails with TransactionRolledBackError or TransactionInDoubtError.
@@ -87,7 +97,8 @@ class Transaction:
                 self._refuse()
             if self._held is not None:
                 self._held += messages
-                if self._bytes <= LARGEST_PART_BYTES:
+                # On the broker they could fill a queue that an earlier commit needs, and then each waits for the other.
+                if self._bytes <= LARGEST_PART_BYTES or (self._commits and self._commits.has_earlier):
                     return None
                 messages, size, self._held = self._held, self._bytes, None
             if must_wait or has_no_link or self._unchecked_bytes > WINDOW_BYTES:

@@ -14,18 +14,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from jmsframework.client import (
-    Delivery,
-    HeldSends,
-    ListenerSubscription,
-    OutgoingMessage,
-    Output,
-    Session,
-    reply_timeout,
-)
+from jmsframework.client import Delivery, ListenerSubscription, OutgoingMessage, Session, reply_timeout
 from jmsframework.concurrency.app_loop import AppLoop
 from jmsframework.concurrency.managers import ManagerStack
 from jmsframework.concurrency.waiting import Wait, block, suspend
+from jmsframework.listener.committer import COMMIT_PATIENCE_SECONDS, Committer
 from jmsframework.listener.handler import Handler
 from jmsframework.listener.workers import Chore, Worker
 from jmsframework.messaging.context import MessagingContext
@@ -39,9 +32,6 @@ from jmsframework.model.message import Message
 from jmsframework.model.retry import RetryAfter
 
 ErrorHandler = Callable[[BaseException, Message], object]
-
-# A full queue holds a handler's commit back for this long. Then the handler runs again, which uses up no try.
-_COMMIT_PATIENCE_SECONDS = 300.0
 
 #: The ids of the listener and the message that this worker is on, for log records.
 current_ids: contextvars.ContextVar[tuple[str, str | None] | None] = contextvars.ContextVar("jms_ids", default=None)
@@ -106,8 +96,9 @@ class MessageProcessor:
         may_bridge = bool(self._context.settings.spring.jms.brokers)
         self._needs_scope = self._is_transacted or may_bridge or bool(handler.config.timeout)
         # A batch is a commit's worth of work. A stop would lose a plain topic's message whose commit has failed.
-        self._shares_commits = handler.config.batch_size is None and subscription.broker_redelivers
-        self._last_lost_link: object = None
+        shares_commits = handler.config.batch_size is None and subscription.broker_redelivers
+        self._shared_commits = subscription.commits if shares_commits else None
+        self._committer = Committer(handler, subscription, wait)
         self._handler_acknowledges = handler.config.ack is AckMode.CLIENT
         self._call = self._call_with_resources if handler.binding.per_call else self._call_handler
 
@@ -129,7 +120,7 @@ class MessageProcessor:
         scope = None
         if self._needs_scope:
             scope = TransactionScope(self._context.options, self._open_session, converted)
-            scope.can_be_joined, scope.holds_sends = self._is_transacted, self._shares_commits
+            scope.can_be_joined, scope.shared_commits = self._is_transacted, self._shared_commits
             current_scopes.set((scope,))
         call = Call(items, scope, worker, time.monotonic())
         self.running[call] = True
@@ -144,11 +135,11 @@ class MessageProcessor:
                 return
             if scope is not None and scope.is_used:
                 if reply is None and (held := scope.take_held()):
-                    await self._share_commit(call, held)
+                    await self._committer.share(converted[0], held, call.started, partial(self._recover, call))
                     return
-                if not await self._wait_for_turn(call):
+                if not await self._committer.wait_for_turn(converted, scope):
                     return
-            if scope is not None and (committed := scope.commit(_COMMIT_PATIENCE_SECONDS)):
+            if scope is not None and (committed := scope.commit(COMMIT_PATIENCE_SECONDS)):
                 await self._wait(committed)
                 for item in items:
                     item.is_acknowledged = True
@@ -167,44 +158,6 @@ class MessageProcessor:
             self._handler.counters.note_call(time.monotonic() - call.started, len(items))
         else:
             await self._recover(call, failure)
-
-    async def _share_commit(self, call: Call, held: HeldSends) -> None:
-        """The worker goes on to its next message while this one's sends and acknowledgement are committed."""
-        output = Output(
-            messages=held,
-            deliveries=[call.items[0].delivery],
-            deadline=self._context.options.deadline(),
-            on_outcome=partial(self._note_commit, call, time.monotonic() - call.started),
-            patience=_COMMIT_PATIENCE_SECONDS,
-            started=call.started,
-        )
-        if caught_up := self._subscription.commits.submit(output):
-            await self._wait(caught_up)
-
-    def _note_commit(self, call: Call, seconds: float, error: BaseException | None) -> None:
-        """For the I/O thread, so a worker has to see to a failure."""
-        delivery, queue = call.items[0].delivery, self._subscription.queue
-        if error is None:
-            self._subscription.note_success()
-            self._handler.counters.note_call(seconds, 1)
-        elif delivery.is_stale and delivery.channel is self._last_lost_link:
-            queue.finish(delivery)  # a lost link is reported once, and not for each message that it took along
-        else:
-            self._last_lost_link = delivery.channel if delivery.is_stale else None
-            delivery.sequel = partial(self._recover, call, error)
-            queue.put_back([delivery])
-
-    async def _wait_for_turn(self, call: Call) -> bool:
-        """Let no commit pass an earlier one. If such a one has failed, this call is undone and made again later."""
-        queue, deliveries = self._subscription.queue, [item.delivery for item in call.items]
-        if queue.keeps_order:
-            await self._wait(self._subscription.commits.all_over())
-        if not deliveries[0].is_overtaking:
-            return True
-        assert call.scope is not None
-        call.scope.rollback()
-        queue.put_back(deliveries)
-        return False
 
     def time_out(self, call: Call) -> Chore | None:
         """For the watchdog: take a call from its worker, unless it has just ended. Gives what is left to do."""

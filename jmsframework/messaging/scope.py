@@ -5,7 +5,16 @@ import threading
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 
-from jmsframework.client import ConnectionOptions, Delivery, HeldSends, Purpose, Session, Subscription, Transaction
+from jmsframework.client import (
+    ConnectionOptions,
+    Delivery,
+    HandlerCommit,
+    HeldSends,
+    Purpose,
+    Session,
+    Subscription,
+    Transaction,
+)
 from jmsframework.concurrency.future import Future
 from jmsframework.model.errors import IllegalStateError, TransactionRolledBackError
 
@@ -18,8 +27,8 @@ class TransactionScope:
     rollback_only: BaseException | None = None
     #: False for a handler that is not transacted, whose scope only ends its sends at a time-out, and marks a bridge.
     can_be_joined = True
-    #: Whether its sends may wait in memory for `take_held`.
-    holds_sends = False
+    #: Set if its sends may wait in memory for `take_held`, to go in these.
+    shared_commits: HandlerCommit | None = None
     _is_revoked = False
     # Most handlers never use their scope, so these get a value of their own only when they are needed.
     _session: Session | None = None
@@ -52,7 +61,7 @@ class TransactionScope:
     def transaction(self) -> Transaction:
         with self._lock:
             session = self.session(Purpose.SEND)
-            self._transaction = self._transaction or session.transaction(self._deliveries, holds_sends=self.holds_sends)
+            self._transaction = self._transaction or session.transaction(self._deliveries, self.shared_commits)
             return self._transaction
 
     def consume(self, delivery: Delivery, subscription: Subscription) -> None:

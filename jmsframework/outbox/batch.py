@@ -131,6 +131,8 @@ class Batch:
         try:
             async with Operations(self._context, suspend).transaction(self._bulk_destination(rows)) as scope:
                 self._session, self._sending_since = scope.session(Purpose.SEND), time.monotonic()
+                if len({row.destination for row in rows}) > 1:  # a rollback frees the rows to the other destinations
+                    scope.transaction().limit_wait_for_room(_PATIENCE_SECONDS)
                 for count, row in enumerate(rows, 1):
                     if due := to_message(row):
                         await self._send_one(prepare(self._context, row.destination, *due), scope.transaction())

@@ -1,5 +1,8 @@
 """A loop of receives keeps its consumer between calls, which must keep nothing from others."""
 
+import subprocess
+import sys
+
 import pytest
 
 from tests.support.brokers import bodies, queue_statistics, template_at
@@ -32,3 +35,29 @@ def test_a_loop_leaves_its_message_groups_to_others(broker_url, template, name):
         assert [template.receive_and_convert(name, int) for _ in range(5)] == list(range(5))
 
         assert other.receive_and_convert(name, int, timeout=5) == 5
+
+
+_LOOP = """
+import multiprocessing, sys
+from jmsframework import JmsTemplate
+
+def take_five():
+    for _ in range(5):
+        template.receive(sys.argv[2])
+
+template = JmsTemplate.from_url(sys.argv[1])
+take_five()
+child = multiprocessing.get_context("fork").Process(target=take_five)
+child.start()
+child.join()
+take_five()
+"""
+
+
+@pytest.mark.brokers("tcp")
+def test_a_process_that_ends_right_after_its_loop_has_consumed_all_that_it_got(broker_url, template, name):
+    template.send_all(name, range(16))
+
+    subprocess.run([sys.executable, "-c", _LOOP, broker_url, name], check=True, timeout=60)
+
+    assert bodies(template, name) == ["15"]

@@ -94,3 +94,20 @@ def test_a_refused_topic_fails_the_whole_batch(secured_activemq, name, scheme):
             guest.send_all(f"topic://readonly.{name}", range(100))
 
         assert isinstance(refusal.value.__cause__, JmsSecurityError)
+
+
+async def test_sends_that_wait_long_for_a_full_queue_arrive_once(broker_url, template, topic):
+    topic, small, roomy = topic
+    async with AsyncJmsTemplate.from_url(broker_url) as jms:
+        await jms.send_all(topic, ["warm"] * 16)
+        await asyncio.to_thread(take, template, small, 16)
+        await jms.send(small, FILLER)
+
+        sends = [asyncio.create_task(jms.send(topic, "0"))]
+        await asyncio.wait(sends, timeout=0.1)
+        sends += [asyncio.create_task(jms.send(topic, str(number))) for number in range(1, 10)]
+        await asyncio.wait(sends, timeout=3)  # a blocked link is ended sooner
+        received = await asyncio.to_thread(take, template, small, 11)
+        await asyncio.gather(*sends)
+
+    assert sorted(received[1:] + bodies(template, small)) == sorted(bodies(template, roomy)[16:]) == list("0123456789")

@@ -346,11 +346,10 @@ def test_rows_that_share_a_batch_with_a_full_queue_go_on_in_order(engine, active
         write(engine, outbox, name, each)
     with JmsTemplate.from_url(activemq.url) as template:
         template.send(full, bytes(70_000))
-        with relaying(outbox, f"{activemq.url}?jms.sendTimeout=500") as app:
+        with relaying(outbox, f"{activemq.url}?jms.sendTimeout=0") as app:
             wait_until(lambda: outbox.pending() == 10)
             wait_until(lambda: f"holding back its messages to queue://{full}." in app.health().problem)
             template.receive(full, timeout=TIMEOUT)
             wait_until(lambda: not outbox.pending())
 
-        # The short time-out covers a commit too, and a batch whose commit is in doubt is rightly sent again.
-        assert [list(dict.fromkeys(bodies(template, queue))) for queue in (name, full)] == [sent, sent]
+        assert [bodies(template, queue) for queue in (name, full)] == [sent, sent]

@@ -49,6 +49,8 @@ class Dialect:
     can_send_blind = True
     #: Where nothing else is fast, since there is no ProducerAck to count.
     needs_blind_sends: tuple[type[Destination], ...] = (Topic,)
+    #: Whether a send that is repeated on a new link keeps its id, so that the broker drops the second copy.
+    drops_repeated_sends = True
     #: Whether a new link ends the one that it replaces, so that the messages which that one holds come free at once.
     evicts_old_link = True
     #: Whether a message that waits for room in a full queue can be passed by a later one.
@@ -143,6 +145,7 @@ class Stomp(Dialect):
     product = "ActiveMQ Classic or its like, over STOMP"
     checks_rights_first = False
     can_remove_destinations = False
+    drops_repeated_sends = False
     evicts_old_link = False
     can_pull = False
     lists_delayed = False

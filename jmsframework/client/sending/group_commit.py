@@ -33,7 +33,6 @@ class Part:
 
     messages: list[WireMessage]
     deliveries: Sequence[Delivery] = ()
-    deadline: float
     goes_alone: bool = False
 
 
@@ -53,6 +52,8 @@ class GroupCommit(ABC, Generic[P]):
         self._keeps_order = keeps_order
         self._waiting: deque[P] = deque()
         self._is_busy = False
+        #: The outcome of the latest part that went alone and took so long that its queue may be full.
+        self._overdue: Future[None] = Future.of(None)
 
     def add(self, part: P) -> None:
         self._waiting.append(part)
@@ -66,6 +67,9 @@ class GroupCommit(ABC, Generic[P]):
     @abstractmethod
     def _is_wanted(self, part: P) -> bool:
         """Whether it is still to be committed, now that its turn has come."""
+
+    @abstractmethod
+    def _deadline_for(self, group: list[P]) -> float: ...
 
     @abstractmethod
     def _commit_alone(self, part: P) -> Future[None]: ...
@@ -86,7 +90,12 @@ class GroupCommit(ABC, Generic[P]):
         elif self._keeps_order:
             first_of(self._commit_alone(group[0])).on_done(self._go_on)
         else:
-            self._io.within(self._commit_alone(group[0]), time.monotonic() + self.patience).on_done(self._go_on)
+            drive(self._commit_only_part(group[0])).on_done(self._go_on)
+
+    async def _commit_only_part(self, part: P) -> None:
+        committed = self._commit_alone(part)
+        if not await self._io.within(committed, time.monotonic() + self.patience):
+            self._overdue = committed
 
     def _take_group(self) -> list[P]:
         group, size = list[P](), 0
@@ -114,7 +123,7 @@ class GroupCommit(ABC, Generic[P]):
         doubt = None
         try:
             await transaction.catch_up(time.monotonic() + self.patience, _ALONE_SECONDS)
-            await transaction.commit(max(part.deadline for part in group))
+            await transaction.commit(self._deadline_for(group))
         except TransactionInDoubtError as error:
             doubt = error
         except JmsError as error:

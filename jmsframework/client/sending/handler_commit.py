@@ -4,7 +4,7 @@ import threading
 import time
 from collections import Counter, OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from jmsframework.client.sending.acceptance import AcceptanceTracker
 from jmsframework.client.sending.group_commit import GroupCommit, Part
@@ -19,16 +19,14 @@ _RUN_AHEAD_SECONDS = 0.02
 class Output(Part):
     #: Called on the I/O thread, with the error or None.
     on_outcome: Callable[[BaseException | None], object]
-    #: How long a full queue may hold it back, beyond the deadline.
+    #: How long a full queue may hold it back, beyond the send time-out.
     patience: float = 0
     #: When its handler began, by `time.monotonic()`.
     started: float = 0
-    #: Settled when it has an outcome, or was given back to wait for an earlier message.
-    is_over: Future[None] = field(default_factory=Future)
 
 
 class HandlerCommit(GroupCommit[Output]):
-    """`submit` and `all_over` are for any thread, the rest for the I/O thread.
+    """The properties, `submit` and `all_over` are for any thread, the rest for the I/O thread.
 
     Where order is kept, `give_back` gets each output that would overtake a message whose commit has failed.
     """
@@ -37,7 +35,8 @@ class HandlerCommit(GroupCommit[Output]):
         super().__init__(tracker, keeps_order=give_back is not None)
         self._give_back = give_back
         self._lock = threading.Lock()
-        self._open: OrderedDict[Output, None] = OrderedDict()
+        # Each future is settled when its output has an outcome, or was given back to wait for an earlier message.
+        self._open: OrderedDict[Output, Future[None]] = OrderedDict()
         # Where the parts of a broken group are still waiting to be accepted, and so perhaps full.
         self._held_up = Counter[str]()
 
@@ -45,37 +44,44 @@ class HandlerCommit(GroupCommit[Output]):
     def is_idle(self) -> bool:
         return not self._open
 
+    @property
+    def has_earlier(self) -> bool:
+        """Whether a handler that is running now must let other commits go first."""
+        return self._keeps_order and bool(self._open)
+
     def submit(self, output: Output) -> Future[None] | None:
         """If this gives a future, the worker has run far enough ahead, and waits for it."""
+        is_over: Future[None] = Future()
         with self._lock:
-            self._open[output] = None
+            self._open[output] = is_over
             oldest = next(iter(self._open))
         self._io.post(self.add, output)
-        return output.is_over if time.monotonic() - oldest.started > _RUN_AHEAD_SECONDS else None
+        return is_over if time.monotonic() - oldest.started > _RUN_AHEAD_SECONDS else None
 
     def all_over(self) -> Future[None]:
         """For all that was submitted so far."""
 
         async def wait_for_each() -> None:
-            for output in outputs:
-                await output.is_over
+            for is_over in futures:
+                await is_over
 
         with self._lock:
-            outputs = list(self._open)
+            futures = list(self._open.values())
         return drive(wait_for_each())
 
     def _is_wanted(self, part: Output) -> bool:
         if self._give_back is None or not part.deliveries[0].is_overtaking:
             return True
-        is_over, part.is_over = part.is_over, Future()
-        with self._lock:
-            del self._open[part]
+        is_over = self._remove(part)  # first, since a worker may submit it anew at once
         self._give_back(part)
         is_over.succeed(None)
         return False
 
     def can_share(self, part: Output) -> bool:
         return not (self._held_up and any(message.destination.name in self._held_up for message in part.messages))
+
+    def _deadline_for(self, group: list[Output]) -> float:
+        return self._connection.options.deadline()  # from now, since they may have waited long behind a full queue
 
     def _commit_alone(self, part: Output) -> Future[None]:
         names = Counter(message.destination.name for message in part.messages if part.goes_alone)
@@ -99,6 +105,8 @@ class HandlerCommit(GroupCommit[Output]):
         try:
             part.on_outcome(error)
         finally:
-            with self._lock:
-                del self._open[part]
-            part.is_over.succeed(None)
+            self._remove(part).succeed(None)
+
+    def _remove(self, part: Output) -> Future[None]:
+        with self._lock:
+            return self._open.pop(part)

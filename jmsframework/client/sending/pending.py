@@ -12,6 +12,7 @@ from jmsframework.wire.ids import MessageId
 class PendingSend(Part):
     """It has one message."""
 
+    deadline: float
     #: Gives the id under which the message went.
     outcome: Future[MessageId]
     #: Whether its caller is a thread that has nothing to do but wait.

@@ -179,6 +179,8 @@ class _SendCommit(GroupCommit[PendingSend]):
         self._confirm = confirm
 
     def can_share(self, part: PendingSend) -> bool:
+        if self._tracker.may_block and not self._overdue.done:
+            return False  # a group would block the link, and ending that would repeat the send that the broker holds
         message = part.message
         gains = self._channel.dialect.needs_group_commit and message.persistent and message.size <= LARGEST_PART_BYTES
         return gains and self._tracker.needs_no_response(message)
@@ -187,6 +189,9 @@ class _SendCommit(GroupCommit[PendingSend]):
         if is_wanted := self._channel.is_open and not part.outcome.done:
             part.may_have_arrived = True
         return is_wanted
+
+    def _deadline_for(self, group: list[PendingSend]) -> float:
+        return max(send.deadline for send in group)
 
     def _commit_alone(self, part: PendingSend) -> Future[None]:
         return self._send_alone(part)

@@ -1,5 +1,6 @@
 """A transaction as the broker has it: sends and acknowledgements that take effect together. For the I/O thread."""
 
+import math
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -32,6 +33,8 @@ class BrokerTransaction:
     ) -> None:
         #: Acknowledged by the commit. A rollback leaves them with their consumer.
         self.deliveries = list(deliveries)
+        #: In seconds. It cuts each wait for acceptance short, but not the wait for a link or for the commit's answer.
+        self.longest_wait_for_room = math.inf
         self._tracker = tracker
         self._connection = tracker.connection
         self._id = self._connection.new_transaction_id()
@@ -74,6 +77,7 @@ class BrokerTransaction:
     async def catch_up(self, deadline: float, distrust_seconds: float = DISTRUST_SECONDS) -> None:
         """Wait until the broker has accepted every send so far, or else roll back and raise."""
         started = time.monotonic()
+        deadline = min(deadline, started + self.longest_wait_for_room)
         while (acceptance := self._acceptance) and not (acceptance.is_complete or self._error or self._is_finished):
             acks_due, is_repeatable = acceptance.acks_due, self._written_bytes <= WINDOW_BYTES
             if acceptance.doubt and (acks_due or acceptance.blind) and is_repeatable:

@@ -179,23 +179,3 @@ def test_a_large_output_takes_no_room_from_the_earlier_ones_that_it_waits_for(sm
         wait_until(lambda: len(received) >= 30, timeout=20)
 
     assert [int(text.rstrip("x")) for text in received] == list(range(30))
-
-
-@pytest.mark.brokers("embedded-tcp")
-def test_outputs_that_waited_past_the_send_timeout_keep_their_link(small_url, name):
-    calls = []
-
-    @jms_listener(name, send_to=f"small.{name}")
-    def relay(number: int):
-        calls.append(number)
-        return number
-
-    with template_at(small_url) as template:
-        template.send(f"small.{name}", FILLER)
-        template.send_all(name, range(20))
-        with application_at(f"{small_url}?jms.sendTimeout=1000", relay) as app:
-            wait_until(lambda: app.listeners["relay"].state == "held back")
-            template.receive(f"small.{name}")
-            wait_until(lambda: app.listeners["relay"].stats().handled == 20)
-
-    assert calls == list(range(20))

@@ -8,7 +8,7 @@ from jmsframework.client.advisories import DurableSubscriber, read_advisory
 from jmsframework.client.conditions import Condition, Conditions
 from jmsframework.client.delivery import Delivery
 from jmsframework.client.dialects import Dialect
-from jmsframework.client.dialects.artemis.names import MANAGEMENT_ADDRESS, from_artemis
+from jmsframework.client.dialects.artemis.names import MANAGEMENT_ADDRESS, from_artemis, to_artemis
 from jmsframework.client.identity import OUTBOX_ID_PROPERTY, copy_for_sending
 from jmsframework.client.listening import ListenerSubscription
 from jmsframework.client.messages import (
@@ -87,5 +87,6 @@ __all__ = [
     "read_advisory",
     "read_postponement",
     "reply_timeout",
+    "to_artemis",
     "without_schedule",
 ]

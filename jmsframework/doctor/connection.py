@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 
 from jmsframework.doctor.findings import Finding, Status
-from jmsframework.doctor.workspace import Workspace
+from jmsframework.doctor.workspace import PREFIX, Workspace
 from jmsframework.model.errors import JmsTimeoutError, ResourceAllocationError
 
 _ROUND_TRIPS = 5
@@ -61,12 +61,15 @@ def check_frame_limit(workspace: Workspace) -> Iterator[Finding]:
 
 
 def check_store(workspace: Workspace) -> Iterator[Finding]:
-    queue = workspace.new_queue()
+    queue = workspace.new_queue(PREFIX)
     started = time.perf_counter()
     try:
         workspace.send(queue, persistent=True)
     except (JmsTimeoutError, ResourceAllocationError) as error:
+        workspace.reconnect()  # a full store blocks the link, and the doctor's queues have yet to be removed
         cure = 'Purge old dead letters, or raise <storeUsage limit="100 gb"/> in the broker\'s <systemUsage>.'
+        if workspace.dialect.has_management_address:
+            cure = "Free some of the broker's disk, or raise <max-disk-usage> or <global-max-size>."
         yield Finding("store", Status.FAILED, f"The broker does not take a persistent message. {error}", cure)
         return
     ms = round((time.perf_counter() - started) * 1000, 2)

@@ -4,7 +4,8 @@ import logging
 from collections.abc import Iterator
 from contextlib import aclosing, suppress
 
-from jmsframework.client import ConsumerConfig, RedeliveryPolicy
+from jmsframework.admin.dead_letters import is_named_for_dead_letters
+from jmsframework.client import ConsumerConfig, RedeliveryPolicy, to_artemis
 from jmsframework.concurrency.logs import SafeLogger
 from jmsframework.concurrency.waiting import block, run_blocking
 from jmsframework.doctor.findings import Finding, Status
@@ -25,6 +26,10 @@ _unheard = SafeLogger(logging.Logger(__name__, logging.CRITICAL))
 def describe_dead_letters(workspace: Workspace) -> Iterator[Finding]:
     """A broker does not tell its policy, so this goes by the queues that it has made so far."""
     shared = workspace.dialect.dead_letter_queue
+    if workspace.dialect.has_management_address:  # there a listener writes every letter itself
+        detail = f"They go to Artemis's {to_artemis(shared).name}, which the client calls {shared.name}."
+        yield Finding(_CHECK, Status.OK, detail, value=[shared.name])
+        return
     others = [each for each in _likely_dead_letter_queues(workspace.existing_queues) if each != shared]
     if others:
         more = f" and {len(others) - _MOST_NAMED} more" if len(others) > _MOST_NAMED else ""
@@ -89,4 +94,4 @@ def _first_letters(workspace: Workspace, queue: Destination) -> list[str | None]
 
 
 def _likely_dead_letter_queues(queues: frozenset[Destination]) -> list[Destination]:
-    return sorted((each for each in queues if "DLQ" in each.name.upper().split(".")), key=str)
+    return sorted((each for each in queues if is_named_for_dead_letters(each)), key=str)

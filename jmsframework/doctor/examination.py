@@ -10,16 +10,15 @@ from jmsframework.config import Settings
 from jmsframework.config.sections import DEFAULT_BROKER
 from jmsframework.doctor import connection, dead_letters, features, rights
 from jmsframework.doctor.findings import Finding, Status
+from jmsframework.doctor.grants import grant
 from jmsframework.doctor.workspace import PREFIX, Workspace
 from jmsframework.messaging.context import connection_options
+from jmsframework.model.destination import Queue, Topic
 from jmsframework.model.errors import JmsError, JmsSecurityError, UnsupportedError
 
 Check = Callable[[Workspace], Iterator[Finding]]
 
-_OWN_RIGHTS = (
-    f'<authorizationEntry queue="{PREFIX}.&gt;" read="GROUP" write="GROUP" admin="GROUP"/>, '
-    f"and the same for the topics VirtualTopic.{PREFIX}.> and the queues Consumer.doctor.>"
-)
+_OWN_NAMES = Queue(f"{PREFIX}.>"), Topic(f"VirtualTopic.{PREFIX}.>"), Queue(f"Consumer.doctor.VirtualTopic.{PREFIX}.>")
 
 
 def examine(settings: Settings, found: ScanResult | None, *, tries_dead_letter: bool) -> Generator[Finding, None, None]:
@@ -44,7 +43,9 @@ def _examine_broker(
             try:
                 yield from check(workspace)
             except JmsSecurityError as error:
-                yield Finding(name, Status.UNKNOWN, f"This login may not try it. {error}", _OWN_RIGHTS)
+                names = _OWN_NAMES[1:] if name == "virtual topics" else _OWN_NAMES[:1]
+                cure = grant(workspace.dialect, names, ["read", "write", "remove"])
+                yield Finding(name, Status.UNKNOWN, f"This login may not try it. {error}", cure)
             except UnsupportedError as error:
                 yield Finding(name, Status.UNKNOWN, str(error), "Run the doctor with a tcp:// URL.")
             except JmsError as error:

@@ -22,6 +22,10 @@ def check_temporary_queues(workspace: Workspace) -> Iterator[Finding]:
     except JmsSecurityError:
         detail = "This login may not use them, so send_and_receive and jms stats will not work."
         cure = '<tempDestinationAuthorizationEntry read="GROUP" write="GROUP" admin="GROUP"/>'
+        if workspace.dialect.has_management_address:
+            cure = (
+                "Give it createAddress, createNonDurableQueue, send and consume on the addresses of temporary queues."
+            )
         yield Finding("temporary queues", Status.WARNING, detail, cure, False)
     else:
         yield Finding("temporary queues", Status.OK, "They work, and so will send_and_receive.", value=True)
@@ -82,7 +86,7 @@ def _check_management(workspace: Workspace, lack: str) -> Finding:
     try:
         list_queues(AdminSession(workspace.session))
     except JmsSecurityError:
-        cure = 'For activemq.management.#: <permission type="manage" roles="ROLE"/>'
+        cure = 'For activemq.management.#: <permission type="manage" roles="GROUP"/>'
         return Finding("statistics", Status.WARNING, f"This login may not ask for them, {lack}", cure, False)
     return Finding("statistics", Status.OK, "The broker gives them to jms stats and the console.", value=True)
 

@@ -2,19 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
-from xml.sax.saxutils import quoteattr
 
 from jmsframework.application.scan_result import ScanResult
+from jmsframework.client import to_artemis
 from jmsframework.config import Settings
 from jmsframework.doctor.findings import Finding, Status
+from jmsframework.doctor.grants import Right, grant
 from jmsframework.doctor.workspace import Workspace
 from jmsframework.listener.config import ListenerConfig
 from jmsframework.listener.routing import choose_parking_prefix
 from jmsframework.model.destination import Destination, Queue, parse_destination
-from jmsframework.model.errors import InvalidSelectorError, JmsSecurityError
-
-Right = Literal["read", "write"]
+from jmsframework.model.errors import InvalidSelectorError, JmsSecurityError, UnsupportedError
 
 _BOTH: tuple[Right, ...] = ("read", "write")
 
@@ -29,6 +27,14 @@ class Need:
     #: The wildcard that the cure grants, where the names are the framework's own.
     family: Queue | None = None
     is_vital: bool = True
+
+    @property
+    def action(self) -> str:
+        return f"{' and '.join(self.rights)} {_listed(self.destinations)}"
+
+    @property
+    def status_if_refused(self) -> Status:
+        return Status.FAILED if self.is_vital else Status.WARNING
 
 
 def needs_of(found: ScanResult, settings: Settings) -> Iterator[Need]:
@@ -64,22 +70,22 @@ def needs_of(found: ScanResult, settings: Settings) -> Iterator[Need]:
 def check_need(workspace: Workspace, need: Need) -> Iterator[Finding]:
     ask = {"read": workspace.inspector.may_read, "write": workspace.inspector.may_write}
     answers = {(each, right): ask[right](each).result() for each in need.destinations for right in need.rights}
-    wanted = f"{' and '.join(need.rights)} {_listed(need.destinations)}"
-    bad = Status.FAILED if need.is_vital else Status.WARNING
     if refused := [pair for pair, answer in answers.items() if answer is False]:
         destinations, rights = (list(dict.fromkeys(each)) for each in zip(*refused, strict=True))
         detail = f"This login may not {' or '.join(rights)} {_listed(destinations)}. {need.otherwise}"
-        yield Finding(need.check, bad, detail, _grant(need, destinations), False)
+        yield Finding(need.check, need.status_if_refused, detail, _cure(workspace, need, destinations), False)
     elif None in answers.values():
-        detail = f"It must {wanted}. This broker cannot be asked about that on this protocol without touching it."
-        yield Finding(need.check, Status.UNKNOWN, detail, _grant(need, need.destinations))
+        yield _try_on_stand_ins(workspace, need)
     elif missing := [each for each in need.destinations if not _exists_or_can_be_made(workspace, each)]:
         # A grant can name one queue exactly, and the only way to try that one is to create the queue.
-        detail = f"This login may {wanted}, but may not create queues there. Unless {_listed(missing)} exists, or a "
-        detail += f"grant names it exactly: {need.otherwise}"
-        yield Finding(need.check, bad if need.family else Status.WARNING, detail, _grant(need, missing))
+        detail = (
+            f"This login may {need.action}, but may not create queues there. "
+            f"Unless {_listed(missing)} exists, or a grant names it exactly: {need.otherwise}"
+        )
+        status = need.status_if_refused if need.family else Status.WARNING
+        yield Finding(need.check, status, detail, _cure(workspace, need, missing))
     else:
-        yield Finding(need.check, Status.OK, f"This login may {wanted}.", value=True)
+        yield Finding(need.check, Status.OK, f"This login may {need.action}.", value=True)
 
 
 def check_selector(workspace: Workspace, config: ListenerConfig) -> Iterator[Finding]:
@@ -91,6 +97,29 @@ def check_selector(workspace: Workspace, config: ListenerConfig) -> Iterator[Fin
         yield Finding(check, Status.FAILED, "The broker refuses it, so the listener cannot start.", str(error), False)
     else:
         yield Finding(check, Status.OK, "The broker accepts it.", value=True)
+
+
+def _try_on_stand_ins(workspace: Workspace, need: Need) -> Finding:
+    """For Artemis, which cannot be asked. A grant for a wildcard also covers the doctor's queues under that name."""
+    cure = _cure(workspace, need, need.destinations)
+    has_stand_ins = not any(each.is_topic or each.name.startswith("Consumer.") for each in need.destinations)
+    if not (has_stand_ins and workspace.dialect.can_remove_destinations):
+        detail = f"It must {need.action}. This broker cannot be asked about that on this protocol without touching it."
+        return Finding(need.check, Status.UNKNOWN, detail, cure)
+    try:
+        for destination in need.destinations:
+            name = to_artemis(destination).name.removesuffix(".*" if need.family else "")
+            queue = workspace.new_queue(f"{name}.doctor")
+            if "write" in need.rights:
+                workspace.send_and_roll_back(queue)
+    except UnsupportedError as error:
+        return Finding(need.check, Status.FAILED, need.otherwise, str(error), False)
+    except JmsSecurityError:
+        detail = f"It must {need.action}, and may not use a queue under that name."
+        if need.family:
+            return Finding(need.check, need.status_if_refused, f"{detail} {need.otherwise}", cure, False)
+        return Finding(need.check, Status.UNKNOWN, f"{detail} A grant may still name it exactly.", cure)
+    return Finding(need.check, Status.OK, f"This login may {need.action}, to judge by a queue under it.", value=True)
 
 
 def _exists_or_can_be_made(workspace: Workspace, destination: Destination) -> bool:
@@ -113,7 +142,5 @@ def _listed(destinations: Sequence[Destination]) -> str:
     return ", ".join(map(str, destinations))
 
 
-def _grant(need: Need, destinations: Sequence[Destination]) -> str:
-    rights = " ".join(f'{right}="GROUP"' for right in (*need.rights, "admin"))
-    targets = [need.family] if need.family else destinations
-    return " ".join(f"<authorizationEntry {each.scheme}={quoteattr(each.name)} {rights}/>" for each in targets)
+def _cure(workspace: Workspace, need: Need, destinations: Sequence[Destination]) -> str:
+    return grant(workspace.dialect, [need.family] if need.family else destinations, need.rights)

@@ -10,7 +10,13 @@ from typing import Any, TypeVar
 from jmsframework.client import ConnectionOptions, Delivery, OutgoingMessage, Session, Subscription
 from jmsframework.concurrency.waiting import block, run_blocking
 from jmsframework.model.destination import Destination, Queue, TemporaryQueue
-from jmsframework.model.errors import JmsError, JmsSecurityError, JmsTimeoutError, UnsupportedError
+from jmsframework.model.errors import (
+    JmsError,
+    JmsSecurityError,
+    JmsTimeoutError,
+    TransactionRolledBackError,
+    UnsupportedError,
+)
 from jmsframework.model.message import Message, TextMessage
 
 D = TypeVar("D", bound=Destination)
@@ -45,6 +51,7 @@ class Workspace:
         #: Part of every name of this run, so that no destination of anybody else is ever removed.
         self.token = uuid.uuid4().hex[:12]
         self._own: list[Destination] = []
+        self._known_to_exist: set[Destination] = set()
 
     @cached_property
     def existing_queues(self) -> frozenset[Destination]:
@@ -80,11 +87,22 @@ class Workspace:
         outgoing = OutgoingMessage(destination, message or TextMessage("jms doctor"), **{"persistent": False} | options)
         run_blocking(self.session.send(outgoing, self.session.options.deadline(), block))
 
+    def send_and_roll_back(self, destination: Destination) -> None:
+        """Raises the broker's refusal. No consumer gets the message, not even one with a wildcard."""
+        transaction = self.session.transaction()
+        try:
+            run_blocking(transaction.send_all([OutgoingMessage(destination, TextMessage("jms doctor"))], block))
+        except TransactionRolledBackError as error:
+            raise error.__cause__ or error from None
+        finally:
+            transaction.rollback()
+
     @contextmanager
     def consumer(self, source: Destination, selector: str | None = None) -> Iterator[Subscription]:
         subscription = self.session.pull(source, selector, prefetch=10)
         try:
             subscription.open_by(self.session.options.deadline()).result()
+            self._known_to_exist.add(source)
             yield subscription
         finally:
             subscription.close().result()
@@ -99,6 +117,11 @@ class Workspace:
         delivery.ack()
         return delivery.read()
 
+    def reconnect(self) -> None:
+        self.session.close().result()
+        self.session = Session(self.session.options)
+        self.inspector = self.session.inspector
+
     def close(self) -> dict[Destination, JmsError]:
         """Gives what could not be removed, and why."""
         removals = {each: self.session.delete_destination(each) for each in self._own}
@@ -106,9 +129,9 @@ class Workspace:
         for destination, removal in removals.items():
             try:
                 removal.result()
-            except JmsSecurityError:
-                pass  # creating takes the same right, so it never existed
             except JmsError as error:
-                left[destination] = error
+                # A broker also refuses to remove what it has refused to create.
+                if destination in self._known_to_exist or isinstance(error, JmsTimeoutError):
+                    left[destination] = error
         self.session.close().result()
         return left

@@ -143,6 +143,15 @@ def test_it_fails_on_a_broker_that_would_lose_events_and_dead_letters(doctor, ca
     assert doctor(careless_activemq.url)["virtual topics"]["status"] == "warning"
 
 
+def test_a_full_store_fails_and_nothing_is_left_behind(doctor, jms, production_activemq, monkeypatch):
+    monkeypatch.setattr("jmsframework.doctor.connection.PREFIX", "fullstore.doctor")  # full only for this prefix
+
+    findings = doctor(f"{production_activemq.url}?jms.sendTimeout=3000", fails=True)
+
+    assert with_status(findings, "failed") == {"store"}
+    assert destinations(jms, production_activemq.url, "fullstore.doctor") == []
+
+
 def test_it_tells_how_far_the_clocks_differ(doctor, production_activemq, monkeypatch):
     true_time = time.time
     monkeypatch.setattr(time, "time", lambda: true_time() - 300)

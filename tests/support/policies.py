@@ -51,8 +51,15 @@ def everywhere(broker):
 
 
 EVERYWHERE = {"amend": everywhere, "scheduler": False, "statistics": False}
-#: Tests that need what is then off, as parts of their ids.
-NOT_UNDER_THESE_POLICIES = {}
+#: Tests of what such a broker does otherwise, as parts of their ids.
+NOT_UNDER_THESE_POLICIES = {
+    "A full queue refuses, and does not block": [
+        "test_a_transaction_that_a_full_queue_holds",
+        "test_a_transaction_larger_than_its_queues",
+        "test_a_full_queue_slows_a_handler",
+        "test_a_commit_to_a_virtual_topic_waits",
+    ],
+}
 
 
 def choose_tests(config, items):

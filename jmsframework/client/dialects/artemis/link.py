@@ -61,6 +61,10 @@ class ArtemisLink(Link):
         self._transactions_with_acks: set[TransactionId | None] = set()
         self._commits_with_acks: set[int] = set()
 
+    @property
+    def max_frame_size(self) -> int:
+        return self._link.max_frame_size
+
     def send(self, command: Command) -> None:
         match command:
             case WireMessage():

@@ -1,6 +1,7 @@
 """Where dead letters go."""
 
 import logging
+import time
 from collections.abc import Iterator
 from contextlib import aclosing, suppress
 
@@ -18,6 +19,7 @@ from jmsframework.model.retry import Retry
 _CHECK = "dead letters"
 _MOST_NAMED = 3
 _PAGE = 200
+_MOVE_SECONDS = 2.0
 
 # Giving the message up is no error here, so it is not logged.
 _unheard = SafeLogger(logging.Logger(__name__, logging.CRITICAL))
@@ -53,27 +55,31 @@ def try_dead_letter(workspace: Workspace) -> Iterator[Finding]:
     finally:
         consumer.close().result()
 
-    announced = workspace.inspector.queues().result()
-    its_own = [each for each in announced if queue.name in each.name and each != queue]
-    for candidate in its_own or workspace.dialect.own_dead_letter_queues(queue):
+    deadline = time.monotonic() + _MOVE_SECONDS  # a broker may move it after it has answered
+    while (finding := _look_for_trial(workspace, queue)).status is not Status.OK and time.monotonic() < deadline:
+        time.sleep(_MOVE_SECONDS / 8)
+    yield finding
+
+
+def _look_for_trial(workspace: Workspace, source: Destination) -> Finding:
+    its_own = [each for each in workspace.inspector.queues().result() if source.name in each.name and each != source]
+    for candidate in dict.fromkeys([*its_own, *workspace.dialect.own_dead_letter_queues(source)]):
         if _first_letters(workspace, workspace.claim(candidate)):
-            pattern = candidate.name.replace(queue.name, "<queue>")
-            yield Finding(_CHECK, Status.OK, f"Each queue has its own, {pattern}.", value=[pattern])
-            return
+            pattern = candidate.name.replace(source.name, "<queue>")
+            return Finding(_CHECK, Status.OK, f"Each queue has its own, {pattern}.", value=[pattern])
     shared = workspace.dialect.dead_letter_queue
     letters = _first_letters(workspace, shared)
     if letters and workspace.token in letters:
         with workspace.consumer(shared, f"JMSCorrelationID = '{workspace.token}'") as consumer:
             workspace.receive(consumer)
-        yield Finding(_CHECK, Status.OK, f"They go to {shared.name}.", value=[shared.name])
-        return
+        return Finding(_CHECK, Status.OK, f"They go to {shared.name}.", value=[shared.name])
     detail = (
         f"A trial letter is not on {shared.name}, as far as this login can see it. The broker discards dead letters, "
         f"delivers them again, or keeps them elsewhere. Its correlation id is {workspace.token}."
     )
     cure = "In the <policyEntry>: <deadLetterStrategy><sharedDeadLetterStrategy/></deadLetterStrategy>"
     is_certain = letters is not None and len(letters) < _PAGE
-    yield Finding(_CHECK, Status.FAILED if is_certain else Status.UNKNOWN, detail, cure)
+    return Finding(_CHECK, Status.FAILED if is_certain else Status.UNKNOWN, detail, cure)
 
 
 def _first_letters(workspace: Workspace, queue: Destination) -> list[str | None] | None:

@@ -24,7 +24,7 @@ def check_temporary_queues(workspace: Workspace) -> Iterator[Finding]:
         cure = '<tempDestinationAuthorizationEntry read="GROUP" write="GROUP" admin="GROUP"/>'
         if workspace.dialect.has_management_address:
             cure = (
-                "Give it createAddress, createNonDurableQueue, send and consume on the addresses of temporary queues."
+                "Give it createAddress, createNonDurableQueue, send and consume on their addresses."
             )
         yield Finding("temporary queues", Status.WARNING, detail, cure, False)
     else:

@@ -124,7 +124,7 @@ class Workspace:
 
     def close(self) -> dict[Destination, JmsError]:
         """Gives what could not be removed, and why."""
-        removals = {each: self.session.delete_destination(each) for each in self._own}
+        removals = {each: self.session.delete_destination(each) for each in dict.fromkeys(self._own)}
         left = {}
         for destination, removal in removals.items():
             try:

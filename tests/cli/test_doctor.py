@@ -4,6 +4,7 @@ from xml.etree.ElementTree import fromstring
 import pytest
 
 from jmsframework import JmsTemplate
+from tests.artemis.peer import ArtemisPeer
 from tests.support.activemq import ADMIN, GUEST, MIB
 from tests.support.brokers import application_at, collector
 from tests.support.ports import free_port
@@ -150,6 +151,24 @@ def test_a_full_store_fails_and_nothing_is_left_behind(doctor, jms, production_a
 
     assert with_status(findings, "failed") == {"store"}
     assert destinations(jms, production_activemq.url, "fullstore.doctor") == []
+
+
+def test_on_artemis_it_tries_queues_of_its_own_and_writes_that_brokers_xml(doctor, jms, name):
+    with ArtemisPeer() as artemis:
+        findings = doctor(
+            artemis.url,
+            fails=True,
+            bill=f"jms_listener('{name}', send_to='{name}.out')",
+            wild=f"jms_listener('{name}.*')",
+            watch=f"jms_listener('topic://{name}.events.>')",
+        )
+        used = {each["destination"]: each["depth"] for each in destinations(jms, artemis.url, name)}
+
+    assert findings["broker"]["value"]["kind"] == "ActiveMQ Artemis"
+    assert with_status(findings, "ok") >= {"listener bill", "listener bill send_to", "listener bill parking"}
+    assert with_status(findings, "failed") == {"listener wild"}
+    assert fromstring(findings["listener watch"]["cure"]).attrib == {"match": f"{name}.events.#"}
+    assert all(".doctor." in each and not depth for each, depth in used.items())
 
 
 def test_it_tells_how_far_the_clocks_differ(doctor, production_activemq, monkeypatch):

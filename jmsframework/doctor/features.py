@@ -23,9 +23,7 @@ def check_temporary_queues(workspace: Workspace) -> Iterator[Finding]:
         detail = "This login may not use them, so send_and_receive and jms stats will not work."
         cure = '<tempDestinationAuthorizationEntry read="GROUP" write="GROUP" admin="GROUP"/>'
         if workspace.dialect.has_management_address:
-            cure = (
-                "Give it createAddress, createNonDurableQueue, send and consume on their addresses."
-            )
+            cure = "Give it createAddress, createNonDurableQueue, send and consume on their addresses."
         yield Finding("temporary queues", Status.WARNING, detail, cure, False)
     else:
         yield Finding("temporary queues", Status.OK, "They work, and so will send_and_receive.", value=True)

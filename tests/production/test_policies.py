@@ -157,6 +157,7 @@ def test_our_own_dead_letters_join_the_brokers_on_a_queues_own_dead_letter_queue
     queue = f"individual.{name}"
     listener, _ = failing(queue, retry=NO_RETRY)
     with application_at(careless_activemq.url, listener) as app:
+        app.template.send("ActiveMQ.DLQ", "another queue's")
         app.template.send(queue, "the broker moves this")
         wait_until(lambda: queue_exists(app.template, f"DLQ.{queue}"), interval=0.1)
         app.template.send(queue, "and would discard this", persistent=False)

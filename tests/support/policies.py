@@ -58,7 +58,13 @@ NOT_UNDER_THESE_POLICIES = {
         "test_a_transaction_larger_than_its_queues",
         "test_a_full_queue_slows_a_handler",
         "test_a_commit_to_a_virtual_topic_waits",
+        "test_a_held_send_that_later_ones_overtook",
+        "test_a_group_that_a_full_queue_holds",
+        "test_a_full_queue_holds_up_only",
+        "test_a_full_queue_loses_nothing",
+        "test_a_link_that_stays_blocked",
     ],
+    "It counts with the statistics plugin": ["test_the_consumer_goes_once", "test_a_lost_link_neither_loses_nor"],
 }
 
 

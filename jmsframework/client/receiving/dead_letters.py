@@ -38,7 +38,7 @@ ORIGINAL_DESTINATION_PROPERTY = "originalDestination"
 SUBSCRIPTION_PROPERTY = "originalSubscription"
 _LONGEST_CAUSE = 1800  # with its stamp, it must fit a STOMP header
 _MOST_REMEMBERED = 2000
-_LIST_AGAIN_SECONDS = 30.0
+_LOOK_AGAIN_SECONDS = 30.0
 _STAMP = re.compile(r" \[failed at (\S+Z) on (.*), after (\d+) tr(?:y|ies)\]\Z")
 
 logger = get_logger(__name__)
@@ -77,8 +77,9 @@ class DeadLetters:
         # The causes of the latest poison acks, by message id, in case the broker delivers one again.
         self._poisoned: OrderedDict[str, str] = OrderedDict()
         self._broker_reschedules = False
-        self._queues: Future[frozenset[Destination]] = Future.of(frozenset())
-        self._queues_listed_at = -math.inf
+        # The dead letter queues of each source's own.
+        self._found: dict[Destination, Future[list[Destination]]] = {}
+        self._forget_at = -math.inf
 
     def was_given_up(self, delivery: Delivery) -> bool:
         """Whether it has had all its tries here, and only the broker's `redeliveryPlugin` has brought it back."""
@@ -96,7 +97,7 @@ class DeadLetters:
         if self._broker_keeps_it(delivery):
             self._poison(delivery, cause)
             return True
-        for queue in (*await self._own_queues(delivery), shared):
+        for queue in (*await self._own_queues(delivery.wire.destination), shared):
             if (refusal := await self._move(delivery, queue, cause)) is None:
                 return True
         logger.error(
@@ -125,21 +126,25 @@ class DeadLetters:
         if len(self._poisoned) > _MOST_REMEMBERED:
             self._poisoned.popitem(last=False)
 
-    async def _own_queues(self, delivery: Delivery) -> list[Destination]:
+    def _own_queues(self, source: Destination) -> Future[list[Destination]]:
+        if time.monotonic() > self._forget_at:
+            self._found, self._forget_at = {}, time.monotonic() + _LOOK_AGAIN_SECONDS
+        if source not in self._found or self._found[source].error:
+            self._found[source] = drive(self._find_own_queues(source))
+        return self._found[source]
+
+    async def _find_own_queues(self, source: Destination) -> list[Destination]:
         """A broker does not tell its policy. But where a queue has a dead letter queue of its own, that one exists."""
         channel = await self._connection.connected(self._connection.options.deadline())
-        names = channel.dialect.own_dead_letter_queues(delivery.wire.destination)
-        if names and (self._queues.error or time.monotonic() > self._queues_listed_at + _LIST_AGAIN_SECONDS):
-            self._queues, self._queues_listed_at = drive(list_queues(self._connection, channel)), time.monotonic()
-        existing = await self._queues
-        if own := [each for each in names if each in existing]:
+        names = channel.dialect.own_dead_letter_queues(source)
+        listed = await list_queues(self._connection, channel) if names else frozenset()
+        if own := [each for each in names if each in listed]:
             return own
-        if not (names and existing) or channel.dialect.dead_letter_queue in existing:
-            return []
-        # No dead letter queue is listed, and so the list may be one that leaves them out.
-        if found := await find_one_with_messages(self._connection, channel, names):
-            self._queues = Future.of(existing | {found})
-        return [found] if found else []
+        # The list may leave out a queue that the broker has made itself.
+        if listed and (self._poisoned or channel.dialect.dead_letter_queue not in listed):
+            found = await find_one_with_messages(self._connection, channel, names)
+            return [found] if found else []
+        return []
 
     async def _move(self, delivery: Delivery, queue: Destination, cause: str) -> JmsSecurityError | None:
         """Gives the refusal, if this user may not write to the queue."""

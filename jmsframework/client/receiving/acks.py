@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice, pairwise, takewhile
+from itertools import pairwise, takewhile
 from operator import attrgetter
 
 from jmsframework.client.delivery import Delivery
@@ -95,7 +95,8 @@ class Acknowledger:
 
     def nudge(self) -> None:
         """ActiveMQ looks at a durable subscription's new prefetch only when an ack arrives."""
-        self.report(islice(self._unacknowledged, 1), AckType.REDELIVERED)
+        # The latest, since it is the least likely to be acknowledged already, in a commit that is under way.
+        self.report(self.unacknowledged()[-1:], AckType.REDELIVERED)
 
     def unacknowledged(self) -> list[Delivery]:
         return _in_order(self._unacknowledged)

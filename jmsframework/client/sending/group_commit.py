@@ -128,13 +128,13 @@ class GroupCommit(ABC, Generic[P]):
             doubt = error
         except JmsError as error:
             # A store that saw an id in a failed commit might drop it as a duplicate.
-            return self._break_up(group, needs_new_ids=isinstance(error, CommitRefusedError))
+            return await self._break_up(group, needs_new_ids=isinstance(error, CommitRefusedError))
         for part in group:
             self._note_outcome(part, doubt)
         return None
 
-    def _break_up(self, group: list[P], *, needs_new_ids: bool) -> None:
-        for part in reversed(group):
+    async def _break_up(self, group: list[P], *, needs_new_ids: bool) -> None:
+        for part in group:
             part.goes_alone = True
             part.messages = [
                 replace(
@@ -144,4 +144,10 @@ class GroupCommit(ABC, Generic[P]):
                 )
                 for message in part.messages
             ]
-            self._waiting.appendleft(part)
+        if self._keeps_order:
+            self._waiting.extendleft(reversed(group))
+            return
+        for part in filter(self._is_wanted, group):
+            self._commit_alone(part)
+        # The next group would queue behind their syncs, miss its own time, and be broken up in turn.
+        await self._io.within(drive(self._connection.round_trip()), time.monotonic() + _ALONE_SECONDS)

@@ -266,3 +266,17 @@ def test_the_letters_that_activemq_keeps_for_each_queue_are_listed_and_replayed(
     assert (letter["destination"], letter["tries"], letter["replayed_at"]) == (f"queue://DLQ.{queue}", 1, None)
     with template_at(url) as template:
         assert (bodies(template, queue), bodies(template, f"DLQ.{queue}")) == (["sms"], [])
+
+
+@pytest.mark.brokers("embedded-tcp")
+def test_on_a_terminal_a_replay_asks_before_it_creates_a_queue(template, broker_url, embedded_broker, tmp_path):
+    template.send("ActiveMQ.DLQ", "sms")
+    keyboard, terminal = pty.openpty()
+    command = sys.executable, "-m", "jmsframework", "dlq", "replay", "--all", "--to", "ordrs", "--url", broker_url
+
+    with open(keyboard, "w") as keys, open(terminal) as typed:
+        print("n", file=keys, flush=True)
+        asked = subprocess.run(command, stdin=typed, capture_output=True, text=True, cwd=tmp_path, check=False)
+
+    assert asked.returncode == 1 and "queue://ordrs does not exist" in asked.stderr
+    assert "ordrs" not in embedded_broker.statistics().queues

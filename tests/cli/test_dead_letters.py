@@ -254,8 +254,8 @@ def test_a_queue_of_dead_letters_for_each_queue_is_found_unasked(cli, template, 
     assert [each.body for each in template.browse(name)] == ["letter"]
 
 
-def test_the_letters_that_activemq_keeps_for_each_queue_are_listed_and_replayed(jms, production_activemq, name):
-    queue, url = f"individual.{name}", production_activemq.url
+def test_the_letters_that_activemq_keeps_for_each_queue_are_listed_and_replayed(jms, careless_activemq, name):
+    queue, url = f"individual.{name}", careless_activemq.url
     with application_at(url, failing(queue)) as app:
         app.template.send(queue, "sms")
         wait_until(lambda: bodies(app.template, f"DLQ.{queue}"))

@@ -2,7 +2,9 @@
 
 from contextlib import suppress
 
-from jmsframework import JmsApplication, JmsTemplate, JmsTimeoutError, Settings, jms_listener
+from jmsframework import JmsApplication, JmsTemplate, JmsTimeoutError, Queue, Settings, jms_listener
+from jmsframework.admin.statistics import read_statistics
+from tests.support.running_broker import RunningBroker
 
 #: A `small.*` queue lets this in, and is then full.
 FILLER = "x" * 70_000
@@ -45,4 +47,7 @@ def bodies(template, queue):
 
 def queue_statistics(template, queue):
     """Over OpenWire only, since the answer is a MapMessage."""
+    if RunningBroker.is_artemis_in_use:
+        (figures,) = (each for each in read_statistics(template).destinations if each.destination == Queue(queue))
+        return {"size": figures.depth, "consumerCount": figures.consumers}
     return template.send_and_receive(f"ActiveMQ.Statistics.Destination.{queue}", "", persistent=False).body

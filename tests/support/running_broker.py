@@ -8,10 +8,19 @@ from urllib.parse import urlsplit
 # Tests of what Artemis does otherwise, as parts of their ids. docs/brokers.md has the differences.
 NOT_ON_ARTEMIS = {
     "STOMP": ["tests/stomp/", "test_a_busy_handler_does_not_cost_the_link"],
-    "Sends": ["test_runs_of_sends.py", "test_a_group_whose_commit_is", "test_producer_acks_that_come_in_runs"],
+    "Sends": [
+        "test_runs_of_sends.py",
+        "test_a_group_whose_commit_is",
+        "test_producer_acks_that_come_in_runs",
+        "test_topic_links.py",
+    ],
     "A half-dead link": ["test_a_new_link_takes_the_client_id_and"],
-    "Lost links": ["test_lost_links_never_count"],
-    "A queue and a topic of one name": ["test_one_client_id_serves_two_durables", "test_a_run_longer_than_the_pre"],
+    "Lost links": ["test_lost_links_never_count", "test_a_handler_whose_commit_is_unanswered"],
+    "A queue and a topic of one name": [
+        "test_one_client_id_serves_two_durables",
+        "test_a_run_longer_than_the_pre",
+        "test_a_durable_listeners_replica_stands_by",
+    ],
     "Browsing": [
         "test_acks_cover_only_finished",
         "past_activemqs_limit",
@@ -20,10 +29,16 @@ NOT_ON_ARTEMIS = {
     ],
     "Repeats": ["test_a_bad_cron_expression"],
     "Virtual topics": ["test_a_commit_to_a_virtual_topic_waits", "test_what_a_java_consumer_poisons"],
-    "Temporary queues": ["test_a_temporary_queue_ends_when", "asks_and_java_answers", "rolls_back_a_failure_and_then"],
+    "Temporary queues": [
+        "test_a_temporary_queue_ends_when",
+        "asks_and_java_answers",
+        "rolls_back_a_failure_and_then",
+        "test_a_refusal_that_names_no_command",
+    ],
     "Statistics": ["test_stats_show_depth", "test_durable_subscriptions_are_listed_as_far"],
+    "Parked retries": ["only_the_queues_in_use_exist"],
     "@scheduled": ["test_ticks_that_come_during_a_run"],
-    "Dead letters": ["test_a_message_that_java_keeps_rolling_back"],
+    "Dead letters": ["test_a_message_that_java_keeps_rolling_back", "test_the_largest_message_that_can_be_sent"],
     "Values": [
         "tells_a_new_message_from_a_repeat[activemq-tcp-map",
         "test_every_kind_of_body_crosses",
@@ -36,6 +51,8 @@ NOT_ON_ARTEMIS = {
 
 
 class RunningBroker:
+    is_artemis_in_use = False
+
     def __init__(self, urls, restart_command=None):
         self._restart_command = restart_command
         self._urls = {urlsplit(url).scheme: url for url in urls}
@@ -44,10 +61,11 @@ class RunningBroker:
         self.port, self.stomp_port = urlsplit(self.url or "").port, urlsplit(self.stomp_url or "").port
 
     def __enter__(self):
+        RunningBroker.is_artemis_in_use = self._is_artemis
         return self
 
     def __exit__(self, *_):
-        pass
+        RunningBroker.is_artemis_in_use = False
 
     def __str__(self):
         return ", ".join(self._urls.values())

@@ -63,8 +63,24 @@ NOT_UNDER_THESE_POLICIES = {
         "test_a_full_queue_holds_up_only",
         "test_a_full_queue_loses_nothing",
         "test_a_link_that_stays_blocked",
+        "test_a_full_queue_fails_no_message",
+        "test_a_long_move_shows",
     ],
-    "It counts with the statistics plugin": ["test_the_consumer_goes_once", "test_a_lost_link_neither_loses_nor"],
+    "It needs the statistics plugin or the scheduler": [
+        "test_the_consumer_goes_once",
+        "test_a_lost_link_neither_loses_nor",
+        "test_stats_show_depth",
+        "test_parked_and_delayed_messages_show",
+        "test_a_sound_broker_passes",
+    ],
+    "It looks on ActiveMQ.DLQ alone": ["test_a_dead_letter_that_is_sent_back"],
+    "With a policy, a browse ends after 400": ["test_a_deep_queue_is_mended", "test_a_move_that_loses_its_link"],
+    "Java's client stops with a prefetch of 0": [
+        "test_python_asks_and_java_answers",
+        "test_springs_jackson_converter_reads_results",
+        "test_a_java_object_that_python_reads_and_sends_on",
+    ],
+    "It compares the embedded broker with a stock ActiveMQ": ["tests/broker/"],
 }
 
 

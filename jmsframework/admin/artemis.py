@@ -1,6 +1,7 @@
 """Artemis's figures, from its management address. That answers a message as a call of the broker's JMX operation."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 
@@ -13,7 +14,9 @@ from jmsframework.model.errors import BrokerError, JmsTimeoutError
 from jmsframework.model.message import TextMessage
 
 _LIST_QUEUES = {"_AMQ_ResourceName": "broker", "_AMQ_OperationName": "listQueues"}
-_NO_FILTER = '{"field": "", "operation": "", "value": ""}'
+# Artemis fails the whole call if a queue goes while it is being listed, as temporary ones keep doing.
+_LASTING_QUEUES = '{"field": "temporary", "operation": "EQUALS", "value": "false"}'
+_TRIES = 3
 _PAGE = 1000
 # A durable subscription's queue is its client id and its name, in each of which a dot is escaped.
 _SUBSCRIPTION = re.compile(r"((?:[^.\\]|\\.)+)\.((?:[^.\\]|\\.)+)")
@@ -35,10 +38,17 @@ class ArtemisQueue:
 
 def list_queues(session: AdminSession) -> list[ArtemisQueue]:
     """Raises JmsSecurityError unless the user has the `manage` permission."""
+    for _ in range(_TRIES - 1):
+        with suppress(BrokerError):
+            return _list_queues(session)
+    return _list_queues(session)
+
+
+def _list_queues(session: AdminSession) -> list[ArtemisQueue]:
     rows: list[dict[str, str]] = []
     with session.temporary_queue() as answers, session.reader(answers) as reader:
         for page in count(1):
-            arguments = orjson.dumps([_NO_FILTER, page, _PAGE]).decode()
+            arguments = orjson.dumps([_LASTING_QUEUES, page, _PAGE]).decode()
             session.send(MANAGEMENT_ADDRESS, TextMessage(arguments, properties=dict(_LIST_QUEUES), reply_to=answers))
             answer = next(reader.until_silent(session.patience), None)
             if answer is None:
@@ -48,7 +58,7 @@ def list_queues(session: AdminSession) -> list[ArtemisQueue]:
             rows += found
             if len(found) < _PAGE:
                 break
-    return [_queue(row) for row in rows if row["temporary"] != "true" or row["routingType"] == "MULTICAST"]
+    return list(map(_queue, rows))
 
 
 def _read_page(body: str) -> list[dict[str, str]]:

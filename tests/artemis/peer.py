@@ -54,7 +54,7 @@ class ArtemisPeer(socketserver.ThreadingTCPServer):
         self.lock = threading.Lock()
         self.queues = defaultdict(deque)
         self.multicast = defaultdict(set)
-        self.consumers, self.held = [], []
+        self.consumers, self.held, self.listings = [], [], 0
         self.client_ids, self.duplicate_ids, self.groups = set(), set(), {}
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -113,6 +113,9 @@ class ArtemisPeer(socketserver.ThreadingTCPServer):
         return waiting.popleft()
 
     def _list_queues(self):
+        self.listings += 1
+        if self.listings == 1:  # as when a queue goes while it is being listed
+            return encode_body(wire.BodyKind.TEXT, json.dumps(['Cannot invoke it because "q" is null']))
         addresses = {queue: address for address, queues in self.multicast.items() for queue in queues}
         rows = [
             {
@@ -121,12 +124,12 @@ class ArtemisPeer(socketserver.ThreadingTCPServer):
                 "routingType": "MULTICAST" if name in addresses else "ANYCAST",
                 "filter": "",
                 "durable": "true",
-                "temporary": str(name.startswith("ID:")).lower(),
                 "consumerCount": str(sum(name in each.queues for each in self.consumers)),
                 **dict.fromkeys(("messageCount", "messagesAdded"), str(len(waiting))),
                 "messagesAcked": "0",
             }
             for name, waiting in self.queues.items()
+            if not name.startswith("ID:")
         ]
         return encode_body(wire.BodyKind.TEXT, json.dumps([json.dumps({"data": rows, "count": len(rows)})]))
 

@@ -63,7 +63,7 @@ def drain(run: Run, *, ack_every: int) -> Stopwatch:
 
     def on_message(frame: Any) -> None:
         Event.model_validate_json(frame.body)
-        if next(numbers) % ack_every == 0:
+        if (run.count - next(numbers)) % ack_every == 0:
             client.stomp.ack(frame.headers["ack"])
         countdown.tick()
 

@@ -1,6 +1,5 @@
 """Runs each move, replay or deletion in a thread, and shows its progress if it takes long."""
 
-import logging
 import secrets
 import threading
 from collections import Counter, OrderedDict
@@ -13,6 +12,7 @@ from starlette.responses import Response
 from jmsframework.admin.dead_letters import is_named_for_dead_letters
 from jmsframework.admin.display import as_line
 from jmsframework.admin.moving import Moved, Outcome, Refused
+from jmsframework.concurrency.logs import get_logger
 from jmsframework.console.visit import Banner, Visit, address, counted
 from jmsframework.model.destination import Destination
 from jmsframework.model.errors import JmsError
@@ -21,7 +21,7 @@ from jmsframework.model.errors import JmsError
 _QUICK_SECONDS = 2.0
 _REMEMBERED = 50
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 
 class Task:

@@ -3,7 +3,6 @@
 This works in any process that has Django's settings, whether or not the app is installed.
 """
 
-import logging
 import os
 from collections.abc import Callable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -14,13 +13,14 @@ from asgiref.sync import SyncToAsync, ThreadSensitiveContext
 from django.conf import settings
 from django.db import connections
 
+from jmsframework.concurrency.logs import get_logger
 from jmsframework.concurrency.waiting import running_loop
 from jmsframework.django.lending import Loan
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-logger = logging.getLogger("jmsframework.django")
+logger = get_logger("jmsframework.django")
 
 #: Threads that have run the queries of an async handler, each with its connections. The latest is used first.
 _spare_threads: list[ThreadPoolExecutor] = []

@@ -1,6 +1,5 @@
 """The outbox and the inbox on Django's databases."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any, Unpack
 
@@ -10,6 +9,7 @@ from django.db import DEFAULT_DB_ALIAS, connections, router, transaction
 from jmsframework import ConfigurationError, JmsApplication, JmsTemplate, Message, SendOptions
 from jmsframework.application.components import Component, Infrastructure
 from jmsframework.concurrency.app_loop import AppLoop
+from jmsframework.concurrency.logs import get_logger
 from jmsframework.concurrency.waiting import Wait, running_loop
 from jmsframework.django.lending import Lender
 from jmsframework.django.store import DjangoOutboxStore
@@ -20,7 +20,7 @@ from jmsframework.outbox.inbox import KEEP_FOR, BaseInbox
 from jmsframework.outbox.outbox import BaseOutbox, FailedMessage
 from jmsframework.outbox.relays import relays_of
 
-logger = logging.getLogger("jmsframework.sql")
+logger = get_logger("jmsframework.sql")
 
 
 class Outbox(Infrastructure):

@@ -4,7 +4,6 @@ No other connection would see the rows of a TestCase, or be rolled back with it.
 statement at once if another connection is writing.
 """
 
-import logging
 import threading
 import time
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from django.db import DatabaseError, connections
 
 from jmsframework import IllegalStateError
 from jmsframework.concurrency.affinity import this_thread
+from jmsframework.concurrency.logs import get_logger
 from jmsframework.concurrency.waiting import running_loop
 from jmsframework.django.test_runs import is_in_own_transaction, is_in_test_transaction, is_test_run, main_connections
 
@@ -26,7 +26,7 @@ _RUN_FREELY = (
     "django_db(transaction=True)), on a database that is not SQLite in memory."
 )
 
-logger = logging.getLogger("jmsframework.django")
+logger = get_logger("jmsframework.django")
 
 
 class Lender:

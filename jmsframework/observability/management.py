@@ -1,7 +1,6 @@
 """Health and metrics over HTTP, for a worker that has no web server."""
 
 import importlib.util
-import logging
 import socket
 import sys
 import threading
@@ -17,6 +16,7 @@ import orjson
 from jmsframework import ConfigurationError, Health, JmsApplication
 from jmsframework.application.components import Component, Infrastructure
 from jmsframework.concurrency.app_loop import AppLoop
+from jmsframework.concurrency.logs import get_logger
 from jmsframework.concurrency.waiting import Wait
 from jmsframework.config import sections
 
@@ -32,7 +32,7 @@ _LIVENESS_PATHS = ("/health/liveness", "/actuator/health/liveness", "/livez")
 _METRICS_PATHS = ("/metrics", "/actuator/prometheus")
 _STOP_CHECK_SECONDS = 0.1
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 
 def management_sources(sources: Sequence[object]) -> list[object]:

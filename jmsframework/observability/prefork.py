@@ -5,7 +5,6 @@ those, so a thread copies them into metrics that do.
 """
 
 import atexit
-import logging
 import os
 import threading
 import time
@@ -16,6 +15,8 @@ from prometheus_client.core import Metric
 from prometheus_client.multiprocess import mark_process_dead
 from prometheus_client.registry import Collector
 from prometheus_client.samples import Sample
+
+from jmsframework.concurrency.logs import get_logger
 
 _COPY_EVERY_SECONDS = 1.0
 _UP = "jms_up"
@@ -29,7 +30,7 @@ _GAUGE_MODES: dict[str, Literal["livemin", "livemax"]] = {
     "jms_outbox_lag_seconds": "livemax",
 }
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 
 def is_multiprocess() -> bool:

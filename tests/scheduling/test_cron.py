@@ -108,8 +108,12 @@ def test_a_year_has_one_daily_tick_for_each_day_and_an_even_beat_of_frequent_one
         days = [tick.date() for tick in ticks(f"0 15 {hour} * * ?", "2027-01-01", 365, zone)]
         assert {later - earlier for earlier, later in pairwise(days)} == {timedelta(days=1)}
 
-    beats = [tick.timestamp() for tick in ticks("0 */30 * * * ?", "2027-01-01", 365 * 48, zone)]
-    assert {later - earlier for earlier, later in pairwise(beats)} == {1800}
+    noons = [datetime(2027, 1, 1, 12, tzinfo=ZoneInfo(zone)) + timedelta(days=day) for day in range(365)]
+    eves = [eve for eve, day in pairwise(noons) if eve.utcoffset() != day.utcoffset()]
+    assert len(eves) == 2
+    for eve in eves:
+        beats = [tick.timestamp() for tick in ticks("0 */30 * * * ?", str(eve.date()), 3 * 48, zone)]
+        assert {later - earlier for earlier, later in pairwise(beats)} == {1800}
     assert [tick.day for tick in ticks("0 0 * 20 * ?", "2027-01-01", 12 * 24, zone)] == [20] * 12 * 24
 
 

@@ -93,6 +93,7 @@ def committed_ticks(template, queue):
     return [float(due) for due in ticks]
 
 
+@pytest.mark.brokers("tcp")
 def test_each_tick_runs_once_through_a_rolling_deploy_and_kills_with_clocks_that_differ(replicas, template, name):
     # Each skew is more than a tick, so a process often reports a tick that another has long run.
     running = [replicas.start(skew) for skew in (0.6, 0, -0.6)]

@@ -236,7 +236,7 @@ public class Contender {
 
             @Override
             protected void commitIfNecessary(Session session, Message message) throws JMSException {
-                if (++handled % 100 == 0) message.acknowledge();
+                if ((count - ++handled) % 100 == 0) message.acknowledge();
             }
         };
         return started(container, url, listener);

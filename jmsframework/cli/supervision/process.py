@@ -1,6 +1,5 @@
 """A worker process, as the supervisor sees it. No method waits."""
 
-import logging
 import math
 import os
 import signal
@@ -13,8 +12,9 @@ from contextlib import suppress
 
 from jmsframework.application.health import Health
 from jmsframework.cli.supervision.protocol import REPORTS, SOCKET_VARIABLE, START, STOP, Failed, Loaded, Running
+from jmsframework.concurrency.logs import get_logger
 
-logger = logging.getLogger("jmsframework.supervisor")
+logger = get_logger("jmsframework.supervisor")
 
 
 class WorkerProcess:

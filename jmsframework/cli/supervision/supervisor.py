@@ -1,6 +1,5 @@
 """Starts the workers, replaces those that end, and holds what they share."""
 
-import logging
 import os
 import time
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from jmsframework.cli.supervision.health import joint_health, worker_health
 from jmsframework.cli.supervision.process import WorkerProcess
 from jmsframework.cli.supervision.protocol import Loaded
 from jmsframework.client import ConnectionOptions, Session
+from jmsframework.concurrency.logs import get_logger
 from jmsframework.model.errors import ConfigurationError
 from jmsframework.observability.management import ManagementServer
 
@@ -26,7 +26,7 @@ _STEADY_SECONDS = 60.0
 _CLOSING_SECONDS = 10.0
 _METRICS_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 
-logger = logging.getLogger("jmsframework.supervisor")
+logger = get_logger("jmsframework.supervisor")
 
 
 @dataclass(slots=True)

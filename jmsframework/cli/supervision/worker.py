@@ -1,7 +1,6 @@
 """What a worker process does: it runs the application, reports its health, and obeys the supervisor."""
 
 import ctypes
-import logging
 import os
 import signal
 import socket
@@ -16,6 +15,7 @@ from jmsframework.application.hooks import on_startup
 from jmsframework.application.signals import request_stop
 from jmsframework.cli.logs import configure_logging
 from jmsframework.cli.supervision.protocol import REPORTS, SOCKET_VARIABLE, START, Failed, Loaded, Report, Running
+from jmsframework.concurrency.logs import get_logger
 from jmsframework.config import Settings
 from jmsframework.config.logs import Logging
 from jmsframework.observability.management import metrics_sources
@@ -24,7 +24,7 @@ from jmsframework.transport.url import parse_broker_url
 _REPORT_EVERY_SECONDS = 0.25
 _PR_SET_PDEATHSIG = 1
 
-logger = logging.getLogger("jmsframework.supervisor")
+logger = get_logger("jmsframework.supervisor")
 
 
 def work(load: Callable[[], JmsApplication], *, with_pid: bool) -> None:

@@ -54,6 +54,7 @@ class Acknowledger:
         finished = self._unacknowledged.intersection([self._finished.popleft() for _ in range(len(self._finished))])
         if self._kept and not self._kept <= finished:
             # ActiveMQ takes one credit back for each ack, also for a message that never earned one.
+            self._uncredited += _in_order(finished - self._kept)
             self._credit()
         for run in _unbroken_runs(_in_order(finished)):
             ack_type = AckType.STANDARD if len(run) > 1 else AckType.INDIVIDUAL

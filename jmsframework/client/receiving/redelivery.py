@@ -230,6 +230,7 @@ class Redelivery:
             else:
                 record = _record_of(delivery)
                 record = replace(record, postponements=record.postponements + 1)
+                policy.log(logging.INFO, delivery, f"puts it off for {failure.seconds:g}s, as its handler asked.")
                 await wait(self._park(policy, delivery, record, failure.seconds))
         else:
             delivery.failures += 1

@@ -38,6 +38,9 @@ for size in sizes:
                         entry.runs.setdefault(size, []).append(result)
             print("", "", *report.details(workload, size), sep="\n", flush=True)
 
-print("", *report.summary(chosen, sizes), sep="\n")
+if compared := [workload for workload in chosen if workload.has_peer]:
+    print("", *report.summary(compared, sizes), sep="\n")
+if unmatched := [workload for workload in chosen if not workload.has_peer]:
+    print("", *report.unmatched(unmatched, sizes), sep="\n")
 if arguments.chart:
-    arguments.chart.write_text(report.chart(chosen, sizes[0]), encoding="utf-8")
+    arguments.chart.write_text(report.chart(compared, sizes[0]), encoding="utf-8")

@@ -8,11 +8,12 @@ from functools import cache
 from pathlib import Path
 
 from benchmarks.contenders.common import CALLERS, Events
-from benchmarks.workloads import Entry, Target, Workload
+from benchmarks.workloads import Backlog, Entry, Target, Workload
 from jmsframework import ConnectionFactory, Destination, JmsTemplate, Queue, Topic
-from jmsframework.client import ConnectionOptions, Session
+from jmsframework.client import CAUSE_PROPERTY, ORIGINAL_DESTINATION_PROPERTY, ConnectionOptions, Session
 from tests.support import jvm
 from tests.support.activemq import ActiveMQ
+from tests.support.postgres import Postgres
 from tests.support.processes import Process, python, python_script
 from tests.support.waiting import wait_until
 
@@ -33,6 +34,7 @@ class Arena(ExitStack):
         self._numbers = itertools.count()
         self.contender = cache(self._start_contender)
         self.template = cache(lambda url: self.enter_context(JmsTemplate.from_url(url)))
+        self.postgres = cache(lambda: self.enter_context(Postgres(durable=True)))
         self.activemq = self.enter_context(ActiveMQ(full_speed=True))
         data_dir = self.enter_context(tempfile.TemporaryDirectory())
         self.embedded_url = self.enter_context(python_script(EMBEDDED_BROKER, data_dir)).read_line()
@@ -42,25 +44,29 @@ class Arena(ExitStack):
         own_url = self.embedded_url if entry.on_embedded_broker else self.activemq.url
         url, name = self.activemq.stomp_url if entry.over_stomp else own_url, f"bench{next(self._numbers)}"
         count, source = self.events.scale(entry.count), Queue(f"{name}.in")
-        if workload.has_backlog:
-            self.fill(own_url, source.name, count)
+        if workload.backlog:
+            self.fill(own_url, source.name, count, workload.backlog, failed_on=f"{name}.0")
         target, stores = self._prepare(own_url, workload.target, name)
 
-        process = self.contender(entry.contender)
-        process.write_line(f"{entry.method} {url} {source.name} {target} {count} {self.events.size}")
-        result = json.loads(process.expect(r"^RESULT (.*)", timeout=180)[1])
+        origin = self.postgres().url if workload.has_database else source.name
+        result = self._ask(entry.contender, entry.method, url, origin, target, count)
 
         each = count // CALLERS if workload.target == "64 queues" else count
         wait_until(lambda: all(self.counts(own_url, store.name)[0] == each for store in stores), what="all to arrive")
-        if workload.has_backlog or not stores:
+        if workload.backlog or not stores:
             wait_until(lambda: self.counts(own_url, source.name) == (count, 0), what=f"{entry.label} to consume all")
             stores.append(source)
         self.delete(own_url, *stores)
         return result | {"count": count}
 
-    def fill(self, url: str, queue: str, count: int) -> None:
-        for batch in self.events.batches(count):
-            self.template(url).send_all(queue, batch)
+    def fill(self, url: str, queue: str, count: int, backlog: Backlog = "events", failed_on: str = "") -> None:
+        if backlog == "Java maps":
+            self._ask("spring", "send_maps", url, "-", queue, count)
+            return
+        events = Events(self.events.size, "ok 😀 好 🎉👍 ") if backlog == "emoji" else self.events
+        death = {ORIGINAL_DESTINATION_PROPERTY: f"queue://{failed_on}", CAUSE_PROPERTY: "KeyError: 'user'"}
+        for batch in events.batches(count):
+            self.template(url).send_all(queue, batch, properties=death if backlog == "dead letters" else {})
 
     def counts(self, url: str, name: str) -> tuple[int, int]:
         """How many messages a destination has had, and how many it has now."""
@@ -79,6 +85,11 @@ class Arena(ExitStack):
         for destination in destinations:
             session.delete_destination(destination).result()
         session.close().result()
+
+    def _ask(self, contender: str, method: str, url: str, source: str, target: str, count: int) -> dict:
+        process = self.contender(contender)
+        process.write_line(f"{method} {url} {source} {target} {count} {self.events.size}")
+        return json.loads(process.expect(r"^RESULT (.*)", timeout=180)[1])
 
     def _prepare(self, url: str, target: Target | None, name: str) -> tuple[str, list[Destination]]:
         """What a contender sends to, and where the broker stores that."""

@@ -16,7 +16,7 @@ def rate(entry: Entry, size: int) -> float:
 
 
 def best(workload: Workload, size: int, *, ours: bool) -> Entry:
-    entries = [each for each in workload.entries if (each.contender == "ours") == ours and not each.on_embedded_broker]
+    entries = [each for each in workload.entries if each.is_ours == ours and not each.on_embedded_broker]
     return max(entries, key=lambda entry: rate(entry, size))
 
 
@@ -41,6 +41,15 @@ def summary(workloads: list[Workload], sizes: list[int]) -> Iterator[str]:
         yield f"| {' | '.join(cells)} |"
 
 
+def unmatched(workloads: list[Workload], sizes: list[int]) -> Iterator[str]:
+    """Our rate at each size, where there is no peer."""
+    yield f"| Messages/s | {' | '.join(map(_bytes, sizes))} |"
+    yield f"|---|{'--:|' * len(sizes)}"
+    for workload in workloads:
+        cells = [_round(rate(best(workload, size, ours=True), size)) for size in sizes]
+        yield f"| {workload.title} | {' | '.join(cells)} |"
+
+
 def _bytes(size: int) -> str:
     return f"{size} B" if size < 1000 else f"{size // 1000} KB"
 
@@ -58,7 +67,7 @@ def chart(workloads: list[Workload], size: int) -> str:
         y += 24
         for entry in entries:
             width = 400 * rate(entry, size) / max(rate(each, size) for each in entries)
-            colour = "#2457d6" if entry.contender == "ours" else "#aab2c0"
+            colour = "#2457d6" if entry.is_ours else "#aab2c0"
             shapes += [
                 f'<text x="212" y="{y + 12}" text-anchor="end">{escape(entry.label)}</text>',
                 f'<rect x="220" y="{y}" width="{width:.0f}" height="15" rx="2" fill="{colour}"/>',

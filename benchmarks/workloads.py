@@ -1,9 +1,10 @@
 """What is compared with what."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 Target = Literal["queue", "64 queues", "virtual topic", "durable topic"]
+Backlog = Literal["events", "emoji", "Java maps", "dead letters"]
 
 
 @dataclass(eq=False)
@@ -19,16 +20,25 @@ class Entry:
     #: By the size of the messages.
     runs: dict[int, list[dict]] = field(default_factory=dict)
 
+    @property
+    def is_ours(self) -> bool:
+        return self.contender.startswith("ours")
+
 
 @dataclass(frozen=True)
 class Workload:
     name: str
     title: str
     entries: list[Entry]
-    #: Whether it starts with a backlog to consume.
-    has_backlog: bool = False
+    #: What waits to be consumed when it starts.
+    backlog: Backlog | None = None
     #: Where its messages go, and stay.
     target: Target | None = None
+    has_database: bool = False
+
+    @property
+    def has_peer(self) -> bool:
+        return not all(entry.is_ours for entry in self.entries)
 
 
 def _ours(method: str, count: int, how: str = "") -> Entry:
@@ -62,7 +72,11 @@ def _batches(name: str, title: str, target: Target, count: int) -> Workload:
 
 
 def _consuming(name: str, title: str, *entries: Entry, target: Target | None = None) -> Workload:
-    return Workload(name, title, list(entries), has_backlog=True, target=target)
+    return Workload(name, title, list(entries), backlog="events", target=target)
+
+
+def _unmatched(name: str, title: str, method: str, count: int, **options: Any) -> Workload:
+    return Workload(name, title, [Entry("jmsframework", "ours_unmatched", method, count)], **options)
 
 
 WORKLOADS = [
@@ -182,5 +196,21 @@ WORKLOADS = [
         "`send_all` over STOMP",
         [_ours("batches", 10_000, "STOMP"), _python("stomp.py", "", "batches", 10_000)],
         target="queue",
+    ),
+    _unmatched("drain-plain", "Drain into a `def`, to compare the next four with", "drain", 30_000, backlog="events"),
+    _unmatched("drain-emoji", "Drain text that is dense with emoji", "drain", 15_000, backlog="emoji"),
+    _unmatched("drain-objects", "Drain ObjectMessages, each a map of 20", "drain_maps", 4_000, backlog="Java maps"),
+    _unmatched("drain-tracing", "Drain with tracing on", "drain_traced", 12_000, backlog="events"),
+    _unmatched("drain-metrics", "Drain with metrics on", "drain_with_metrics", 25_000, backlog="events"),
+    _unmatched("receive-all", "`jms receive --all`", "receive_all", 50_000, backlog="events"),
+    _unmatched("replay-all", "`jms dlq replay --all`", "replay_all", 10_000, backlog="dead letters", target="queue"),
+    _unmatched("outbox", "The outbox to a queue", "relay_outbox", 5_000, target="queue", has_database=True),
+    _unmatched(
+        "outbox-virtual",
+        "The outbox to a virtual topic",
+        "relay_outbox",
+        5_000,
+        target="virtual topic",
+        has_database=True,
     ),
 ]

@@ -25,9 +25,9 @@ class Event(BaseModel):
 class Events:
     """Makes events of about `size` bytes as JSON."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, filler: str = "x") -> None:
         self.size = size
-        self._note = "x" * max(0, size - 89)
+        self._note = filler * (max(0, size - 89) // len(filler.encode()))
 
     def __call__(self, number: int) -> Event:
         return Event(id=number, user="user-12345", amount=19.99, tags=["web", "eu", "returning"], note=self._note)
@@ -44,7 +44,7 @@ class Events:
 @dataclass(frozen=True)
 class Run:
     url: str
-    #: The queue to consume.
+    #: The queue to consume, or the database of an outbox.
     source: str
     #: One for each caller, or one for all.
     targets: list[str]

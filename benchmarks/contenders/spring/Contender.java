@@ -75,6 +75,7 @@ public class Contender {
                 case "concurrent_shared_reply_to" -> run.concurrent(1, destination("bench.replies"));
                 case "concurrent_own_reply_to" -> run.concurrent(CALLERS, destination("bench.replies"));
                 case "batches" -> run.batches();
+                case "send_maps" -> run.sendMaps();
                 case "jms_receive" -> run.jmsApi(false);
                 case "jms_listener" -> run.jmsApi(true);
                 case "receive" -> run.receive();
@@ -126,6 +127,23 @@ public class Contender {
             if (number % batch == 0 || number == count) session.commit();
         }
         stop();
+        connection.close();
+    }
+
+    /** A backlog of ObjectMessages. Each map has the note, and then texts and numbers in turn. */
+    void sendMaps() throws Exception {
+        Connection connection = new ActiveMQConnectionFactory(url).createConnection();
+        Session session = connection.createSession(true, Session.SESSION_TRANSACTED);
+        MessageProducer producer = session.createProducer(target(0));
+        for (int number = 1; number <= count; number++) {
+            HashMap<String, Object> map = new HashMap<>(Map.of("note", note));
+            while (map.size() < 20) {
+                Object[] values = {"value-" + number, number + map.size(), number * 0.25};
+                map.put("field" + map.size(), values[map.size() % values.length]);
+            }
+            producer.send(session.createObjectMessage(map));
+            if (number % CALLERS == 0 || number == count) session.commit();
+        }
         connection.close();
     }
 

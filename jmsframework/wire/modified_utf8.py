@@ -31,7 +31,7 @@ def encode_modified_utf8(text: str) -> bytes:
     return data.replace(b"\0", b"\xc0\x80")
 
 
-def decode_modified_utf8(data: bytes | memoryview) -> str:
+def decode_modified_utf8(data: bytes | bytearray | memoryview) -> str:
     """Read the modified or the standard form, since ActiveMQ relays both. Raises UnicodeDecodeError."""
     try:
         return str(data, "utf-8")

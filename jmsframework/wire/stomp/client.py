@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, repeat
 
 from jmsframework.model.destination import Destination
 from jmsframework.model.errors import MessageTooLargeError, ProtocolError, UnsupportedError
@@ -32,15 +32,15 @@ from jmsframework.wire.commands import (
     WireMessage,
 )
 from jmsframework.wire.ids import ConnectionId, ConsumerId, LocalTransactionId, ProducerId, TransactionId
-from jmsframework.wire.stomp.client_messages import fits_header, read_delivery, unsupported, write_send
+from jmsframework.wire.stomp.client_messages import check_headers, read_delivery, unsupported, write_send
 from jmsframework.wire.stomp.destinations import DestinationNames
 from jmsframework.wire.stomp.frames import (
     FRAME_TOO_LARGE,
     MAX_HEADER_BYTES,
-    MAX_HEADERS,
     Frame,
     Version,
     encode_frame,
+    encode_head,
     parse_number,
 )
 from jmsframework.wire.stomp.peer import StompPeer, read_heart_beat
@@ -203,7 +203,7 @@ class StompClientCodec(StompPeer):
                     frames.append(Frame(verb, subscription.open[number] | {"transaction": transaction}))
                     self._acked_in.setdefault(transaction, []).append((subscription, number))
         last = frames.pop() if frames and ack.response_required else None
-        self.outgoing.extend(encode_frame(frame, self.version) for frame in frames)
+        self.outgoing += map(encode_frame, frames, repeat(self.version))
         if last:
             self._ask(last, ack)
         else:
@@ -245,23 +245,16 @@ class StompClientCodec(StompPeer):
 
     def _tell(self, frame: Frame) -> int:
         """Write a frame and give its size. Raises past a limit: the broker would hang up at each resend of it."""
-        if len(frame.headers) > MAX_HEADERS:
-            raise unsupported(f"more than {MAX_HEADERS} headers and properties")
-        all_fit = fits_header("", "\n".join([*frame.headers, *frame.headers.values()]))
-        for name, value in () if all_fit else frame.headers.items():
-            if not fits_header(name, value):
-                raise unsupported(
-                    f"{name!r:.80}, which has more than {MAX_HEADER_BYTES} bytes, two NULs in a row "
-                    "or half of a surrogate pair"
-                )
-        data = encode_frame(frame, self.version)
-        if len(data) > self.max_frame_size:
+        head = encode_head(frame, self.version)
+        check_headers(frame, head)
+        size = len(head) + len(frame.body) + len(b"\n\n\0\n")
+        if size > self.max_frame_size:
             raise MessageTooLargeError(
-                f"The message takes {len(data)} bytes as a STOMP frame, above the limit of {self.max_frame_size}. "
+                f"The message takes {size} bytes as a STOMP frame, above the limit of {self.max_frame_size}. "
                 "Split it, or raise wireFormat.maxFrameSize at both ends."
             )
-        self.outgoing.append(data)
-        return len(data)
+        self.outgoing += head, b"\n\n", frame.body, b"\0\n"
+        return size
 
     def _succeed(self, command: Command) -> None:
         if command.response_required:
@@ -307,16 +300,18 @@ class StompClientCodec(StompPeer):
         if subscription is None:  # the message was on its way when we unsubscribed
             return
         info = subscription.info
-        dispatch = MessageDispatch(consumer_id=info.consumer_id, destination=info.destination, message=None)
+        message = None
         if not (info.browser and headers.get("browser") == "end" and headers.get("message-id") == "0"):
-            subscription.delivered += 1
-            subscription.open[subscription.delivered] = (
+            number = subscription.delivered = subscription.delivered + 1
+            subscription.open[number] = (
                 {"id": headers.get("ack", "")}
                 if self.version is Version.V1_2
                 else {"message-id": headers.get("message-id", ""), "subscription": headers["subscription"]}
             )
-            dispatch.message = read_delivery(frame, subscription.delivered, info.destination, self._names)
-            dispatch.redelivery_counter = int(headers.get("redelivered") == "true")
+            message = read_delivery(frame, number, info.destination, self._names)
+        dispatch = MessageDispatch(consumer_id=info.consumer_id, destination=info.destination, message=message)
+        if headers.get("redelivered") == "true":
+            dispatch.redelivery_counter = 1
         self.incoming.append(dispatch)
 
     def _fail(self, frame: Frame) -> None:

@@ -14,7 +14,7 @@ from jmsframework.wire.ids import MessageId, ProducerId
 from jmsframework.wire.java_text import java_text
 from jmsframework.wire.primitives import decode_properties
 from jmsframework.wire.stomp.destinations import DestinationNames, has_prefix
-from jmsframework.wire.stomp.frames import MAX_HEADER_BYTES, Frame, encode_header
+from jmsframework.wire.stomp.frames import MAX_HEADER_BYTES, MAX_HEADERS, Frame, Version, encode_head
 from jmsframework.wire.stomp.messages import (
     FRAME_HEADERS,
     JMS_NAMES,
@@ -39,6 +39,7 @@ _RESERVED = FRAME_HEADERS.union(
 _NEEDS_ESCAPE = re.compile(r"[:\\\r\n\0]")
 # ActiveMQ's NIO connector drops a NUL that follows another, and half a surrogate pair becomes U+FFFD.
 _LOST_IN_HEADER = re.compile("\0\0|[\ud800-\udfff]")
+_SURROGATE_LEAD = 0xED
 # In ActiveMQ, the producer of a STOMP connection is number 1 in session -1.
 _SENT_OVER_STOMP = re.compile(r":-1:1:\d+\Z")
 _SHORTENED_NAME, _SHORTENED_VALUE = 200, 2000
@@ -48,11 +49,23 @@ def unsupported(what: str) -> UnsupportedError:
     return UnsupportedError(f"STOMP cannot carry {what}. Use a tcp:// URL, with the broker's OpenWire port.")
 
 
-def fits_header(name: str, value: str) -> bool:
+def check_headers(frame: Frame, head: bytes) -> None:
+    """Raises UnsupportedError for headers that the broker would change, or hang up on."""
+    if len(frame.headers) > MAX_HEADERS:
+        raise unsupported(f"more than {MAX_HEADERS} headers and properties")
+    if len(head) > MAX_HEADER_BYTES or 0 in head or _SURROGATE_LEAD in head:
+        for name, value in frame.headers.items():
+            if not _fits_header(name, value):
+                raise unsupported(
+                    f"{name!r:.80}, which has more than {MAX_HEADER_BYTES} bytes, two NULs in a row "
+                    "or half of a surrogate pair"
+                )
+
+
+def _fits_header(name: str, value: str) -> bool:
     if _LOST_IN_HEADER.search(name) or _LOST_IN_HEADER.search(value):
         return False
-    # No character takes more than four bytes, so most headers need no trial.
-    return 4 * (len(name) + len(value)) < MAX_HEADER_BYTES or len(encode_header(name, value)) <= MAX_HEADER_BYTES
+    return len(encode_head(Frame("", {name: value}), Version.V1_2)) <= len("\n") + MAX_HEADER_BYTES
 
 
 def write_send(message: WireMessage, names: DestinationNames, *, java_form: bool) -> Frame:
@@ -78,11 +91,11 @@ def write_send(message: WireMessage, names: DestinationNames, *, java_form: bool
     else:
         raise unsupported(f"{message.kind.name.title()}Message bodies, only text and bytes")
 
-    properties = decode_properties(message.marshalled_properties)
-    properties.pop(ORIGIN_HEADER, None)
-    frame.headers.update(map(_salvage if is_dead_letter else _write_property, properties, properties.values()))
+    if properties := decode_properties(message.marshalled_properties):
+        properties.pop(ORIGIN_HEADER, None)
+        frame.headers.update(map(_salvage if is_dead_letter else _write_property, properties, properties.values()))
     # Each repeat of a scheduled message is a new one, so they must not share an id.
-    if not properties.keys() & {"AMQ_SCHEDULED_REPEAT", "AMQ_SCHEDULED_CRON"}:
+    if "AMQ_SCHEDULED_REPEAT" not in properties and "AMQ_SCHEDULED_CRON" not in properties:
         stamp = _stamp(message, message.destination)
         origin = [str(message.message_id), message.group_id, message.group_sequence, stamp]
         with suppress(orjson.JSONEncodeError):  # half a surrogate pair, for which the frame is refused later
@@ -92,29 +105,30 @@ def write_send(message: WireMessage, names: DestinationNames, *, java_form: bool
 
 def read_delivery(frame: Frame, number: int, subscribed_to: Destination, names: DestinationNames) -> WireMessage:
     """ActiveMQ lets a sender's property overwrite any header, so none of them is trusted to be well formed."""
-
-    def read_destination(header: str) -> Destination | None:
-        name = frame.headers.get(header)
-        try:
-            return names.read(name) if name and (has_prefix(name) or header == "reply-to") else None
-        except InvalidDestinationError:
-            return None
-
-    original_destination = read_destination("original-destination")
-    frame.headers.pop("original-destination", None)
-    origin = frame.headers.pop(ORIGIN_HEADER, None)
+    headers = frame.headers
+    original_destination = headers.pop("original-destination", None)
+    origin = headers.pop(ORIGIN_HEADER, None)
+    destination, reply_to = headers.get("destination", ""), headers.get("reply-to")
     message = read_message(
         frame,
-        _received_id(frame.headers.get("message-id", ""), number),
-        read_destination("destination") or subscribed_to,
-        read_destination("reply-to"),
+        _received_id(headers.get("message-id", ""), number),
+        (_read_destination(destination, names) if has_prefix(destination) else None) or subscribed_to,
+        _read_destination(reply_to, names) if reply_to else None,
     )
-    message.original_destination = original_destination
+    if original_destination and has_prefix(original_destination):
+        message.original_destination = _read_destination(original_destination, names)
     if _may_have_lost_its_body(frame):
         message.kind, message.content = BodyKind.MISSING, None
     if origin is not None:
         _restore_origin(message, origin, number)
     return message
+
+
+def _read_destination(name: str, names: DestinationNames) -> Destination | None:
+    try:
+        return names.read(name)
+    except InvalidDestinationError:
+        return None
 
 
 def _may_have_lost_its_body(frame: Frame) -> bool:
@@ -142,7 +156,7 @@ def _stamp(message: WireMessage, destination: Destination | None) -> str:
 
 def _received_id(text: str, number: int) -> MessageId:
     """Equal for equal text. Its broker sequence id is the delivery's number, which is what an ack names."""
-    return MessageId(ProducerId(text, 0, 0), 0, broker_sequence_id=number, text_view=text)
+    return MessageId(ProducerId(text, 0, 0), 0, number, text)
 
 
 def _write_property(name: str, value: Any) -> tuple[str, str]:
@@ -160,4 +174,4 @@ def _salvage(name: str, value: Any) -> tuple[str, str]:
     if name in _RESERVED or _NEEDS_ESCAPE.search(name) or _LOST_IN_HEADER.search(name) or len(name) > _SHORTENED_NAME:
         name = f"original-{quote(name, errors='replace')}"[:_SHORTENED_NAME]
     text = _LOST_IN_HEADER.sub("\ufffd", java_text(value))
-    return name, text if fits_header(name, text) else text[:_SHORTENED_VALUE]
+    return name, text if _fits_header(name, text) else text[:_SHORTENED_VALUE]

@@ -29,6 +29,8 @@ NUMBER_HEADERS = {
     "AMQ_SCHEDULED_PERIOD": 64,
     "AMQ_SCHEDULED_REPEAT": 32,
 }
+# The rest of those stay properties.
+_JMS_NUMBERS = frozenset({"expires", "priority", "timestamp", "JMSXGroupSeq"})
 
 #: ActiveMQ takes JMS's names in a SEND too.
 JMS_NAMES = {
@@ -42,13 +44,12 @@ JMS_NAMES = {
 
 
 def write_headers(message: WireMessage, names: DestinationNames) -> dict[str, str]:
-    """The JMS headers that SEND and MESSAGE both have. Properties are left to the caller."""
-    headers = {
-        "destination": names.write(message.destination),
-        "expires": str(message.expiration),
-        "priority": str(int(message.priority)),
-        "timestamp": str(message.timestamp),
-    }
+    """The JMS headers that SEND and MESSAGE both have, but for defaults. Properties are left to the caller."""
+    headers = {"destination": names.write(message.destination), "timestamp": str(message.timestamp)}
+    if message.expiration:
+        headers["expires"] = str(message.expiration)
+    if message.priority != DEFAULT_PRIORITY:
+        headers["priority"] = str(int(message.priority))
     if message.persistent:
         headers["persistent"] = "true"
     if message.correlation_id is not None:
@@ -97,41 +98,42 @@ def read_message(
     frame: Frame, message_id: MessageId, destination: Destination, reply_to: Destination | None
 ) -> WireMessage:
     """A header that is no JMS header, or has no valid value for one (`priority:high`), becomes a property."""
-    rest: dict[str, Any] = {name: text for name, text in frame.headers.items() if name not in FRAME_HEADERS}
-    for name in rest.keys() & NUMBER_HEADERS.keys():
-        if (number := parse_number(rest[name], NUMBER_HEADERS[name])) is not None:
+    rest: dict[str, Any] = {}
+    numbers: dict[str, int] = {}
+    for name, text in frame.headers.items():
+        if name in _JMS_NUMBERS and (number := parse_number(text, NUMBER_HEADERS[name])) is not None:
+            numbers[name] = number
+        elif name in FRAME_HEADERS:
+            continue
+        elif name in NUMBER_HEADERS and (number := parse_number(text, NUMBER_HEADERS[name])) is not None:
             rest[name] = Long(number) if NUMBER_HEADERS[name] == 64 else number
+        else:
+            rest[name] = text
 
-    def take_number(name: str, default: int = 0) -> int:
-        return int(rest.pop(name)) if isinstance(rest.get(name), int) else default
-
-    if reply_to is not None:
-        del rest["reply-to"]
-    kind, content, unreadable = body_kind(frame.headers), frame.body or None, frame.unreadable
-    if unreadable:
-        kind = BodyKind.MISSING
-    elif kind is BodyKind.TEXT:
-        text = in_java_form(frame.body)
-        content = len(text).to_bytes(4) + text
-    return WireMessage(
-        kind=kind,
-        producer_id=message_id.producer_id,
-        message_id=message_id,
-        destination=destination,
-        reply_to=reply_to,
-        correlation_id=rest.pop("correlation-id", None),
-        type=rest.pop("type", None),
-        persistent=rest.pop("persistent", None) == "true",
-        priority=min(9, max(0, take_number("priority", DEFAULT_PRIORITY))),
-        expiration=take_number("expires"),
-        timestamp=take_number("timestamp"),
-        group_id=rest.pop("JMSXGroupID", None),
-        group_sequence=take_number("JMSXGroupSeq"),
-        user_id=rest.pop("JMSXUserID", None),
-        content=content,
-        unreadable=unreadable,
-        marshalled_properties=encode_properties(rest),
-    )
+    message = WireMessage(body_kind(frame.headers), message_id.producer_id, destination, message_id)
+    if frame.unreadable:
+        message.kind, message.unreadable = BodyKind.MISSING, frame.unreadable
+    elif message.kind is BodyKind.TEXT:
+        body = in_java_form(frame.body)
+        message.content = len(body).to_bytes(4) + body
+    else:
+        message.content = frame.body or None
+    priority = numbers.get("priority", DEFAULT_PRIORITY)
+    message.priority = 0 if priority < 0 else 9 if priority > 9 else priority
+    message.expiration = numbers.get("expires", 0)
+    message.timestamp = numbers.get("timestamp", 0)
+    message.group_sequence = numbers.get("JMSXGroupSeq", 0)
+    message.persistent = rest.pop("persistent", None) == "true"
+    if rest:
+        if reply_to is not None:
+            message.reply_to = reply_to
+            del rest["reply-to"]
+        message.correlation_id = rest.pop("correlation-id", None)
+        message.type = rest.pop("type", None)
+        message.group_id = rest.pop("JMSXGroupID", None)
+        message.user_id = rest.pop("JMSXUserID", None)
+        message.marshalled_properties = encode_properties(rest)
+    return message
 
 
 def read_reply_to(frame: Frame, names: DestinationNames) -> Destination | None:

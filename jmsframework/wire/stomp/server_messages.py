@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from jmsframework.model.destination import Destination
 from jmsframework.model.errors import InvalidDestinationError, MessageFormatError, UnsupportedError
+from jmsframework.model.message import DEFAULT_PRIORITY
 from jmsframework.wire.commands import BodyKind, WireMessage
 from jmsframework.wire.ids import MessageId
 from jmsframework.wire.java_text import java_text
@@ -23,6 +24,9 @@ from jmsframework.wire.stomp.messages import (
     write_headers,
 )
 from jmsframework.wire.stomp.text import in_standard_form
+
+# ActiveMQ has these in every MESSAGE.
+_ALWAYS_STATED = {"expires": "0", "priority": str(DEFAULT_PRIORITY)}
 
 
 def required_header(frame: Frame, name: str) -> str:
@@ -72,8 +76,8 @@ def read_send(frame: Frame, message_id: MessageId, names: DestinationNames) -> W
 
 def write_message(message: WireMessage, redelivered: bool, names: DestinationNames) -> Frame:
     """Raises MessageFormatError."""
-    frame = Frame("MESSAGE", write_headers(message, names), plain_body(message))
-    headers = frame.headers
+    headers = _ALWAYS_STATED | write_headers(message, names)
+    frame = Frame("MESSAGE", headers, plain_body(message))
     headers["message-id"] = str(message.message_id)
     if redelivered:
         headers["redelivered"] = "true"

@@ -1,7 +1,9 @@
 """Fixtures for the whole suite: brokers, servers, and the choice of brokers that a test runs on."""
 
+import gc
 import os
 import signal
+import sys
 import uuid
 from contextlib import ExitStack, contextmanager
 
@@ -64,6 +66,9 @@ def pytest_configure(config):
             del os.environ[variable]
     # A shell starts a background job with SIGINT ignored, which the processes that tests interrupt would inherit.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Container images often turn bytecode off. Each of the hundreds of child processes would then compile the package.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.dont_write_bytecode = False
 
 
 def pytest_generate_tests(metafunc):
@@ -86,6 +91,11 @@ def pytest_collection_modifyitems(config, items):
         for item in items:
             if difference := broker.difference_in(item):
                 item.add_marker(pytest.mark.skip(difference))
+
+
+def pytest_collection_finish():
+    # The modules and tests stay to the end, and each full collection would stop every thread to look through them.
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Delete, Update, func, select
+from sqlalchemy import ColumnElement, Connection, Delete, Table, Update, func, select
 
 from jmsframework.sql.tables import MYSQL, OUTBOX
 
@@ -23,6 +23,12 @@ def byte_length(connection: Connection, column: ColumnElement[Any]) -> ColumnEle
 def comparable(connection: Connection, text: ColumnElement[str]) -> ColumnElement[str]:
     """Oracle cannot compare a CLOB."""
     return func.to_char(text) if connection.dialect.name == "oracle" else text
+
+
+def qualified_name(connection: Connection, table: Table) -> str:
+    """With the schema that the connection's `schema_translate_map` gives it."""
+    names = filter(None, (connection.schema_for_object(table), table.name))
+    return ".".join(map(connection.dialect.identifier_preparer.quote, names))
 
 
 def change_outbox_rows(connection: Connection, change: Update | Delete, condition: ColumnElement[bool]) -> int:

@@ -3,13 +3,20 @@
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, bindparam, func, select, true
+from sqlalchemy import ColumnElement, Connection, func, select, true
 
 from jmsframework import ConfigurationError
 from jmsframework.outbox.store import OutboxTable, Row, Values, epoch_ms
 from jmsframework.sql.atomicity import require_transactional_table
 from jmsframework.sql.database import Database
-from jmsframework.sql.dialects import byte_length, change_outbox_rows, comparable, is_mysql, may_change_text
+from jmsframework.sql.dialects import (
+    byte_length,
+    change_outbox_rows,
+    comparable,
+    is_mysql,
+    may_change_text,
+    qualified_name,
+)
 from jmsframework.sql.tables import MYSQL, OUTBOX, POSITIONS
 
 T = TypeVar("T")
@@ -20,12 +27,11 @@ _INSERT_NUMBERED = _INSERT.values(position=POSITIONS.next_value())
 _IS_WAITING, _HAS_FAILED = OUTBOX.c.error.is_(None), OUTBOX.c.error.is_not(None)
 _SUMMARY = select(*OUTBOX.c["outbox_id", "destination", "created_ms", "error"]).order_by(OUTBOX.c.position)
 
-# MySQL scans a small table, and then waits for each row that an open transaction has added. An UPDATE can be told
-# to use the key. A DELETE cannot, so it names one row at a time. The id is there since MySQL may reuse a position.
-_UPDATE = OUTBOX.update()
+# MySQL scans a small table, and then waits for each row that an open transaction has added, unless told otherwise.
+_UPDATE, _DELETE = OUTBOX.update(), OUTBOX.delete()
 for _dialect in MYSQL:
     _UPDATE = _UPDATE.with_hint("FORCE INDEX (PRIMARY)", dialect_name=_dialect)
-_DELETE_ONE = OUTBOX.delete().where(OUTBOX.c.position == bindparam("at"), OUTBOX.c.outbox_id == bindparam("id"))
+    _DELETE = _DELETE.with_hint("FORCE INDEX (PRIMARY)", dialect_name=_dialect)
 
 
 class SqlOutboxStore:
@@ -123,10 +129,13 @@ class SqlOutboxTable:
         return self._connection.execute(chosen.order_by(OUTBOX.c.position)).all()
 
     def delete(self, rows: Sequence[Row]) -> None:
-        if is_mysql(self._connection):
-            self._connection.execute(_DELETE_ONE, [{"at": row.position, "id": row.outbox_id} for row in rows])
-        else:
-            self._connection.execute(OUTBOX.delete().where(OUTBOX.c.position.in_([row.position for row in rows])))
+        connection = self._connection
+        delete = _DELETE.where(OUTBOX.c.position.in_([row.position for row in rows]))
+        if is_mysql(connection):
+            # It takes the hint only in the form `DELETE table FROM table`. And it may reuse a position, but not an id.
+            delete = delete.prefix_with(qualified_name(connection, OUTBOX))
+            delete = delete.where(OUTBOX.c.outbox_id.in_([row.outbox_id for row in rows]))
+        connection.execute(delete)
 
     def failed(self, after: int | None) -> Sequence[Row]:
         return self._connection.execute(_SUMMARY.where(_HAS_FAILED, _is_after(after))).all()

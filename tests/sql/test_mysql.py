@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from sqlalchemy import create_engine, text
+from sqlalchemy import NullPool, create_engine, text
 
 from jmsframework import ConfigurationError, JmsApplication, TextMessage
 from jmsframework.sql import Inbox, Outbox
@@ -173,6 +173,18 @@ def test_an_open_transaction_holds_up_neither_the_relay_nor_an_operator(engine_w
         slow.commit()
 
     assert outbox.pending() == 1
+
+
+def test_an_outbox_in_another_schema_is_emptied(engine, settings):
+    elsewhere = create_engine(engine.url.set(database="information_schema"), poolclass=NullPool)
+    translated = elsewhere.execution_options(schema_translate_map={None: engine.url.database})
+    outbox = Outbox(translated)
+    with translated.begin() as db:
+        outbox.send(db, "q", "text")
+
+    with JmsApplication(outbox, settings=settings) as app:
+        assert app.template.receive_and_convert("q", str, timeout=TIMEOUT) == "text"
+        wait_until(lambda: not outbox.pending())
 
 
 def test_a_handler_that_prunes_holds_up_no_other(engine_with):

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from struct import Struct
 from typing import Any
 
@@ -23,17 +24,18 @@ _U32 = Struct(">I")
 _TAG_AND_U16 = Struct(">BH")
 _TAG_AND_U32 = Struct(">BI")
 
-# The tag's layout, and what makes the Python value from it.
-_FIXED_SIZE: dict[int, tuple[Struct, Callable[[Any], Any]]] = {
-    _BOOLEAN: (Struct(">?"), bool),
+# The tag's layout, and what makes the Python value, if `struct` does not.
+_FIXED_SIZE: dict[int, tuple[Struct, Callable[[Any], Any] | None]] = {
+    _BOOLEAN: (Struct(">?"), None),
     _BYTE: (Struct(">b"), Byte),
     _CHAR: (_U16, lambda unit: Char(chr(unit))),
     _SHORT: (Struct(">h"), Short),
-    _INT: (Struct(">i"), int),
+    _INT: (Struct(">i"), None),
     _LONG: (Struct(">q"), Long),
-    _DOUBLE: (Struct(">d"), float),
+    _DOUBLE: (Struct(">d"), None),
     _FLOAT: (Struct(">f"), Float),
 }
+_WITH_TAG = {tag: Struct(f">B{layout.format[1:]}") for tag, (layout, _) in _FIXED_SIZE.items()}
 _FORCED_TAGS: dict[type, int] = {bool: _BOOLEAN, Byte: _BYTE, Short: _SHORT, Long: _LONG, Float: _FLOAT}
 
 
@@ -89,6 +91,7 @@ def _write_entries(entries: Iterable[tuple[str, Any]], noun: str, error_class: t
     return _U32.pack(len(parts)) + b"".join(parts)
 
 
+@lru_cache(maxsize=256)
 def _write_name(name: str) -> bytes:
     if not isinstance(name, str):
         raise _UnfitError(f"has a name of type {type(name).__name__}. Use a str.")
@@ -99,13 +102,13 @@ def _write_name(name: str) -> bytes:
 
 
 def _write_fixed(tag: int, value: float) -> bytes:
-    return tag.to_bytes() + _FIXED_SIZE[tag][0].pack(value)
+    return _WITH_TAG[tag].pack(tag, value)
 
 
 def _write_value(value: Any, depth: int) -> bytes:
-    if isinstance(value, Char):
-        return _write_fixed(_CHAR, ord(value))
     if isinstance(value, str):
+        if isinstance(value, Char):
+            return _write_fixed(_CHAR, ord(value))
         # Java reads a map's own strings as standard UTF-8, and all others as modified.
         data = encode_modified_utf8(value) if depth else value.encode("utf-8", "surrogatepass")
         if len(value) < _BIG_STRING_FROM:
@@ -160,48 +163,64 @@ class _Reader:
         self.values_left = MAX_VALUES
 
     def map(self, depth: int = 0) -> dict[str, Any] | None:
-        count = self._unpack(_U32)
+        count = self._count()
         if count == _NULL_MAP:
             return None
-        return {decode_modified_utf8(self._sized(_U16)): self._value(depth) for _ in range(count)}
+        self._spend(count)
+        data, entries = self.data, {}
+        for _ in range(count):
+            start = self.position + 2
+            self.position = end = start + (data[start - 2] << 8 | data[start - 1])
+            name = data[start:end]
+            entries[name.decode() if name.isascii() else decode_modified_utf8(name)] = self._value(depth)
+        return entries
 
     def stream(self) -> list[Any]:
         values = []
         while self.position < len(self.data):
             if self.data[self.position] in (_MAP, _LIST):
                 raise ValueError("it holds a map or a list, and a stream cannot nest")
+            self._spend(1)
             values.append(self._value(0))
         return values
 
-    def _unpack(self, layout: Struct) -> Any:
-        (value,) = layout.unpack_from(self.data, self.position)
-        self.position += layout.size
-        return value
-
-    def _sized(self, length: Struct) -> bytes:
-        start = self.position + length.size
-        self.position = start + length.unpack_from(self.data, self.position)[0]
-        return self.data[start : self.position]
-
-    def _value(self, depth: int) -> Any:
-        self.values_left -= 1
+    def _spend(self, values: int) -> None:
+        if values > len(self.data) - self.position:
+            raise IndexError
+        self.values_left -= values
         if self.values_left < 0:
             raise ValueError(f"there are more than {MAX_VALUES} values")
-        tag = self.data[self.position]
-        self.position += 1
-        if tag in (_STRING, _BIG_STRING):
-            return decode_modified_utf8(self._sized(_U16 if tag == _STRING else _U32))
+
+    def _count(self) -> int:
+        count: int = _U32.unpack_from(self.data, self.position)[0]
+        self.position += _U32.size
+        return count
+
+    def _value(self, depth: int) -> Any:
+        data, start = self.data, self.position + 1
+        tag = data[start - 1]
+        if tag == _STRING:
+            self.position = end = start + 2 + (data[start] << 8 | data[start + 1])
+            text = data[start + 2 : end]
+            return text.decode() if text.isascii() else decode_modified_utf8(text)
         if tag in _FIXED_SIZE:
             layout, convert = _FIXED_SIZE[tag]
-            return convert(self._unpack(layout))
+            self.position = start + layout.size
+            (value,) = layout.unpack_from(data, start)
+            return convert(value) if convert else value
+        self.position = start
         if tag == _NULL:
             return None
-        if tag == _BYTES:
-            return self._sized(_U32)
+        if tag in (_BYTES, _BIG_STRING):
+            size = self._count()
+            self.position += size
+            content = data[start + _U32.size : self.position]
+            return content if tag == _BYTES else decode_modified_utf8(content)
         if tag not in (_MAP, _LIST):
             raise ValueError(f"a value has the unknown type {tag}")
         if depth >= MAX_DEPTH:
             raise ValueError(f"values nest more than {MAX_DEPTH} deep")
         if tag == _MAP:
             return self.map(depth + 1)
-        return [self._value(depth + 1) for _ in range(self._unpack(_U32))]
+        self._spend(count := self._count())
+        return [self._value(depth + 1) for _ in range(count)]

@@ -2,6 +2,7 @@
 
 import datetime
 import enum
+import struct
 import zlib
 
 import pytest
@@ -90,6 +91,18 @@ def test_modified_utf8_is_written_and_both_forms_are_read():
 
     assert encode_modified_utf8("\0😀中") == modified
     assert decode_modified_utf8(modified + "\0😀".encode()) == "\0😀中\0😀"
+
+
+@given(
+    st.text(st.sampled_from("a\0한\ud7ff\ue000\uefff\uf000😀\U0010ffff\ud800"), max_size=8), st.sampled_from([0, 400])
+)
+def test_modified_utf8_is_the_same_for_dense_and_sparse_emoji(start, padding):
+    text = f"{start}😀{'x' * padding}"
+    units = struct.iter_unpack(">H", text.encode("utf-16-be", "surrogatepass"))
+    one_by_one = b"".join(chr(unit).encode("utf-8", "surrogatepass") if unit else b"\xc0\x80" for (unit,) in units)
+
+    assert encode_modified_utf8(text) == one_by_one
+    assert decode_modified_utf8(one_by_one + text.encode("utf-8", "surrogatepass")) == text * 2
 
 
 def test_only_a_maps_own_strings_are_written_as_standard_utf8():

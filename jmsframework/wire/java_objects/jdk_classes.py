@@ -66,9 +66,10 @@ def _each(package: str, names: str, read: Callable[[Written], Any]) -> dict[str,
     return {package + name: read for name in names.split()}
 
 
+BOXES = _each("java.lang.", "Boolean Byte Character Short Integer Long Float Double", lambda w: w["value"])
 #: A subclass reads like its nearest ancestor here. Sets become lists, which validate into a Python set.
 JDK_CLASSES: dict[str, Callable[[Written], Any]] = {
-    **_each("java.lang.", "Boolean Byte Character Short Integer Long Float Double", lambda w: w["value"]),
+    **BOXES,
     **_each("java.util.concurrent.atomic.", "AtomicInteger AtomicLong", lambda w: w["value"]),
     "java.math.BigInteger": _big_integer,
     "java.math.BigDecimal": lambda w: Decimal(f"{w['intVal']:d}E{-w['scale']:d}"),

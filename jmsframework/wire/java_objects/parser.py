@@ -8,7 +8,7 @@ from typing import Any
 
 from javaobj.constants import TerminalCode, TypeCode
 from javaobj.v2.api import ObjectTransformer
-from javaobj.v2.beans import JavaString
+from javaobj.v2.beans import ContentType, JavaString, ParsedJavaContent
 from javaobj.v2.core import JavaStreamParser
 
 from jmsframework.wire.modified_utf8 import decode_modified_utf8
@@ -47,8 +47,10 @@ class _Source(io.BytesIO):
             raise ValueError(TOO_MANY)
 
     def read(self, size: int | None = -1, /) -> bytes:
-        self.spend(1)
-        data = super().read(size)
+        data = io.BytesIO.read(self, size)
+        self.steps_left -= 1
+        if self.steps_left < 0:
+            raise ValueError(TOO_MANY)
         if len(data) != size:
             raise EOFError
         return data
@@ -66,6 +68,15 @@ class _Arrays(ObjectTransformer):
             return None
         layout = struct.Struct(f">{size}{_ARRAY_ITEMS[type_code]}")
         return list(layout.unpack(source.read(layout.size)))
+
+
+class _String(JavaString):
+    """javaobj's own decodes a byte at a time, in Python."""
+
+    def __init__(self, handle: int, data: bytes) -> None:
+        ParsedJavaContent.__init__(self, ContentType.STRING)
+        self.handle = handle
+        self.value = decode_modified_utf8(data)
 
 
 class _Parser(JavaStreamParser):
@@ -103,13 +114,11 @@ class _Parser(JavaStreamParser):
         raise ValueError("the sender failed while it was writing the object")
 
     def _read_new_string(self, type_code: int) -> Any:
-        # javaobj decodes a byte at a time, in Python.
         if type_code == TerminalCode.TC_REFERENCE:
             return super()._read_new_string(type_code)
         if type_code not in (TerminalCode.TC_STRING, TerminalCode.TC_LONGSTRING):
             raise ValueError("a string is missing")
         length = int.from_bytes(self._source.read(2 if type_code == TerminalCode.TC_STRING else 8))
-        string = JavaString(self._new_handle(), b"")
-        string.value = decode_modified_utf8(self._source.read(length))
+        string = _String(self._new_handle(), self._source.read(length))
         self._set_handle(string.handle, string)
         return string

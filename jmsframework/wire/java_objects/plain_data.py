@@ -6,7 +6,7 @@ from typing import Any
 from javaobj.v2.beans import BlockData, FieldType, JavaArray, JavaClass, JavaEnum, JavaInstance, JavaString
 
 from jmsframework.model.errors import MessageFormatError
-from jmsframework.wire.java_objects.jdk_classes import JDK_CLASSES, Written
+from jmsframework.wire.java_objects.jdk_classes import BOXES, JDK_CLASSES, Written
 from jmsframework.wire.java_objects.parser import MAX_DEPTH, MAX_STEPS, TOO_DEEP, TOO_MANY, parse
 
 # A reference repeats a whole object in five bytes, so a kilobyte can stand for billions of values.
@@ -42,16 +42,20 @@ class _Converter:
 
     def convert(self, value: Any) -> Any:
         self._spend(1)
-        if value is None or isinstance(value, int | float | str):
+        if value is None or isinstance(value, (int, float, str)):
             return value
-        if isinstance(value, JavaString | JavaClass):
+        if isinstance(value, (JavaString, JavaClass)):
             text = value.value if isinstance(value, JavaString) else value.name
             self._spend(len(text) // _BYTES_PER_VALUE)
             return text
         if isinstance(value, JavaEnum):
             return self.convert(value.constant)
-        if not isinstance(value, JavaArray | JavaInstance):
+        if not isinstance(value, (JavaArray, JavaInstance)):
             raise ValueError("it holds raw data where an object belongs")
+        if isinstance(value, JavaInstance) and value.classdesc.name in BOXES:  # a short cut for most objects
+            boxed = next(iter(value.field_data[value.classdesc].values()), None)
+            if isinstance(boxed, (int, float, str)):
+                return boxed
         if id(value) in self._path:
             raise ValueError(f"a {value.classdesc.name} contains itself")
         if len(self._path) >= MAX_DEPTH:

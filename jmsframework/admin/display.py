@@ -15,12 +15,14 @@ from jmsframework.model.message import Message
 _HAZARDS = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
 _IN_TEXT = re.compile(f"[{_HAZARDS}]")
 _IN_LINE = re.compile(f"[{_HAZARDS}\t\n]")
+_HARMLESS_ASCII = bytes(code for code in range(128) if not _IN_TEXT.match(chr(code)))
 _YEAR_10000_MS = 253_402_300_800_000
 
 
 def as_text(value: object) -> str:
     """With each hazardous character spelled out, as in `\\x1b`. Tabs and line feeds stay."""
-    return _IN_TEXT.sub(_spell, str(value))
+    text = str(value)
+    return text if _is_harmless(text) else _IN_TEXT.sub(_spell, text)
 
 
 def as_line(value: object, width: int | None = None) -> str:
@@ -33,7 +35,7 @@ def as_line(value: object, width: int | None = None) -> str:
 def as_json(value: object, *, indent: int | None = None) -> str:
     """Loses nothing, and is as safe to show as `as_text`. Bytes are base64."""
     text = json.dumps(_plain(value), ensure_ascii=False, indent=indent)
-    return _IN_TEXT.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+    return text if _is_harmless(text) else _IN_TEXT.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def as_time(epoch_ms: int) -> str:
@@ -91,11 +93,18 @@ def body_text(message: Message) -> str:
     return body or "" if isinstance(body, str | None) else as_json(body)
 
 
+def _is_harmless(text: str) -> bool:
+    """For most texts, a far quicker answer than the pattern's."""
+    return text.isascii() and not text.encode().translate(None, _HARMLESS_ASCII)
+
+
 def _spell(match: re.Match[str]) -> str:
     return match[0].encode("unicode_escape").decode()
 
 
 def _plain(value: object) -> Any:
+    if value is None or type(value) in (str, int, bool):
+        return value
     match value:
         case bytes():
             return base64.b64encode(value).decode()
@@ -105,6 +114,6 @@ def _plain(value: object) -> Any:
             return list(map(_plain, value))
         case float() if not math.isfinite(value):
             return str(value)
-        case None | str() | int() | float():
+        case str() | int() | float():
             return value
     return str(value)

@@ -48,6 +48,9 @@ _DLQ_IN_NAME = re.compile(r"(^|[._-])DLQ($|[._-])", re.IGNORECASE)
 _PARTICULARS = re.compile(r"""(?<!\w)(?:'[^']*'|"[^"]*"|(?![1-5]\d\d\b(?![.:-]\w))[\w-]*\d(?:[\w-]|[.:]\w)*)""")
 _LONGEST_KIND = 200
 
+#: By dead letter queue.
+Choices = dict[Destination, Choice]
+
 
 @dataclass(frozen=True, slots=True)
 class DeadLetter:
@@ -155,15 +158,32 @@ class DeadLetters:
         """All of them, in the order in which they died."""
         return list(heapq.merge(*map(self._read_queue, self._queues), key=lambda letter: letter.time))
 
-    def replay(self, letters: Collection[DeadLetter], to: Destination | None = None) -> Generator[Outcome, None, None]:
-        """Move each to the queue where it failed, or else `to`."""
-        now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
-        for managed, choice in self._by_queue(letters, to):
-            yield from managed.reroute(choice, lambda message: _revived(DeadLetter(message), to, now))
+    def choose(self, letters: Iterable[DeadLetter]) -> Choices:
+        keys = defaultdict[Destination, list[str]](list)
+        for letter in letters:
+            keys[letter.queue].append(letter.key)
+        return {queue: Choice.of(chosen) for queue, chosen in keys.items()}
 
-    def delete(self, letters: Collection[DeadLetter]) -> Generator[Outcome, None, None]:
-        for managed, choice in self._by_queue(letters):
-            yield from managed.delete(choice)
+    def choose_all(self) -> Choices:
+        """All on the main queue are dead letters, so those need only be counted, which is far quicker than to read."""
+        on_main = self._queues[self._main].choose()
+        others = (letter for queue in self._queues if queue != self._main for letter in self._read_queue(queue))
+        return ({self._main: on_main} if on_main.count else {}) | self.choose(others)
+
+    def replay(self, letters: Iterable[DeadLetter], to: Destination | None = None) -> Generator[Outcome, None, None]:
+        """Move each to the queue where it failed, or else `to`."""
+        return self.replay_chosen(self.choose(letters), to)
+
+    def replay_chosen(self, choices: Choices, to: Destination | None) -> Generator[Outcome, None, None]:
+        now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+        for queue in choices if to else ():
+            self._queues[queue].check_target(to or queue)
+        for queue, choice in choices.items():
+            yield from self._queues[queue].reroute(choice, lambda message: _revived(DeadLetter(message), to, now))
+
+    def delete(self, letters: Iterable[DeadLetter]) -> Generator[Outcome, None, None]:
+        for queue, choice in self.choose(letters).items():
+            yield from self._queues[queue].delete(choice)
 
     def _read_queue(self, queue: Destination) -> list[DeadLetter]:
         letters = (DeadLetter(each, queue) for each in self._queues[queue].read())
@@ -174,16 +194,6 @@ class DeadLetters:
             # A virtual topic's event names an origin too, but has no cause.
             return [each for each in letters if each.origin and (each.cause or not each.origin.is_topic)]
         return []
-
-    def _by_queue(
-        self, letters: Iterable[DeadLetter], to: Destination | None = None
-    ) -> list[tuple[ManagedQueue, Choice]]:
-        keys = defaultdict[Destination, list[str]](list)
-        for letter in letters:
-            keys[letter.queue].append(letter.key)
-        for queue in keys if to else ():
-            self._queues[queue].check_target(to or queue)
-        return [(self._queues[queue], Choice.of(chosen)) for queue, chosen in keys.items()]
 
 
 def is_named_for_dead_letters(destination: Destination) -> bool:

@@ -32,8 +32,8 @@ def note_if_new(template: JmsTemplate, target: Destination) -> str:
 
 def carry_out(
     outcomes: Generator[Outcome, None, None], total: int, verb: str, each: str | Callable[[Moved], None]
-) -> tuple[int, int]:
-    """Gives how many were done and refused. `each` is what to call them in the count, or else shows each move."""
+) -> bool:
+    """Gives whether all were done. `each` is what to call them in the count, or else shows each move."""
     done, refused, told_at = 0, 0, time.monotonic()
     try:
         with closing(outcomes):
@@ -51,4 +51,6 @@ def carry_out(
     finally:  # after an error or Ctrl-C too, since what was committed stands
         if isinstance(each, str):
             show(f"{verb.capitalize()} {done} {each}.")
-    return done, refused
+    if (left := total - done - refused) > 0:
+        tell(f"error: {left} were out of reach. Consumers hold them or have taken them, or they have expired.")
+    return not refused and left <= 0

@@ -79,11 +79,16 @@ def replay(
 
     target = None if to is None else parse_destination(to)
     with _open(context, dlq) as store:
-        letters = _choose(store, ids, origin)
-        if letters and target and not yes and sys.stdin.isatty() and (note := note_if_new(store.template, target)):
+        if every and origin is None:
+            if not (choices := store.choose_all()):
+                tell(f"There are no dead letters on {store.place}.")
+        else:
+            choices = store.choose(_choose(store, ids, origin))
+        if choices and target and not yes and sys.stdin.isatty() and (note := note_if_new(store.template, target)):
             confirm(f"{note}Replay them there?")
-        _, refused = carry_out(store.replay(letters, target), len(letters), "replayed", show_move)
-    raise typer.Exit(1 if refused else 0)
+        total = sum(choice.count for choice in choices.values())
+        is_complete = carry_out(store.replay_chosen(choices, target), total, "replayed", show_move)
+    raise typer.Exit(0 if is_complete else 1)
 
 
 def purge(
@@ -98,8 +103,8 @@ def purge(
         doomed = _choose(store, ids, origin)  # now, so that one that arrives during the question is not among them
         if doomed and not yes:
             confirm(f"Delete {len(doomed)} dead letter(s) from {store.place} for good?")
-        _, refused = carry_out(store.delete(doomed), len(doomed), "deleted", "dead letter(s)")
-    raise typer.Exit(1 if refused else 0)
+        is_complete = carry_out(store.delete(doomed), len(doomed), "deleted", "dead letter(s)")
+    raise typer.Exit(0 if is_complete else 1)
 
 
 @contextmanager

@@ -69,12 +69,10 @@ def _delete(queue: ManagedQueue, choice: Choice, yes: bool) -> None:
 
 
 def _carry_out(queue: ManagedQueue, choice: Choice, outcomes: Generator[Outcome, None, None], verb: str) -> None:
-    done, refused = carry_out(outcomes, choice.count, verb, "message(s)")
-    if (left := choice.count - done - refused) > 0:
-        tell(f"error: {left} were out of reach. Consumers hold them or have taken them, or they have expired.")
-    elif choice.selector and queue.notice:
+    is_complete = carry_out(outcomes, choice.count, verb, "message(s)")
+    if choice.selector and queue.notice:
         tell(queue.notice)
-    raise typer.Exit(1 if refused or left > 0 else 0)
+    raise typer.Exit(0 if is_complete else 1)
 
 
 def _existing(template: JmsTemplate, name: str) -> ManagedQueue:

@@ -176,6 +176,29 @@ def test_letters_behind_activemqs_page_are_listed_replayed_and_purged(own_dlq, t
 
 
 @pytest.mark.brokers("vm", "activemq-tcp")
+def test_a_replay_of_all_goes_past_activemqs_page_and_past_many_refusals(own_dlq, template, name):
+    template.send_all(f"priority.DLQ.{name}", ["from nowhere"] * 600)
+    bury(template, name, map(str, range(600)))
+
+    outcome = own_dlq("replay", "--all", fails=True)
+
+    assert (outcome.out.count("Replayed"), outcome.err.count("was not replayed")) == (600, 600)
+    assert bodies(template, name) == list(map(str, range(600)))
+
+
+@pytest.mark.brokers("vm")
+def test_a_replay_of_all_takes_every_dead_letter_queue_and_only_its_letters(cli, template, name):
+    for queue in ("ActiveMQ.DLQ", f"DLQ.{name}"):
+        template.send(queue, queue, properties={"originalDestination": f"queue://{name}"})
+    template.send(f"DLQ.{name}", "somebody's own")
+
+    cli("dlq", "replay", "--all")
+
+    assert bodies(template, name) == ["ActiveMQ.DLQ", f"DLQ.{name}"]
+    assert "no dead letters" in cli("dlq", "replay", "--all").err
+
+
+@pytest.mark.brokers("vm", "activemq-tcp")
 def test_one_refusal_does_not_hold_back_the_others(own_dlq, template, name):
     nameless = template.send(f"priority.DLQ.{name}", "from nowhere")
     bury(template, name, ["a", "b"])

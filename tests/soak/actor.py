@@ -4,9 +4,14 @@ import itertools
 import json
 from dataclasses import asdict, replace
 
+import psutil
+
 from tests.support.processes import python
+from tests.support.waiting import wait_until
 
 _numbers = itertools.count(1)
+# glibc then gives a large message's memory back at once. What it kept would be room beyond the memory cap.
+_ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": str(1024 * 1024)}
 
 
 class Actor:
@@ -31,17 +36,24 @@ class Actor:
 
     def start(self):
         job = replace(self._job, name=f"{self.role}{next(_numbers)}")
-        self.process = python("-m", "tests.soak.roles", self.role, json.dumps(asdict(job)))
+        self.process = python("-m", "tests.soak.roles", self.role, json.dumps(asdict(job)), env=_ENVIRONMENT)
         self._outputs.append(self.process.lines)
         return self
 
-    def wait_until_ready(self):
-        self.process.expect("^ready$", timeout=60)
+    def wait_until_ready(self, times=1):
+        def is_ready():
+            assert self.process.running, f"The {self.role} ended by itself:\n{self.process.output[-4000:]}"
+            return self.process.lines.count("ready") >= times
+
+        wait_until(is_ready, 60, what=f"the {self.role} to be ready")
 
     def restart(self):
-        assert self.process.running, f"The {self.role} ended by itself:\n{self.process.output[-4000:]}"
-        self.process.kill()
-        self.start().wait_until_ready()
+        """`kill -9`. The process that was started is a supervisor, which forks the next at once."""
+        self.wait_until_ready()
+        starts = self.process.lines.count("ready")
+        (worker,) = wait_until(psutil.Process(self.process.pid).children)
+        worker.kill()
+        self.wait_until_ready(starts + 1)
 
     def deploy(self):
         """The new process starts before the old one is told to stop."""

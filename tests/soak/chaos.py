@@ -8,12 +8,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from xml.etree.ElementTree import fromstring
 
 from jmsframework import JmsTemplate
 from tests.soak import troubles
 from tests.soak.actor import Actor
+from tests.soak.job import CONCURRENCY, Job
 from tests.soak.journal import Ledger
-from tests.soak.roles import CONCURRENCY, DIRECT, LISTENED, PAYMENTS, PULLED, RELAY_IN, RELAY_OUT, SLOW, Job
+from tests.soak.roles import QUEUES, SLOW
 from tests.soak.troubler import Troubler
 from tests.sql import crash_run
 from tests.support.activemq import MIB, ActiveMQ
@@ -27,9 +29,10 @@ BROKERS = ("embedded-tcp", "activemq-tcp", "embedded-stomp", "activemq-stomp")
 # The allocator keeps some of what a burst made it take.
 MEMORY_SLACK = 8 * MIB
 _INACTIVITY_SECONDS = 1.5
-_SHARES = {"producer": 0.5, "feeder": 0.3, "publisher": 0.15, "witness": 0.05}
-#: So many faults have each kind once. The first few of them are the kills and the broken links.
-ONE_ROUND, BREAKAGES = 23, 9
+_CAUSE = "dlqDeliveryFailureCause"
+_SHARES = {"producer": 0.45, "feeder": 0.2, "publisher": 0.3, "witness": 0.05}
+#: A round has each kind of fault once: first the kills and broken links, and last those that take many seconds.
+BREAKAGES, QUICK_FAULTS, ONE_ROUND = 10, 30, 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +41,7 @@ class Plan:
 
     seed: int = 1
     messages: int = 100_000
-    faults: int = 5 * ONE_ROUND
+    faults: int = 4 * ONE_ROUND
     seconds: float = 100
     careless: bool = False
     #: How long the end waits without progress, before what is missing counts as lost or stuck.
@@ -113,7 +116,8 @@ def run(broker_id, plan):
     with ExitStack() as stack:
         directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="soak-"))
         broker, url = stack.enter_context(_broker(broker_id))
-        proxy = stack.enter_context(Proxy(url))
+        # The payer has a proxy of its own, so that only a trouble can make its healthy listener repeat work.
+        proxy, payers_proxy = stack.enter_context(Proxy(url)), stack.enter_context(Proxy(url))
         job = Job(
             url=f"{proxy.url}?wireFormat.maxInactivityDuration={_INACTIVITY_SECONDS * 1000:.0f}&maxReconnectDelay=500",
             directory=directory,
@@ -127,15 +131,15 @@ def run(broker_id, plan):
 
         witness = start("witness")
         senders = [start(role) for role in ("producer", "feeder", "publisher")]
-        # The payer's links do not pass the proxy, so that only a trouble can make its healthy listener repeat work.
-        receivers = [start("relay"), start("consumer"), start("consumer"), start("payer", url=url), start("puller")]
+        payer = start("payer", url=f"{payers_proxy.url}?wireFormat.maxFrameSize={troubles.FRAME_BYTES}")
+        receivers = [start("relay"), start("consumer"), start("consumer"), payer, start("puller")]
         actors = [witness, *senders, *receivers]
         before = _footprint(witness)
         for actor in actors:
             actor.wait_until_ready()
 
         ledger, template = Ledger(directory), stack.enter_context(JmsTemplate.from_url(url))
-        troubler = Troubler(template, ledger, directory, plan.patience)
+        troubler = Troubler(payer, payers_proxy, template, ledger, directory, plan.patience)
         _strike(plan, broker, proxy, troubler, senders, receivers)
         wait_until(
             lambda: len(ledger.catch_up().confirmed) >= plan.messages,
@@ -152,7 +156,8 @@ def run(broker_id, plan):
         stuck = _wait_for_the_rest(template, ledger, plan.patience)
         for actor in (witness, *receivers):
             actor.stop()
-        dead = _keys_on(template, DEAD_LETTER_QUEUE)
+        causes = {_key(each): each.properties.get(_CAUSE) for each in template.browse(DEAD_LETTER_QUEUE)}
+        dead = set(causes)
         ledger.catch_up()
         logs = itertools.chain(*(actor.lines for actor in actors))
         return Report(
@@ -164,7 +169,7 @@ def run(broker_id, plan):
             lost=ledger.outstanding - stuck - dead,
             stuck=stuck,
             doubled=ledger.doubled,
-            healthy_dead_letters=dead - troubler.killers,
+            healthy_dead_letters={f"{key} ({causes[key]})" for key in dead - troubler.killers},
             arrived_though_refused=ledger.refused & ledger.handled.keys(),
             internal_errors=[line for line in logs if "Internal error" in line or "Exception in callback" in line],
             findings=troubler.findings,
@@ -185,8 +190,24 @@ def _broker(broker_id):
     if isinstance(broker_id, RunningBroker):
         yield broker_id, broker_id.url or broker_id.stomp_url
         return
-    with ActiveMQ() if broker_id.startswith("activemq") else EmbeddedProcess() as broker:
+    with ActiveMQ(amend=_add_small_store) if broker_id.startswith("activemq") else EmbeddedProcess() as broker:
         yield broker, broker.stomp_url if broker_id.endswith("stomp") else broker.url
+
+
+def _add_small_store(broker):
+    """One queue gets a store of its own, which a trouble can fill while the other traffic goes on."""
+    adapter = broker.find("persistenceAdapter")
+    usual = adapter.find("kahaDB")
+    stores = f"""<mKahaDB directory="{usual.get("directory")}"><filteredPersistenceAdapters>
+      <filteredKahaDB queue="{troubles.SMALL_STORE}">
+        <persistenceAdapter>
+          <kahaDB journalMaxFileLength="256kb" cleanupInterval="100" checkpointInterval="100"/>
+        </persistenceAdapter>
+        <usage><storeUsage limit="{troubles.SMALL_STORE_BYTES}"/></usage>
+      </filteredKahaDB>
+      <filteredKahaDB><persistenceAdapter><kahaDB journalMaxFileLength="4mb"/></persistenceAdapter></filteredKahaDB>
+    </filteredPersistenceAdapters></mKahaDB>"""
+    adapter[:] = [fromstring(stores)]
 
 
 def _strike(plan, broker, proxy, troubler, senders, receivers):
@@ -203,11 +224,13 @@ def _strike(plan, broker, proxy, troubler, senders, receivers):
         time.sleep(_INACTIVITY_SECONDS / 2)
 
     relay, *consumers, payer, _ = receivers
+    is_stomp = proxy.url.startswith("stomp")
     breakages = [
         broker.restart,
         relay.restart,
         lambda: chance.choice(consumers).restart(),
         lambda: chance.choice(senders).restart(),
+        troubler.kill_puller,
         proxy.cut,
         proxy.reset,
         lambda: proxy.cut_on_commit(deliver=chance.random() < 0.5).wait(5),
@@ -217,18 +240,23 @@ def _strike(plan, broker, proxy, troubler, senders, receivers):
     others = [
         payer.restart,
         lambda: chance.choice(receivers).deploy(),
-        lambda: chance.choice(receivers).deploy(),
         troubler.outage,
-        # STOMP does not count deliveries, so there a message that kills its process is never stopped.
-        payer.deploy if proxy.url.startswith("stomp") else troubler.killer,
-        *(
-            partial(troubler.trouble, name)
-            for name in (*troubles.IN_A_THREAD, *troubles.ON_THE_LOOP)
-            if name != troubles.DEADLY
-        ),
+        troubler.hang,
+        troubler.full_queue,
+        troubler.refused_login,
+        troubler.large_messages,
+        *(partial(troubler.trouble, each) for each in troubles.SELF_CONTAINED),
+        # A kill stands in for what a broker cannot do. STOMP counts no deliveries, so it never stops a killer.
+        payer.restart if is_stomp else troubler.killer,
+        payer.restart
+        if is_stomp or isinstance(broker, RunningBroker)
+        else partial(troubler.trouble, troubles.refused_send),
+        troubler.full_store if isinstance(broker, ActiveMQ) else payer.restart,
     ]
-    assert (len(breakages + others), len(breakages)) == (ONE_ROUND, BREAKAGES)
-    rounds = (kind for kinds in itertools.cycle([breakages, others]) for kind in chance.sample(kinds, len(kinds)))
+    lengthy = [troubler.stuck_at_deploy, partial(troubler.trouble, troubles.slow_subscriber)]
+    groups = [breakages, others, lengthy]
+    assert list(itertools.accumulate(map(len, groups))) == [BREAKAGES, QUICK_FAULTS, ONE_ROUND]
+    rounds = (kind for kinds in itertools.cycle(groups) for kind in chance.sample(kinds, len(kinds)))
     for fault in itertools.islice(rounds, plan.faults):
         time.sleep(chance.uniform(0, 2) * plan.seconds / plan.faults)
         fault()
@@ -250,7 +278,7 @@ def _wait_for_the_rest(template, ledger, patience):
             deadline = time.monotonic() + patience
         is_overdue = time.monotonic() > deadline
         if is_overdue or not ledger.outstanding:
-            waiting = _keys_on(template, DIRECT, RELAY_IN, RELAY_OUT, PAYMENTS, LISTENED, PULLED)
+            waiting = _keys_on(template, *QUEUES)
             if is_overdue or not waiting:
                 return waiting
         time.sleep(0.1)
@@ -271,7 +299,11 @@ def _kill_busy_handlers(template, job):
 
 
 def _keys_on(template, *queues):
-    return {message.body.split()[0] for queue in queues for message in template.browse(queue)}
+    return {_key(message) for queue in queues for message in template.browse(queue)}
+
+
+def _key(message):
+    return message.body.split()[0] if isinstance(message.body, str) else message.correlation_id
 
 
 def _footprint(witness):

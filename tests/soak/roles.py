@@ -1,11 +1,13 @@
 """The soak's processes: `python -m tests.soak.roles ROLE JOB`, where JOB is a `Job` as JSON.
 
-    producer  -> queue "direct" ---------------------------> consumers
-              -> queue "payments" -------------------------> payer, which is where troubles strike
-    feeder    -> queue "relay.in" -> relay -> "relay.out" -> consumers
-    publisher -> a virtual topic -> one queue -------------> consumers
-                                 -> another ---------------> puller
-    witness   -> topic "events" -> its own durable subscription
+    producer  -> queue "direct" -----------------------------> consumers
+              -> queue "jms.listened" -----------------------> consumers, through the JMS API
+              -> queue "jms.received" -----------------------> puller, through the JMS API
+              -> queue "payments" ---------------------------> payer, which is where troubles strike
+    feeder    -> queue "relay.in" -> relay, twice -> a queue -> consumers
+    publisher -> a virtual topic -> one queue ---------------> consumers
+                                 -> another -----------------> puller
+              -> topic "events" -> a durable subscription ---> witness, which also sends there
 
 Each prints "ready" once it works, and stops in good order when it reads a line.
 """
@@ -18,83 +20,50 @@ import logging
 import os
 import signal
 import sys
-import threading
 import time
 import uuid
 import zlib
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
 
 import psutil
 
 from jmsframework import (
     AsyncJmsTemplate,
-    JmsApplication,
+    ConnectionFactory,
     JmsConnectionError,
-    JmsError,
     JmsTemplate,
     JmsTimeoutError,
     Message,
     Retry,
     SendTimeoutError,
-    Settings,
     TransactionInDoubtError,
     TransactionRolledBackError,
     jms_listener,
 )
 from jmsframework.client import parking
 from jmsframework.client.receiving import suspects
-from tests.soak import troubles
-from tests.soak.journal import Journal
-from tests.support.waiting import TIMEOUT
+from jmsframework.messaging.operations import BULK_MESSAGES
+from tests.soak.job import CONCURRENCY, PARKING_RETRY, Job, PlannedFailure, until_told
+from tests.soak.payer import PAYMENTS, payer
+from tests.support.waiting import TIMEOUT, wait_until
 
-DIRECT, RELAY_IN, RELAY_OUT, EVENTS, SLOW = "direct", "relay.in", "relay.out", "topic://events", "slow"
-PAYMENTS, ASYNC_PAYMENTS, NEIGHBOUR = "payments", "payments.async", "neighbour"
+DIRECT, JMS_LISTENED, JMS_RECEIVED, EVENTS, SLOW = "direct", "jms.listened", "jms.received", "topic://events", "slow"
+RELAY_IN, RELAY_MIDDLE, RELAY_OUT = "relay.in", "relay.middle", "relay.out"
 VIRTUAL_TOPIC, LISTENED, PULLED = "topic://VirtualTopic.news", *(f"Consumer.{each}.VirtualTopic.news" for each in "ab")
-CONCURRENCY = 4
+#: They must all be empty at the end.
+QUEUES = (DIRECT, JMS_LISTENED, JMS_RECEIVED, PAYMENTS, RELAY_IN, RELAY_MIDDLE, RELAY_OUT, LISTENED, PULLED)
+#: The puller kills itself when it sees this flag.
+KILL_PULLER = "kill-puller"
+_SUBSCRIBED = "subscribed"
 _SENDERS = 16
 _BATCH = 10
 _WITNESS_LINKS = 2  # its listener's and its template's
 _RETRY = Retry(initial_delay=0.05)
-_PARKING_RETRY = Retry(max_redeliveries=0, delayed=[0.05, 1, 2, 5, 5, 10, 10, 15])
-
-
-@dataclass(frozen=True, kw_only=True)
-class Job:
-    url: str
-    directory: str
-    #: Differs for each process, and begins the keys that it sends.
-    name: str
-    #: Messages a second.
-    rate: float = 0
-    #: Acknowledge before the work, and relay outside a transaction.
-    careless: bool = False
-
-    @cached_property
-    def journal(self):
-        return Journal(self.directory)
-
-    def keys(self):
-        return (f"{self.name}:{number}" for number in itertools.count())
-
-    def flag(self, name):
-        return Path(self.directory) / name
-
-    def application(self, *listeners, declare=()):
-        values = {"spring.activemq.broker-url": self.url, "spring.application.name": self.name}
-        values["spring.jms.declare-queues"] = list(declare)
-        return JmsApplication(*listeners, settings=Settings.of(values))
-
-
-class PlannedFailure(Exception):
-    pass
 
 
 def producer(job):
     """Concurrent sends, which the client groups."""
-    keys, queues = job.keys(), itertools.cycle([DIRECT, DIRECT, DIRECT, DIRECT, PAYMENTS])
+    keys, queues = job.keys(), itertools.cycle([DIRECT, DIRECT, JMS_LISTENED, JMS_RECEIVED, PAYMENTS])
 
     async def send(template):
         with _recording(job, key := next(keys)):
@@ -104,42 +73,56 @@ def producer(job):
 
 
 def publisher(job):
-    """Concurrent sends and transactions to a virtual topic. Each of its two queues' copies has a key of its own."""
-    keys, sizes = job.keys(), [1, 1, 1, 1, 1, _BATCH // 2]
-    turns = itertools.cycle(sizes)
+    """Concurrent sends, and transactions small and large, to both topics. Each copy has a key of its own."""
+    copies = {VIRTUAL_TOPIC: ("/listened", "/pulled"), EVENTS: ("",)}
+    sizes = [BULK_MESSAGES, 3, *[1] * _SENDERS]
+    keys, turns = job.keys(), itertools.cycle(itertools.product(sizes, copies))
 
     async def send(template):
-        batch = list(itertools.islice(keys, next(turns)))
-        with _recording(job, *(f"{key}/{copy}" for key in batch for copy in ("listened", "pulled"))):
-            if len(batch) == 1:
-                await template.send(VIRTUAL_TOPIC, batch[0])
-            else:
-                await template.send_all(VIRTUAL_TOPIC, batch)
+        size, topic = next(turns)
+        batch = list(itertools.islice(keys, size))
+        with _recording(job, *(key + copy for key in batch for copy in copies[topic])):
+            await (template.send(topic, batch[0]) if size == 1 else template.send_all(topic, batch))
 
-    copies_each = 2 * sum(sizes) / len(sizes)
-    _send_concurrently(job.application(declare=[LISTENED, PULLED]), send, copies_each * _SENDERS / job.rate)
+    wait_until(job.flag(_SUBSCRIBED).exists, 2 * TIMEOUT)
+    application = job.application(settings={"spring.jms.declare-queues": [LISTENED, PULLED]})
+    copies_each = 1.5 * sum(sizes) / len(sizes)
+    _send_concurrently(application, send, copies_each * _SENDERS / job.rate)
 
 
 def feeder(job):
     """Transactions. One is never sent twice, so a message that leaves the relay twice was doubled there."""
     keys = job.keys()
     with job.application() as app:
-        for _ in _ticks(_BATCH / job.rate, _until_told()):
+        for _ in _ticks(_BATCH / job.rate, until_told()):
             batch = list(itertools.islice(keys, _BATCH))
             with _recording(job, *batch):
                 app.template.send_all(RELAY_IN, batch)
 
 
 def relay(job):
+    """Two in a row: one worker, and then many. Each run of a handler adds to the message's stamp."""
     ack = "auto" if job.careless else "transacted"
 
-    @jms_listener(RELAY_IN, concurrency=2 * CONCURRENCY, retry=_PARKING_RETRY, ack=ack)
-    async def pass_on(message: Message, template: AsyncJmsTemplate):
-        await template.send(RELAY_OUT, f"{message.body} {uuid.uuid4().hex[:8]}")
+    @jms_listener(RELAY_IN, retry=_RETRY, ack=ack)
+    def first(message: Message, template: JmsTemplate):
+        template.send(RELAY_MIDDLE, f"{message.body} {uuid.uuid4().hex[:8]}")
         _fail_some_once(message)
 
-    with job.application(pass_on):
-        _until_told().wait()
+    @jms_listener(RELAY_MIDDLE, concurrency=2 * CONCURRENCY, retry=PARKING_RETRY, ack=ack)
+    async def second(message: Message, template: AsyncJmsTemplate):
+        await template.send(RELAY_OUT, message.body + uuid.uuid4().hex[:8])
+        _fail_some_once(message)
+
+    async def serve_until_cancelled():
+        loop, task = asyncio.get_running_loop(), asyncio.current_task()
+        with suppress(asyncio.CancelledError):
+            async with job.application(first, second) as app:
+                until_told(then=lambda: loop.call_soon_threadsafe(task.cancel))
+                await asyncio.Event().wait()
+        assert not any(each.running for each in app.listeners.values()), "A listener outlived its `async with`."
+
+    asyncio.run(serve_until_cancelled())
 
 
 def consumer(job):
@@ -155,66 +138,36 @@ def consumer(job):
     async def relayed(text: str):
         job.journal.write("handled", text)
 
-    @jms_listener(LISTENED, retry=_PARKING_RETRY)
+    @jms_listener(LISTENED, retry=PARKING_RETRY)
     def news(message: Message):
         _fail_some_once(message)
         job.journal.write("handled", f"{message.body}/listened")
 
-    with job.application(direct, relayed, news):
-        _until_told().wait()
+    def on_message(message):
+        _fail_some_once(message)
+        job.journal.write("handled", message.body)
+
+    with job.application(direct, relayed, news), _jms_consumer(job, JMS_LISTENED) as listening:
+        listening.set_message_listener(on_message)
+        until_told().wait()
 
 
 def puller(job):
-    """A loop of receives. It is never killed, since a receive acknowledges before the work."""
-    with job.application() as app:
-        told = _until_told()
-        while not told.is_set():
-            with suppress(JmsConnectionError, JmsTimeoutError):
-                if message := app.template.receive(PULLED, timeout=0.5):
-                    job.journal.write("handled", f"{message.body}/pulled")
+    """Tight loops of receives. A receive acknowledges before the work, so it is killed only between two of them."""
 
+    def loop(receive, copy, most):
+        with suppress(JmsConnectionError, JmsTimeoutError):
+            for count, message in enumerate(itertools.islice(iter(receive, None), most), 1):
+                job.journal.write("handled", message.body + copy)
+                if copy and count >= _BATCH and job.flag(KILL_PULLER).exists():
+                    job.flag(KILL_PULLER).unlink()
+                    os.kill(os.getpid(), signal.SIGKILL)
 
-def payer(job):
-    """Two listeners that troubles strike, and a healthy one beside them."""
-
-    def trouble_of(message, choices):
-        key = message.body.strip()
-        name = key.partition(":")[0]
-        if name in choices and (name == troubles.DEADLY or not job.flag(key).exists()):
-            job.flag(key).touch()
-            job.journal.write("begun", key)
-            return choices[name]
-        return None
-
-    @jms_listener(PAYMENTS, concurrency=CONCURRENCY, timeout=1, retry=_PARKING_RETRY)
-    def pay(message: Message, template: JmsTemplate):
-        if job.flag(troubles.OUTAGE).exists():
-            job.journal.write("failed", message.body.strip())
-            raise PlannedFailure
-        if trouble := trouble_of(message, troubles.IN_A_THREAD):
-            trouble(job.flag(trouble.__name__), template)
-        job.journal.write("handled", message.body.strip())
-
-    @jms_listener(ASYNC_PAYMENTS, retry=_PARKING_RETRY)
-    async def pay_async(message: Message):
-        if trouble := trouble_of(message, troubles.ON_THE_LOOP):
-            await trouble()
-        job.journal.write("handled", message.body)
-
-    @jms_listener(NEIGHBOUR, retry=Retry(max_redeliveries=0))
-    async def neighbour(key: str):
-        await asyncio.sleep(0.001)
-        job.journal.write("handled", key)
-
-    class LogOverJms(logging.Handler):
-        def emit(self, record):
-            with suppress(JmsError):
-                app.template.send("topic://log", record.getMessage(), persistent=False)
-
-    _restart_when_killed()
-    with job.application(pay, pay_async, neighbour) as app:
-        logging.getLogger("jmsframework").addHandler(LogOverJms())
-        _until_told().wait()
+    with job.application() as app, _jms_consumer(job, JMS_RECEIVED) as receiving:
+        # A backlog gathers between the loops, and every other loop stops in the middle of it.
+        for _, most in zip(_ticks(0.2, until_told()), itertools.cycle([_BATCH, 1000]), strict=False):
+            loop(lambda: app.template.receive(PULLED, timeout=0.01), "/pulled", most)
+            loop(receiving.receive_no_wait, "", most)
 
 
 def witness(job):
@@ -248,9 +201,10 @@ def witness(job):
     with job.application(event) as app:
         while not app.health():  # the topic keeps nothing until the subscription exists
             time.sleep(0.01)
+        job.flag(_SUBSCRIBED).touch()
         send(app.template)
         first_threads, first_sockets = print_footprint(app, lambda _, sockets: sockets >= _WITNESS_LINKS)
-        for _ in _ticks(1 / job.rate, _until_told()):
+        for _ in _ticks(1 / job.rate, until_told()):
             send(app.template)
         print_footprint(app, lambda threads, sockets: threads <= first_threads and sockets <= first_sockets)
         sys.stdin.readline()
@@ -264,7 +218,7 @@ def slow_consumer(job):
         time.sleep(0.05)
 
     with job.application(slow):
-        _until_told().wait()
+        until_told().wait()
 
 
 def _send_concurrently(application, send, seconds_each):
@@ -276,14 +230,23 @@ def _send_concurrently(application, send, seconds_each):
 
     async def main():
         async with application as app:
-            told = _until_told()
+            told = until_told()
             await asyncio.gather(*(keep_sending(app.async_template, told) for _ in range(_SENDERS)))
 
     asyncio.run(main())
 
 
+@contextmanager
+def _jms_consumer(job, queue):
+    address, _, options = job.url.partition("?")
+    url = f"failover:({address})?{options}&jms.redeliveryPolicy.initialRedeliveryDelay=50"
+    with ConnectionFactory(url).create_connection() as connection:
+        connection.start()
+        yield connection.create_session().create_consumer(queue)
+
+
 def _restart_when_killed():
-    """Returns in a child. The parent stays behind as its supervisor."""
+    """Returns in a child. The parent stays behind as its supervisor, and forks another after a `kill -9`."""
     while os.fork():
         if (status := os.waitstatus_to_exitcode(os.wait()[1])) != -signal.SIGKILL:
             sys.exit(status)
@@ -307,7 +270,7 @@ def _recording(job, *keys):
 
 def _fail_some_once(message):
     # Each sender's first is among them, since a short run may leave it time for few.
-    is_chosen = message.body.endswith(":0") or zlib.crc32(message.body.encode()) % 200 == 0
+    is_chosen = message.body.split()[0].endswith(":0") or zlib.crc32(message.body.encode()) % 200 == 0
     if is_chosen and message.delivery_count == 1:
         raise PlannedFailure
 
@@ -319,20 +282,10 @@ def _ticks(seconds, told):
         yield
 
 
-def _until_told():
-    def wait_for_line():
-        sys.stdin.readline()
-        told.set()
-
-    told = threading.Event()
-    threading.Thread(target=wait_for_line, daemon=True).start()
-    print("ready")
-    return told
-
-
 if __name__ == "__main__":
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     # A message that seems to kill its process is parked for minutes, and the soak cannot wait for that.
     suspects.CRASH_WAITS_SECONDS, parking.PROVEN_AFTER_SECONDS = (0.2, 0.4, 0.8), 0.2
     roles = (producer, feeder, publisher, relay, consumer, puller, payer, witness, slow_consumer)
+    _restart_when_killed()
     {role.__name__: role for role in roles}[sys.argv[1]](Job(**json.loads(sys.argv[2])))

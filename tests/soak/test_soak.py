@@ -1,4 +1,4 @@
-"""The soak in short: each kind of fault once."""
+"""The soak in short: each kind of fault once, but for the lengthy ones."""
 
 import pytest
 
@@ -6,13 +6,15 @@ from tests.soak import chaos
 from tests.support.processes import python
 
 
-@pytest.mark.parametrize(("broker", "faults"), [("embedded-tcp", chaos.BREAKAGES), ("activemq-tcp", chaos.ONE_ROUND)])
+@pytest.mark.parametrize(
+    ("broker", "faults"), [("embedded-tcp", chaos.BREAKAGES), ("activemq-tcp", chaos.QUICK_FAULTS)]
+)
 def test_nothing_is_lost_stuck_or_doubled(broker, faults):
     report = chaos.run(broker, chaos.Plan(messages=1000, faults=faults, seconds=2))
 
     assert report.failures == [], report
     assert report.handled >= report.confirmed >= 1000
-    assert report.killers_stopped == faults // chaos.ONE_ROUND
+    assert report.killers_stopped == faults // chaos.QUICK_FAULTS
 
 
 def test_the_soak_fails_when_guarantees_are_broken_on_purpose():

@@ -64,9 +64,12 @@ class Arena(ExitStack):
             self._ask("spring", "send_maps", url, "-", queue, count)
             return
         events = Events(self.events.size, "ok 😀 好 🎉👍 ") if backlog == "emoji" else self.events
-        death = {ORIGINAL_DESTINATION_PROPERTY: f"queue://{failed_on}", CAUSE_PROPERTY: "KeyError: 'user'"}
+        properties = {
+            "traced events": {"traceparent": f"00-{'1' * 32}-{'2' * 16}-01"},
+            "dead letters": {ORIGINAL_DESTINATION_PROPERTY: f"queue://{failed_on}", CAUSE_PROPERTY: "KeyError: 'user'"},
+        }
         for batch in events.batches(count):
-            self.template(url).send_all(queue, batch, properties=death if backlog == "dead letters" else {})
+            self.template(url).send_all(queue, batch, properties=properties.get(backlog))
 
     def counts(self, url: str, name: str) -> tuple[int, int]:
         """How many messages a destination has had, and how many it has now."""

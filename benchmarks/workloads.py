@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Target = Literal["queue", "64 queues", "virtual topic", "durable topic"]
-Backlog = Literal["events", "emoji", "Java maps", "dead letters"]
+Backlog = Literal["events", "traced events", "emoji", "Java maps", "dead letters"]
 
 
 @dataclass(eq=False)
@@ -200,7 +200,7 @@ WORKLOADS = [
     _unmatched("drain-plain", "Drain into a `def`, to compare the next four with", "drain", 30_000, backlog="events"),
     _unmatched("drain-emoji", "Drain text that is dense with emoji", "drain", 15_000, backlog="emoji"),
     _unmatched("drain-objects", "Drain ObjectMessages, each a map of 20", "drain_maps", 4_000, backlog="Java maps"),
-    _unmatched("drain-tracing", "Drain with tracing on", "drain_traced", 12_000, backlog="events"),
+    _unmatched("drain-tracing", "Drain with tracing on", "drain_traced", 10_000, backlog="traced events"),
     _unmatched("drain-metrics", "Drain with metrics on", "drain_with_metrics", 25_000, backlog="events"),
     _unmatched("receive-all", "`jms receive --all`", "receive_all", 50_000, backlog="events"),
     _unmatched("replay-all", "`jms dlq replay --all`", "replay_all", 10_000, backlog="dead letters", target="queue"),

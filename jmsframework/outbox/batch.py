@@ -10,7 +10,7 @@ from jmsframework.concurrency.logs import get_logger
 from jmsframework.concurrency.waiting import suspend
 from jmsframework.messaging.context import MessagingContext
 from jmsframework.messaging.operations import BULK_MESSAGES, Operations
-from jmsframework.messaging.outgoing import intercept, prepare
+from jmsframework.messaging.outgoing import intercept
 from jmsframework.model.destination import Destination
 from jmsframework.model.errors import (
     BrokerError,
@@ -26,7 +26,7 @@ from jmsframework.model.errors import (
     UnsupportedError,
 )
 from jmsframework.outbox.claims import Claims
-from jmsframework.outbox.rows import to_message
+from jmsframework.outbox.rows import to_outgoing
 from jmsframework.outbox.store import OutboxStore, Row
 
 _BATCH_ROWS = 500
@@ -134,8 +134,8 @@ class Batch:
                 if len({row.destination for row in rows}) > 1:  # a rollback frees the rows to the other destinations
                     scope.transaction().limit_wait_for_room(_PATIENCE_SECONDS)
                 for count, row in enumerate(rows, 1):
-                    if due := to_message(row):
-                        await self._send_one(prepare(self._context, row.destination, *due), scope.transaction())
+                    if outgoing := to_outgoing(row, self._context.destination(row.destination)):
+                        await self._send_one(outgoing, scope.transaction())
                     else:
                         logger.warning("Outbox message %s to %s expired unsent.", row.outbox_id, row.destination)
                     if count % _SENDS_PER_TURN == 0:

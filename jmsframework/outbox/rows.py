@@ -6,10 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from jmsframework.client import CRON_PROPERTY, OUTBOX_ID_PROPERTY, OutgoingMessage, StoredMessage
-from jmsframework.messaging.outgoing import SendOptions
-from jmsframework.model.destination import parse_destination
+from jmsframework.model.destination import Destination, parse_destination
 from jmsframework.model.errors import InvalidPropertyError, MessageFormatError
-from jmsframework.model.message import Message
 from jmsframework.outbox.store import Row, Values, epoch_ms
 
 VERSION = 1
@@ -61,7 +59,7 @@ def _check_schedule(properties: dict[str, Any]) -> None:
         )
 
 
-def to_message(row: Row) -> tuple[Message, SendOptions] | None:
+def to_outgoing(row: Row, destination: Destination) -> OutgoingMessage | None:
     """What to send now, or None if it has expired. Raises MessageFormatError."""
     if row.version != VERSION:
         raise MessageFormatError(f"The row has format {row.version}, and this release reads {VERSION}. Upgrade it.")
@@ -76,17 +74,18 @@ def to_message(row: Row) -> tuple[Message, SendOptions] | None:
             type=headers["type"],
             group=headers["group"],
             group_sequence=headers["group_sequence"],
-        ).to_message(parse_destination(row.destination))
+        ).to_message(destination)
+        message.reply_to = parse_destination(headers["reply_to"]) if headers["reply_to"] else None
         due_in_ms = headers["delay_ms"] - max(0, epoch_ms() - row.created_ms)
         # As on the broker, a delayed message starts to age when it is due.
         life_left_ms = headers["time_to_live_ms"] and headers["time_to_live_ms"] + min(0, due_in_ms)
         if headers["time_to_live_ms"] and life_left_ms <= 0:
             return None
-        return message, SendOptions(
-            properties=message.properties,  # or they would lose their id, as in a forward
-            persistent=headers["persistent"],
+        return OutgoingMessage(
+            destination,
+            message,
+            persistent=bool(headers["persistent"]),
             priority=headers["priority"],
-            reply_to=headers["reply_to"],
             time_to_live=life_left_ms / 1000,
             delay=max(0, due_in_ms) / 1000,
         )

@@ -82,7 +82,8 @@ def test_a_plain_program_loads_no_library_that_it_does_not_use(tmp_path):
 
         with JmsApplication(jms_listener("q")(lambda text: text)) as app:
             app.template.send_and_receive("q", "x")
-        print(sorted({"dependency_injector", "javaobj", "lark", "rich", "sqlalchemy", "starlette"} & set(sys.modules)))
+        libraries = {"dependency_injector", "javaobj", "lark", "rich", "sqlalchemy", "starlette"}
+        print(sorted({*libraries, "jmsframework.wire.stomp"} & set(sys.modules)))
     """
     with python_script(program, cwd=tmp_path) as process:
         assert process.read_line() == "[]"

@@ -11,7 +11,6 @@ from jmsframework.model.errors import InvalidPropertyError, InvalidSelectorError
 from jmsframework.transport.link import Link
 from jmsframework.wire.commands import ConsumerInfo, WireMessage
 from jmsframework.wire.primitives import decode_properties
-from jmsframework.wire.stomp.client_messages import ORIGIN_HEADER
 
 RESCHEDULED_PROPERTY = "redeliveryDelay"
 # `Consumer.*.VirtualTopic.>`, and what brokers rename that to.
@@ -158,6 +157,8 @@ class Stomp(Dialect):
         return message.content in (None, b"", bytes(4))
 
     def select_ids(self, message_ids: Sequence[str]) -> str:
+        from jmsframework.wire.stomp.client_messages import ORIGIN_HEADER  # most programs never need STOMP's codec
+
         # The broker has an id of its own for a message that we sent over STOMP.
         ours = (f"{ORIGIN_HEADER} LIKE " + _quoted(f'["{each}"%') for each in message_ids)
         return " OR ".join([super().select_ids(message_ids), *ours])

@@ -2,14 +2,14 @@ import json
 import shlex
 import shutil
 
-import httpx
 import jsonschema
 import pytest
 import yaml
 
+from tests.support import http
 from tests.support.ports import HOST
 from tests.support.processes import python
-from tests.support.waiting import TIMEOUT, wait_until
+from tests.support.waiting import wait_until
 
 
 def succeed(*arguments, cwd):
@@ -54,7 +54,7 @@ def test_what_the_dockerfile_copies_builds_and_runs_with_its_command(jms, tmp_pa
     assert program == "jms"
     with python("-m", "jmsframework", *arguments, cwd=image, env=env) as service:
         port = service.expect(r"port (\d+)")[1]
-        wait_until(lambda: httpx.get(f"http://{HOST}:{port}/health", trust_env=False, timeout=TIMEOUT).is_success)
+        wait_until(lambda: http.get(f"http://{HOST}:{port}/health").is_success)
         template.send("orders", {"id": 7})
         assert json.loads(service.expect("Billing order 7").string)["service"] == {"name": "my-shop"}
         assert service.terminate() == 0

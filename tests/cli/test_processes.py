@@ -5,14 +5,13 @@ import signal
 import socket
 import textwrap
 
-import httpx
 import pytest
 
 from jmsframework import ConnectionFactory, JmsSecurityError, JmsTemplate, TlsOptions
+from tests.support import http
 from tests.support.activemq import ADMIN
 from tests.support.ports import HOST
 from tests.support.processes import python_script
-from tests.support.waiting import TIMEOUT
 
 ANY_PORT = f"{HOST}:0"
 LISTENER = """
@@ -33,7 +32,7 @@ def test_the_broker_serves_the_messages_of_the_default_one_and_its_console(jms, 
 
     with start("broker", *connectors, "--console", ANY_PORT) as broker:
         tcp, stomp, console = (broker.expect(rf"{scheme}://\S+")[0] for scheme in ("tcp", "stomp", "http"))
-        assert "stored" in httpx.get(f"{console}queue?name=q", trust_env=False, timeout=TIMEOUT).text
+        assert "stored" in http.get(f"{console}queue?name=q").text
         assert jms("receive", "q", "--url", stomp).out == "stored\n"
         jms("send", "q", "over tcp", "--url", tcp)
         assert jms("browse", "q", "--json").objects[0]["body"] == "over tcp"
@@ -102,8 +101,8 @@ def test_the_console_serves_activemq_behind_its_password(start, activemq, name):
 
     with start("console", "--url", activemq.url, "--console", ANY_PORT, env={"JMS_CONSOLE_PASSWORD": "pw"}) as console:
         url = console.expect(r"http://\S+")[0]
-        assert httpx.get(url, trust_env=False, timeout=TIMEOUT).status_code == 401
-        assert name in httpx.get(url, auth=("", "pw"), trust_env=False, timeout=TIMEOUT).text
+        assert http.get(url).status_code == 401
+        assert name in http.get(url, auth=("", "pw")).text
         assert console.terminate() == 0
 
 

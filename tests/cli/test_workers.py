@@ -5,15 +5,15 @@ import re
 import signal
 import socket
 
-import httpx
 import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from jmsframework import JmsTemplate
+from tests.support import http
 from tests.support.ports import HOST
 from tests.support.processes import python
-from tests.support.waiting import TIMEOUT, wait_until
+from tests.support.waiting import wait_until
 
 SHOP = """
     import ctypes, os, pathlib, time
@@ -58,7 +58,7 @@ class Port:
         self.url = f"http://{HOST}:{supervisor.expect(r'served on .*port ([0-9]+)')[1]}"
 
     def get(self, path):
-        return httpx.get(self.url + path, trust_env=False, timeout=TIMEOUT)
+        return http.get(self.url + path)
 
     def probes(self):
         return self.get("/health/liveness").status_code, self.get("/health/readiness").status_code

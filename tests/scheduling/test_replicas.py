@@ -71,7 +71,8 @@ class Replicas(ExitStack):
 
     def wait_for_runs(self, count=3):
         wanted = len(self.runs()) + count
-        wait_until(lambda: len(self.runs()) >= wanted)
+        # Each look goes through all output, and keeps the GIL from the embedded broker meanwhile.
+        wait_until(lambda: len(self.runs()) >= wanted, interval=0.1)
 
     def stop(self):
         for replica in self.all:
@@ -83,6 +84,7 @@ class Replicas(ExitStack):
 def replicas(broker_url, name, tmp_path):
     with Replicas(broker_url, name, tmp_path) as replicas:
         yield replicas
+    print(*(replica.output for replica in replicas.all), sep="\n\n")  # pytest shows it if the test has failed
 
 
 def committed_ticks(template, queue):

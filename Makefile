@@ -2,8 +2,8 @@
 # ARGS goes to the target's command: make test ARGS="-k durable"
 
 PYTHON ?= python3
-# Tests mostly wait on brokers, so more workers than cores still pay off.
-WORKERS ?= 4
+# Many tests wait on brokers and time limits, so more workers than cores still pay off.
+WORKERS ?= 6
 
 .PHONY: demo test lint docs soak bench fuzz
 

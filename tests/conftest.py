@@ -16,6 +16,7 @@ from tests.support.activemq import ADMIN, AWKWARD, GUEST, MIB, ActiveMQ
 from tests.support.certificates import Certificates
 from tests.support.java import Java
 from tests.support.mariadb import MariaDB
+from tests.support.order import start_with_groups
 from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
 from tests.support.running_broker import RunningBroker
@@ -91,6 +92,8 @@ def pytest_collection_modifyitems(config, items):
         for item in items:
             if difference := broker.difference_in(item):
                 item.add_marker(pytest.mark.skip(difference))
+    if hasattr(config, "workerinput"):
+        start_with_groups(items, config.workerinput["workercount"])
 
 
 def pytest_collection_finish():

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
+from string import whitespace
 
 from jmsframework.model.errors import ProtocolError
 from jmsframework.wire.large_messages import DISPATCH_ALLOWANCE, StreamedBytes, why_unreadable
@@ -200,7 +201,7 @@ class FrameParser:
                 name = _unescape(name, version)
             if name not in headers:
                 headers[name] = _unescape(value, version) if "\\" in value else value
-        return Frame(command.strip(), headers)
+        return Frame(command.strip(whitespace), headers)
 
     def _read_body(self, frame: Frame) -> bool:
         """Move what has arrived of the body out of the buffer. True once the frame is whole."""
@@ -218,10 +219,10 @@ class FrameParser:
 
         room = self.max_frame_size + DISPATCH_ALLOWANCE
         if is_whole and body is None and frame_size <= room:
-            frame.body = bytes(buffer[:end])
+            frame.body = bytes(memoryview(buffer)[:end])
         else:
             body = self._body = body or StreamedBytes(room - self._head_size if frame_size <= room else -1)
-            body.write(buffer[:end])
+            body.write(memoryview(buffer)[:end])
             if is_whole:
                 self._end_body(frame, body)
         del buffer[: end + is_whole]

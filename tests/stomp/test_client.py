@@ -37,7 +37,7 @@ from tests.support.activemq import ADMIN, AWKWARD, GUEST, MIB
 from tests.support.brokers import unless_timed_out
 from tests.support.dead_letters import dead_letters
 from tests.support.ports import free_port
-from tests.support.waiting import wait_until
+from tests.support.waiting import TIMEOUT, wait_until
 
 pytestmark = pytest.mark.brokers("stomp")
 
@@ -67,6 +67,23 @@ def test_headers_arrive_and_the_id_is_the_one_that_send_gave(template, name):
     assert (message.type, message.correlation_id, message.group, message.group_sequence) == ("order", "c", "g", 2)
     assert (message.priority, message.persistent, message.expiration - message.timestamp) == (7, True, 60_000)
     assert (message.redelivered, message.properties) == (False, {})
+
+
+def test_the_broker_fills_in_the_defaults_that_a_send_leaves_out(template, openwire, name):
+    template.send(name, "default")
+    template.send(name, "lowest", priority=0)
+
+    received = {each.body: (each.priority, each.expiration or 0) for each in openwire.browse(name)}
+
+    assert received == {"default": (4, 0), "lowest": (0, 0)}
+
+
+def test_the_limit_on_size_is_for_each_header_and_not_for_all_together(template, name):
+    properties = {"a": "x" * 10_000, "b": "한" * 3000}
+
+    template.send(name, "x", properties=properties)
+
+    assert template.receive(name, timeout=10).properties == properties
 
 
 def test_a_priority_from_an_enum_goes_as_its_number(template, name):
@@ -224,6 +241,28 @@ def test_a_transacted_relay_moves_each_message_once(settings, openwire, name, ca
     assert sorted((message.body for message in openwire.browse(f"{name}.out")), key=int) == numbers
     assert list(openwire.browse(name)) == []
     assert "refused" not in caplog.text
+
+
+@pytest.mark.parametrize(("options", "held"), [("", 10), ("?consumer.prefetchSize=200", 200)])
+def test_a_listener_holds_its_prefetch_and_gets_a_backlog_in_order_and_unmarked(
+    settings, openwire, name, options, held
+):
+    handled, may_go_on = [], threading.Event()
+
+    @jms_listener(name + options, id="it")
+    def handle(message: Message):
+        may_go_on.wait(TIMEOUT)
+        handled.append((message.body, message.redelivered))
+
+    bodies = [str(number) for number in range(500)]
+    openwire.send_all(name, bodies)
+    with JmsApplication(handle, settings=settings) as app:
+        wait_until(lambda: app.listeners["it"].stats().buffered == held - 1)
+        assert openwire.receive(name, timeout=10).body == bodies.pop(held)
+        may_go_on.set()
+        wait_until(lambda: len(handled) == len(bodies))
+
+    assert handled == [(body, False) for body in bodies]
 
 
 def test_a_group_runs_in_order_at_any_concurrency(settings, template, name):

@@ -199,7 +199,7 @@ WORKLOADS = [
     ),
     _unmatched("drain-plain", "Drain into a `def`, to compare the next four with", "drain", 30_000, backlog="events"),
     _unmatched("drain-emoji", "Drain text that is dense with emoji", "drain", 15_000, backlog="emoji"),
-    _unmatched("drain-objects", "Drain ObjectMessages, each a map of 20", "drain_maps", 4_000, backlog="Java maps"),
+    _unmatched("drain-objects", "Drain ObjectMessages, each a map of 20", "drain_maps", 2_500, backlog="Java maps"),
     _unmatched("drain-tracing", "Drain with tracing on", "drain_traced", 10_000, backlog="traced events"),
     _unmatched("drain-metrics", "Drain with metrics on", "drain_with_metrics", 25_000, backlog="events"),
     _unmatched("receive-all", "`jms receive --all`", "receive_all", 50_000, backlog="events"),

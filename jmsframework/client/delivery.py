@@ -38,10 +38,10 @@ class DeliveryOwner(Protocol):
         self, delivery: "Delivery", failure: BaseException | str, wait: Wait, may_retry: bool, /
     ) -> None: ...
 
-    def acknowledge_in(self, transaction: TransactionId, delivery: "Delivery", /) -> None:
+    def acknowledge_in(self, transaction: TransactionId, deliveries: list["Delivery"], /) -> None:
         """For the I/O thread."""
 
-    def committed(self, delivery: "Delivery", /) -> None:
+    def committed(self, deliveries: list["Delivery"], /) -> None:
         """For the I/O thread."""
 
     def note_held_back(self, reason: str, /) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from jmsframework.client.delivery import Delivery
 from jmsframework.client.receiving.config import ConsumerConfig
-from jmsframework.client.receiving.dispatch_queue import DispatchQueue
+from jmsframework.client.receiving.dispatch_queue import DispatchQueue, Load
 from jmsframework.client.receiving.pull import PullConsumer
 from jmsframework.client.receiving.redelivery import Redelivery, RedeliveryPolicy
 from jmsframework.client.sending.acceptance import AcceptanceTracker
@@ -33,7 +33,7 @@ class Subscription:
         connection, workers = tracker.connection, config.workers
         keeps_order = not connection.options.non_blocking_redelivery and not (workers and workers.concurrency > 1)
         self.broker_redelivers = config.broker_redelivers
-        self.is_closed = False
+        self.is_closed = self.reads_ahead = False
         #: Where its messages wait. Take them through the subscription, which weeds out those not to be tried.
         self.queue = shared_queue or DispatchQueue(keeps_order=keeps_order, has_workers=workers is not None)
         #: These two are for the client's own use.
@@ -74,6 +74,20 @@ class Subscription:
             return False
         return sum(not delivery.is_stale for delivery in self.queue.in_flight()) >= self.prefetch
 
+    @property
+    def can_lie_idle(self) -> bool:
+        """Whether it holds no message, and gets none unasked, but for those that it was told to read ahead."""
+        if self.reads_ahead:
+            return not self.queue.count_set_aside()
+        return self.prefetch == 0 and self.queue.load() == Load()
+
+    def read_ahead(self, count: int) -> None:
+        """For one with no prefetch, where a close loses nothing. A `receive` then no longer asks the broker."""
+        channel = self.consumer.channel
+        if channel is not None and channel.dialect.takes_back_unmarked:
+            self.reads_ahead = True
+            self._io.post(self.consumer.read_ahead, count)
+
     def open(self) -> Future[None]:
         """Fails if the broker refuses. With no broker in reach it succeeds, and subscribes once there is one."""
         return self._io.drive(self.consumer.open())
@@ -85,13 +99,17 @@ class Subscription:
     async def take(self, wait: Wait, limit: int = 1) -> list[Delivery]:
         """Up to `limit` of the messages that have arrived. It does not wait for more."""
         while batch := self.queue.take(limit):
-            admitted = []
-            for delivery in batch:
-                if delivery.is_ordinary or await delivery.owner.admit(delivery, wait):
-                    admitted.append(delivery)
-            if admitted:
+            if admitted := await self.screen(batch, wait):
                 return admitted
         return batch
+
+    async def screen(self, batch: list[Delivery], wait: Wait) -> list[Delivery]:
+        """Those of a batch from the queue that may be tried now. The others have been dealt with."""
+        admitted = []
+        for delivery in batch:
+            if delivery.is_ordinary or await delivery.owner.admit(delivery, wait):
+                admitted.append(delivery)
+        return admitted
 
     async def receive(self, seconds: float, wait: Wait, limit: int = 1) -> list[Delivery]:
         """Like `take`, but it gives none only after this long, or at the end of a browse."""
@@ -189,18 +207,19 @@ class Subscription:
         delivery.failures += not may_retry
         await apply(self._policy_for(delivery), delivery, failure, wait)
 
-    def acknowledge_in(self, transaction: TransactionId, delivery: Delivery) -> None:
+    def acknowledge_in(self, transaction: TransactionId, deliveries: list[Delivery]) -> None:
         """For the I/O thread."""
         if self.broker_redelivers:
-            self.consumer.acks.acknowledge_in(transaction, delivery)
+            self.consumer.acks.acknowledge_in(transaction, deliveries)
 
-    def committed(self, delivery: Delivery) -> None:
+    def committed(self, deliveries: list[Delivery]) -> None:
         """For the I/O thread."""
         if self.broker_redelivers:
-            self.consumer.acks.forget({delivery})
-        else:
-            self.acknowledge_early(delivery)
-        self.queue.finish(delivery)
+            self.consumer.acks.forget(set(deliveries))
+        for delivery in deliveries:
+            if not self.broker_redelivers:
+                self.acknowledge_early(delivery)
+            self.queue.finish(delivery)
 
     def note_held_back(self, reason: str) -> None:
         """For the I/O thread."""

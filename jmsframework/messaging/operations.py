@@ -5,7 +5,7 @@ All of it runs on the caller's thread.
 
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Iterable, Iterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
 from operator import length_hint
 from typing import Any, Unpack
@@ -19,13 +19,14 @@ from jmsframework.messaging.outgoing import SendOptions, intercept, prepare
 from jmsframework.messaging.scope import TransactionScope, current_scopes, is_bridging, scope_for
 from jmsframework.model.destination import Destination, Queue, Topic
 from jmsframework.model.durations import Duration, to_seconds
-from jmsframework.model.errors import ClosedError, ConversionError, InvalidDestinationError
+from jmsframework.model.errors import ClosedError, ConversionError, InvalidDestinationError, JmsConnectionError
 from jmsframework.model.message import Message
 
 Where = Destination | str | None
 
 #: A transaction of this many messages to one destination may be worth a connection of its own.
 BULK_MESSAGES = 16
+_AHEAD_WAIT_SECONDS = 0.02
 
 
 class Operations:
@@ -189,34 +190,41 @@ class Operations:
         target: Any,
         seconds: float,
     ) -> Any:
-        deadline = time.monotonic() + seconds
-        kept = scope.borrow_subscription((source, selector)) if scope else session.spares.borrow((source, selector))
+        deadline, taker = time.monotonic() + seconds, (session, selector)
+        kept = scope.borrow_subscription((source, selector)) if scope else session.spares.borrow(source, taker)
         subscription, taken, may_keep = kept or session.pull(source, selector), list[Delivery](), False
         try:
             await self.context.pool.flush(self._wait, but=session)
             if kept is None:
                 await self._open(subscription, deadline)
-            if not (taken := await subscription.receive(max(0, deadline - time.monotonic()), self._wait)):
+            if subscription.reads_ahead:
+                with suppress(JmsConnectionError):
+                    taken = await subscription.receive(_AHEAD_WAIT_SECONDS, self._wait)
+            elif not (taken := await subscription.receive(max(0, deadline - time.monotonic()), self._wait)):
                 return None
-            taken[0].check_readable()
-            payload = read_payload(self.context.converter, message := taken[0].read(), target)
-            if scope is None:
-                may_keep = message.group is None  # or it would own that group
-                taken.pop().ack()
-            else:
-                scope.consume(taken.pop(), subscription)
-            return payload
+            if taken:
+                taken[0].check_readable()
+                payload = read_payload(self.context.converter, message := taken[0].read(), target)
+                if scope is None:
+                    may_keep = message.group is None  # or it would own that group
+                    taken.pop().ack()
+                else:
+                    scope.consume(taken.pop(), subscription)
+                return payload
         finally:
-            subscription.queue.put_back(taken)  # one that did not convert
+            if taken:
+                subscription.queue.put_back(taken)  # one that did not convert
             if scope is not None:
                 is_kept = scope.keep_subscription(subscription, (source, selector))
             else:
-                is_kept = may_keep and session.spares.keep(subscription, (source, selector))
+                is_kept = may_keep and session.spares.keep(subscription, source, taker)
             if not is_kept:
                 closed = subscription.close()
                 # An await here could be cancelled, which would lose a message that is already acknowledged.
                 if self._wait is block:
                     closed.result()
+        # What was read ahead has run out. Only a consumer that asks the broker can tell whether there is more.
+        return await self._receive(session, scope, source, selector, target, deadline - time.monotonic())
 
     async def _open(self, subscription: Subscription, deadline: float) -> None:
         options = self.context.options

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from jmsframework import AsyncJmsTemplate, ConnectionFactory
 from tests.support.brokers import bodies, queue_statistics, template_at
 from tests.support.waiting import wait_until
 
@@ -35,6 +36,69 @@ def test_a_loop_leaves_its_message_groups_to_others(broker_url, template, name):
         assert [template.receive_and_convert(name, int) for _ in range(5)] == list(range(5))
 
         assert other.receive_and_convert(name, int, timeout=5) == 5
+
+
+def read_ahead(template, name):
+    """Receive in a tight loop until the broker has dispatched more than was asked for. Gives how many were taken."""
+    for taken in range(40, 2000, 40):
+        assert [template.receive_and_convert(name, int) for _ in range(40)] == list(range(taken - 40, taken))
+        if queue_statistics(template, name)["dispatchCount"] > taken:
+            return taken
+    raise AssertionError("It never read ahead.")
+
+
+def in_a_transaction(template, _, name):
+    with template.transaction():
+        return template.receive_and_convert(name, int, timeout=0)
+
+
+def through_the_jms_api(_, url, name):
+    with ConnectionFactory(url).create_connection() as connection:
+        connection.start()
+        return int(connection.create_session().create_consumer(name).receive(5).body)
+
+
+@pytest.mark.brokers("openwire")
+@pytest.mark.parametrize(
+    "take_next",
+    [
+        in_a_transaction,
+        through_the_jms_api,
+        lambda template, _, name: template.receive_and_convert(name, int, selector="1 = 1", timeout=0),
+    ],
+    ids=["transaction", "JMS API", "selector"],
+)
+def test_what_a_tight_loop_has_read_ahead_is_next_for_another_consumer(broker_url, template, name, take_next):
+    template.send_all(name, range(2100))
+    with template.transaction():
+        template.receive(f"{name}.other", timeout=0)  # so that the connection for transactions is up
+    taken = read_ahead(template, name)
+
+    assert [template.receive_and_convert(name, int) for _ in range(40)] == list(range(taken, taken + 40))
+    assert take_next(template, broker_url, name) == taken + 40
+
+
+@pytest.mark.brokers("openwire")
+def test_a_tight_loop_that_pauses_gives_all_back_in_order_and_unmarked(broker_url, template, name):
+    template.send_all(name, range(2100))
+    taken = read_ahead(template, name)
+
+    for _ in range(3):
+        wait_until(lambda: queue_statistics(template, name)["consumerCount"] == 0)
+        messages = [template.receive(name, timeout=0) for _ in range(25)]
+
+        assert [(each.body, each.redelivered) for each in messages] == [(str(taken + n), False) for n in range(25)]
+        taken += 25
+
+
+async def test_a_tight_loop_that_does_not_wait_ends_only_when_the_queue_is_empty(broker_url, template, name):
+    template.send_all(name, range(300))
+    async with AsyncJmsTemplate.from_url(broker_url) as jms:
+        taken = []
+        while (number := await jms.receive_and_convert(name, int, timeout=0)) is not None:
+            taken.append(number)
+
+    assert taken == list(range(300))
 
 
 _LOOP = """

@@ -35,6 +35,8 @@ class Dialect:
     can_pull = True
     #: Whether a consumer can change its prefetch, and make room in it for messages that it has not yet acknowledged.
     can_move_prefetch = True
+    #: Whether the messages that a closing consumer has not used go back in order, and count as never delivered.
+    takes_back_unmarked = True
     #: Whether Map, Stream and Object messages arrive with their bodies. Statistics and advisories need that too.
     carries_every_body = True
     #: Whether `consumer.retroactive` can have an effect.
@@ -149,6 +151,7 @@ class Stomp(Dialect):
     can_pull = False
     lists_delayed = False
     can_move_prefetch = False
+    takes_back_unmarked = False
     carries_every_body = False
     can_send_blind = False
 

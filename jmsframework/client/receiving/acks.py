@@ -57,17 +57,17 @@ class Acknowledger:
             self._uncredited += _in_order(finished - self._kept)
             self._credit()
         for run in _unbroken_runs(_in_order(finished)):
-            ack_type = AckType.STANDARD if len(run) > 1 else AckType.INDIVIDUAL
             channel = run[0].channel
-            channel.tell(self._ack(ack_type, run[0], run[-1], len(run)))
+            channel.tell(self._consuming(run))
             channel.last_unsettled = channel.last_told
         self._drop(finished)
 
-    def acknowledge_in(self, transaction: TransactionId, delivery: Delivery) -> None:
-        # Single, because ActiveMQ refuses a later range that spans an open transaction's messages.
-        ack = self._ack(AckType.INDIVIDUAL, delivery, delivery)
-        ack.transaction_id = transaction
-        delivery.channel.tell(ack)
+    def acknowledge_in(self, transaction: TransactionId, deliveries: list[Delivery]) -> None:
+        # Where some have earned credit, each goes alone: ActiveMQ takes credit back for all of a range.
+        for run in ([each] for each in deliveries) if self._kept else _unbroken_runs(_in_order(deliveries)):
+            ack = self._consuming(run)
+            ack.transaction_id = transaction
+            run[0].channel.tell(ack)
 
     def discard(self, delivery: Delivery, ack_type: AckType, cause: str | None = None) -> None:
         """Give a message up as POISON or EXPIRED."""
@@ -118,6 +118,9 @@ class Acknowledger:
     def _credit(self) -> None:
         self.report(self._uncredited, AckType.DELIVERED)
         self._uncredited = []
+
+    def _consuming(self, run: list[Delivery]) -> MessageAck:
+        return self._ack(AckType.STANDARD if len(run) > 1 else AckType.INDIVIDUAL, run[0], run[-1], len(run))
 
     def _ack(self, ack_type: AckType, first: Delivery, last: Delivery, count: int = 1) -> MessageAck:
         return MessageAck(

@@ -24,7 +24,7 @@ from jmsframework.wire.commands import ConsumerControl, MessageDispatch, RemoveI
 from jmsframework.wire.ids import ConsumerId
 from jmsframework.wire.large_messages import OUT_OF_MEMORY
 
-_RESUBSCRIBE_SECONDS = 1.0
+_RESUBSCRIBE_SECONDS = _GIVE_BACK_SECONDS = 1.0
 # A second after it has asked us to close, ActiveMQ removes whichever consumer that durable subscription then has.
 _DURABLE_REMOVAL_SECONDS = 3.0
 _WARN_AGAIN_SECONDS = 60.0
@@ -50,6 +50,8 @@ class Consumer(LinkObserver):
         self.most_prefetch: Callable[[], float] = lambda: math.inf
         #: Called when a message came that there was no memory for, and that must be fetched again.
         self.on_lack_of_memory: Callable[[], None] | None = None
+        #: Another consumer is giving messages back, which are to come first.
+        self.opens_after: Future[None] | None = None
         #: When it was last subscribed, or ceased to be, in epoch seconds.
         self.changed_at = time.time()
         self.channel: Channel | None = None
@@ -86,14 +88,14 @@ class Consumer(LinkObserver):
 
     async def open(self) -> None:
         """Subscribe now or once there is a link. Raises only for a refusal that comes while it waits for one."""
-        if (channel := self._join()) is not None and not self._is_suspended:
+        if (channel := await self._join()) is not None and not self._is_suspended:
             await self._io.within(first_of(self._first_answer, channel.closed), self.connection.options.deadline())
         if self._first_answer.error is not None:
             raise self._first_answer.error
 
     async def open_by(self, deadline: float) -> None:
         """Subscribe, or give up and raise."""
-        self._join()
+        await self._join()
         if not await self._io.within(self._first_answer, deadline):
             cause = "It is frozen." if self.connection.channel else self.connection.problem
             self.leave()
@@ -191,7 +193,9 @@ class Consumer(LinkObserver):
     def _note_nothing_more(self) -> None:
         """The broker has ended a pull or a browse."""
 
-    def _join(self) -> Channel | None:
+    async def _join(self) -> Channel | None:
+        if self.opens_after is not None:
+            await self._io.within(self.opens_after, time.monotonic() + _GIVE_BACK_SECONDS)
         if self.connection.ended.done:
             self.connection_ended()
         elif not self.ended.done:

@@ -2,8 +2,10 @@
 
 import math
 import time
+from dataclasses import replace
 
 from jmsframework.client.receiving.consumer import Consumer
+from jmsframework.client.receiving.prefetch import Prefetch
 from jmsframework.concurrency.future import Future
 from jmsframework.model.errors import JmsConnectionError, JmsTimeoutError
 from jmsframework.wire.commands import PULL_FOREVER, PULL_NO_WAIT, MessagePull
@@ -12,6 +14,7 @@ from jmsframework.wire.ids import ConsumerId
 # The broker times a pull. If it stays silent this much longer, it is frozen.
 _PULL_GRACE_SECONDS = 10.0
 _PULL_AGAIN_SECONDS = 0.5
+_BYTES_AHEAD = 1024 * 1024
 # A broker that takes no pulls cannot say that a queue is empty, so "do not wait" waits this long for a message.
 _LEAST_WAIT_WITHOUT_PULL = 0.3
 
@@ -40,6 +43,12 @@ class PullConsumer(Consumer):
         if seconds != math.inf:
             timer = self._io.call_later(seconds + _PULL_GRACE_SECONDS * self._asks_broker, self._time_out, taker)
             taker.on_done(lambda: self._io.post(timer.cancel))
+
+    def read_ahead(self, count: int) -> None:
+        """Have messages come unasked from now on, and fewer if they are large."""
+        ahead = Prefetch(replace(self._config, prefetch=count, most_bytes=_BYTES_AHEAD), None)
+        ahead.bytes_each, self._prefetch = self._prefetch.bytes_each, ahead
+        self.adjust_prefetch()
 
     def link_lost(self) -> None:
         super().link_lost()

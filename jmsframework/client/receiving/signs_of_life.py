@@ -44,5 +44,5 @@ class SignsOfLife:
         for delivery in self._acks.unacknowledged()[:1]:
             transaction = connection.new_transaction_id()
             delivery.channel.tell(connection.transaction_step(transaction, TransactionStep.BEGIN))
-            self._acks.acknowledge_in(transaction, delivery)
+            self._acks.acknowledge_in(transaction, [delivery])
             delivery.channel.tell(connection.transaction_step(transaction, TransactionStep.ROLLBACK))

@@ -5,6 +5,8 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import groupby
+from operator import attrgetter
 
 from jmsframework.client.delivery import Delivery
 from jmsframework.client.link.connection import WINDOW_BYTES
@@ -18,6 +20,7 @@ from jmsframework.model.errors import (
     TransactionRolledBackError,
 )
 from jmsframework.wire.commands import TransactionInfo, TransactionStep, WireMessage
+from jmsframework.wire.ids import LocalTransactionId
 
 # After this long with no ack, a full queue is taken to hold a message.
 _PATIENCE_SECONDS = 2.0
@@ -37,7 +40,7 @@ class BrokerTransaction:
         self.longest_wait_for_room = math.inf
         self._tracker = tracker
         self._connection = tracker.connection
-        self._id = self._connection.new_transaction_id()
+        self._id: LocalTransactionId
         self._acceptance: Acceptance | None = None
         self._counts_acks = True
         self._keeps_order = keeps_order
@@ -139,8 +142,9 @@ class BrokerTransaction:
         channel = acceptance.channel
         self._is_finished = True
         self._tracker.end(acceptance)
-        for delivery in self.deliveries:
-            delivery.owner.acknowledge_in(self._id, delivery)
+        by_owner = [(owner, list(its)) for owner, its in groupby(self.deliveries, attrgetter("owner"))]
+        for owner, deliveries in by_owner:
+            owner.acknowledge_in(self._id, deliveries)
         try:
             await channel.ask(self._step(TransactionStep.COMMIT), deadline)
         except (JmsConnectionError, JmsTimeoutError) as error:
@@ -158,9 +162,24 @@ class BrokerTransaction:
             self._is_finished, self._acceptance = False, None
             self._start_over()  # it was one of the blind sends, and a Response will say why
             return await self.commit(deadline, patience=patience)
-        for delivery in self.deliveries:
-            delivery.owner.committed(delivery)
+        for owner, deliveries in by_owner:
+            owner.committed(deliveries)
         return None
+
+    @property
+    def is_all_blind(self) -> bool:
+        acceptance = self._acceptance
+        return bool(acceptance and acceptance.blind and not (acceptance.acks_due or acceptance.responses_due))
+
+    async def commit_unproven(self, deadline: float) -> None:
+        """Let the commit's answer prove the blind sends, which saves a round trip. A full queue leaves it in doubt."""
+        acceptance = self._begin()
+        acceptance.needs_proof = False
+        try:
+            await self.commit(min(deadline, time.monotonic() + _PATIENCE_SECONDS))
+        except TransactionInDoubtError:
+            self._tracker.distrust(acceptance.blind)
+            raise
 
     def rollback(self) -> None:
         if not self._is_finished:
@@ -188,6 +207,7 @@ class BrokerTransaction:
             self._acceptance = self._tracker.begin(
                 channel, counts_acks=self._counts_acks, may_block=may_block, keeps_order=self._keeps_order
             )
+            self._id = self._connection.new_transaction_id()
             channel.tell(self._step(TransactionStep.BEGIN))
         if not self._acceptance.channel.is_open:
             raise self._acceptance.channel.loss()
@@ -203,7 +223,7 @@ class BrokerTransaction:
         """Write it all again in a new transaction, with Responses. Repeating one message would upset the order."""
         self._undo()
         messages, self._written, self._written_bytes, self._acceptance = self._written, [], 0, None
-        self._id, self._counts_acks, self._keeps_order = self._connection.new_transaction_id(), False, True
+        self._counts_acks, self._keeps_order = False, True
         self.write([replace(message, response_required=False) for message in messages])
 
     def _step(self, step: TransactionStep) -> TransactionInfo:

@@ -38,6 +38,7 @@ _CLASSES: dict[BodyKind, type[Message]] = {
     BodyKind.NONE: Message,
 }
 _KINDS = {message_class: kind for kind, message_class in _CLASSES.items() if message_class is not Message}
+_MISSING = BodyKind.MISSING  # an enum's attribute is slow to read
 _LONGEST_HEADER = 65535 // 6  # characters that fit an OpenWire string even as surrogate pairs
 
 
@@ -52,8 +53,10 @@ class Received:
             raise MessageFormatError(why_missing(self.wire))
 
     def read_body(self) -> Any:
-        self.check_readable()
-        return decode_body(self.wire.kind, self.wire.content, self.wire.compressed)
+        wire = self.wire
+        if wire.kind is _MISSING:
+            self.check_readable()
+        return decode_body(wire.kind, wire.content, wire.compressed)
 
     def read_properties(self) -> dict[str, Any]:
         return decode_properties(self.wire.marshalled_properties)
@@ -115,7 +118,7 @@ class OutgoingMessage:
         if message.properties or self.delay:
             _encode_properties(wire, dict(message.properties), self.delay, wire.timestamp != self.timestamp)
         if wire.group_id is not None or wire.correlation_id is not None or wire.type is not None or wire.group_sequence:
-            _check_headers(wire.group_sequence, group=wire.group_id, correlation_id=wire.correlation_id, type=wire.type)
+            _check_headers(wire)
         return wire
 
 
@@ -178,11 +181,11 @@ def _kind_of_other(message: Message) -> BodyKind:
     raise MessageFormatError(f"{type(message).__name__} is not a Message. Wrap it in one, such as TextMessage.")
 
 
-def _check_headers(group_sequence: object, **texts: object) -> None:
-    for name, text in texts.items():
+def _check_headers(wire: WireMessage) -> None:
+    for name, text in ("group", wire.group_id), ("correlation_id", wire.correlation_id), ("type", wire.type):
         if text is not None and not (isinstance(text, str) and len(text) <= _LONGEST_HEADER):
             raise MessageFormatError(
                 f"The {name} must be a str of at most {_LONGEST_HEADER} characters. This {type(text).__name__} is not."
             )
-    if not (isinstance(group_sequence, int) and abs(group_sequence) < 2**31):
-        raise MessageFormatError(f"The group sequence must be a 32-bit int, not {group_sequence!r}.")
+    if not (isinstance(wire.group_sequence, int) and abs(wire.group_sequence) < 2**31):
+        raise MessageFormatError(f"The group sequence must be a 32-bit int, not {wire.group_sequence!r}.")

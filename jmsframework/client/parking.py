@@ -169,7 +169,7 @@ class Parking:
             output = Output(
                 messages=[self._copy(delivery, record)],
                 deliveries=[delivery],
-                on_outcome=lambda error: moved.fail(error) if error else moved.succeed(None),
+                on_outcome=lambda _, error: moved.fail(error) if error else moved.succeed(None),
             )
             self._commits.submit(output)
         return moved

@@ -1,6 +1,6 @@
 """A transaction as those above the client have it. For any thread, and several may send in one."""
 
-import threading
+from _thread import RLock
 from collections.abc import Iterable, Iterator, Sequence
 
 from jmsframework.client.delivery import Delivery
@@ -33,8 +33,9 @@ class Transaction:
         self._tracker = tracker
         self._connection = tracker.connection
         self._io = tracker.connection.io
-        self._on_broker = BrokerTransaction(tracker, deliveries)
-        self._lock = threading.RLock()
+        self._deliveries = deliveries
+        self._broker_side: BrokerTransaction | None = None
+        self._lock = RLock()
         self._is_over = False
         self._commits = commits
         self._held: list[WireMessage] | None = None if commits is None else []
@@ -78,12 +79,19 @@ class Transaction:
             self._is_over = True
             if self._held:
                 self._io.post(self._on_broker.write, self._held)
-            return self._io.drive(self._commit(deliveries, self._connection.options.deadline(), patience))
+            return self._io.drive(_commit(self._on_broker, deliveries, self._connection.options.deadline(), patience))
 
     def rollback(self) -> None:
         with self._lock:
             self._is_over = True
             self._io.post(self._on_broker.rollback)
+
+    @property
+    def _on_broker(self) -> BrokerTransaction:
+        """Made when it is needed, which it is not if the messages go in a shared commit."""
+        with self._lock:
+            self._broker_side = self._broker_side or BrokerTransaction(self._tracker, self._deliveries)
+            return self._broker_side
 
     def _write(self, messages: list[WireMessage], size: int, *, must_wait: bool) -> Future[None] | None:
         with self._lock:
@@ -118,10 +126,11 @@ class Transaction:
             f"The transaction was rolled back; nothing of it took effect. {cause}"
         ) from cause
 
-    async def _commit(self, deliveries: Sequence[Delivery], deadline: float, patience: float) -> None:
-        """For the I/O thread."""
-        self._on_broker.deliveries += deliveries
-        await self._on_broker.commit(deadline, patience=patience)
+
+async def _commit(on_broker: BrokerTransaction, more: Sequence[Delivery], deadline: float, patience: float) -> None:
+    """For the I/O thread."""
+    on_broker.deliveries += more
+    await on_broker.commit(deadline, patience=patience)
 
 
 def _in_chunks(messages: Iterable[WireMessage]) -> Iterator[tuple[list[WireMessage], int]]:

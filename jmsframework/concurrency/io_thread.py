@@ -27,12 +27,13 @@ Timer = asyncio.TimerHandle
 
 _DEADLINE_CHECK_SECONDS = 0.05
 _HAND_OVER_BYTES = 256 * 1024
+_GIVE_WAY_SECONDS = 0.0005
 
 logger = get_logger(__name__)
 
 
 class IoThread(Mailbox):
-    """Any thread may `post`, `hand_over`, `call`, `drive`, `run` and `at_exit`. The rest asserts its thread."""
+    """Any thread may `post`, `hand_over`, `give_way`, `call`, `drive`, `run` and `at_exit`, and nothing else."""
 
     def __init__(self, tasks: TaskGroup) -> None:
         super().__init__(current_token())
@@ -44,6 +45,7 @@ class IoThread(Mailbox):
         self._after_batch: list[Callable[[], object]] = []
         self._batch_will_end = False
         self._bytes_handed_over = 0
+        self._woken_at = 0.0
         self._deadlines: list[tuple[float, Future[Any], Callable[[], object]]] = []
         self._exit_steps: dict[Callable[[], Future[None]], None] = {}
 
@@ -58,6 +60,12 @@ class IoThread(Mailbox):
             return None
         self._bytes_handed_over = 0
         return self.call(function, *args)
+
+    def give_way(self) -> None:
+        """For a thread that posts one thing after another. It could keep the GIL for 5 ms, while the broker idles."""
+        if self._is_woken and time.monotonic() > self._woken_at + _GIVE_WAY_SECONDS and not this_thread.is_io:
+            time.sleep(_GIVE_WAY_SECONDS / 50)
+            self._woken_at = time.monotonic()
 
     def call(self, function: Callable[[*Args], T], *args: *Args) -> Future[T]:
         """Call a function on the I/O thread, and give its outcome."""
@@ -149,6 +157,7 @@ class IoThread(Mailbox):
         self._exit_steps.pop(step, None)
 
     def _wake(self) -> None:
+        self._woken_at = time.monotonic()
         self.loop.call_soon_threadsafe(self.run_batch, self._collect, context=self._context)
 
     def _end_batch(self) -> None:

@@ -202,8 +202,12 @@ class ListenerContainer:
         deliveries: list[Delivery] = []
         end_call = None
         try:
-            if not (deliveries := await self.subscription.take(self._wait, self.router.batch_size)):
+            if not (deliveries := self.subscription.queue.take(self.router.batch_size)):
                 return False
+            if len(deliveries) > 1 or not deliveries[0].is_ordinary:
+                deliveries = await self.subscription.screen(deliveries, self._wait)
+                if not deliveries:
+                    return True
             if caretaker := find_caretaker():
                 end_call = caretaker.begin_call()
             if self._only_processor is not None:
@@ -219,5 +223,6 @@ class ListenerContainer:
         finally:
             if end_call is not None:
                 end_call()
-        forget_message()
+        if self._wait is not block:
+            forget_message()  # so that the task may go on to the next
         return True

@@ -98,7 +98,7 @@ class MessageProcessor:
         # A batch is a commit's worth of work. A stop would lose a plain topic's message whose commit has failed.
         shares_commits = handler.config.batch_size is None and subscription.broker_redelivers
         self._shared_commits = subscription.commits if shares_commits else None
-        self._committer = Committer(handler, subscription, wait)
+        self._committer = Committer(handler, subscription, wait, self._recover_commit)
         self._handler_acknowledges = handler.config.ack is AckMode.CLIENT
         self._call = self._call_with_resources if handler.binding.per_call else self._call_handler
 
@@ -119,8 +119,9 @@ class MessageProcessor:
 
         scope = None
         if self._needs_scope:
-            scope = TransactionScope(self._context.options, self._open_session, converted)
-            scope.can_be_joined, scope.shared_commits = self._is_transacted, self._shared_commits
+            scope = TransactionScope(
+                self._context.options, self._open_session, converted, self._is_transacted, self._shared_commits
+            )
             current_scopes.set((scope,))
         call = Call(items, scope, worker, time.monotonic())
         self.running[call] = True
@@ -135,7 +136,8 @@ class MessageProcessor:
                 return
             if scope is not None and scope.is_used:
                 if reply is None and (held := scope.take_held()):
-                    await self._committer.share(converted[0], held, call.started, partial(self._recover, call))
+                    if caught_up := self._committer.share(converted, held, call.started):
+                        await self._wait(caught_up)
                     return
                 if not await self._committer.wait_for_turn(converted, scope):
                     return
@@ -285,6 +287,9 @@ class MessageProcessor:
             await self._operations.send_prepared(reply, None)
         except InvalidDestinationError:
             self._handler.policy.log(logging.WARNING, request, "dropped its reply: the requester has left")
+
+    async def _recover_commit(self, delivery: Delivery, started: float, error: BaseException) -> None:
+        await self._recover(Call([_Item(delivery, delivery.read(), {})], None, Worker(), started), error)
 
     async def _recover(self, call: Call, error: BaseException) -> None:
         items, first = call.items, call.items[0]

@@ -204,12 +204,18 @@ class TaskPool(WorkerPool):
     def _start_tasks(self) -> None:
         self._is_start_due = False
         self._turn_ends = time.monotonic() + _LONGEST_TURN_SECONDS
-        for _ in range(min(len(self._chores) + self._queue.ready, self._concurrency - len(self._busy))):
+        wanted = min(len(self._chores) + self._queue.ready, self._concurrency - len(self._busy))
+        # One task is enough for handlers that never suspend. So the tasks only double in each turn of the loop.
+        most = max(1, len(self._busy))
+        for _ in range(min(wanted, most)):
             worker = Worker()
             worker.thread_id = threading.get_ident()
             self._busy.add(worker)
             worker.task = self.loop.create_task(self._run(worker), context=self._context.copy())
             worker.task.add_done_callback(partial(self._follow, worker), context=self._context)
+        if wanted > most:  # in the turn after next, when those of them that did not suspend are known to have ended
+            self._start_due_at, self._is_start_due = time.monotonic(), True
+            self.loop.call_soon(partial(self.loop.call_soon, self._start_tasks), context=self._context)
 
     async def _run(self, me: Worker) -> None:
         if self._chores:
@@ -224,7 +230,8 @@ class TaskPool(WorkerPool):
 
     def _follow(self, worker: Worker, _: object) -> None:
         self._note_free(worker)
-        self._start_tasks()
+        if not self._is_start_due:
+            self._start_tasks()
 
 
 class LoopClosedError(Exception):

@@ -1,7 +1,7 @@
 """The transaction that a template's calls join, found through a context variable."""
 
 import os
-import threading
+from _thread import RLock
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 
@@ -22,32 +22,48 @@ from jmsframework.model.errors import IllegalStateError, TransactionRolledBackEr
 class TransactionScope:
     """One handler call or `transaction()` block. Tasks and threads that copy its context share it."""
 
-    is_open = True
-    #: Why a joined block failed, so that its caller cannot commit half of it.
-    rollback_only: BaseException | None = None
-    #: False for a handler that is not transacted, whose scope only ends its sends at a time-out, and marks a bridge.
-    can_be_joined = True
-    #: Set if its sends may wait in memory for `take_held`, to go in these.
-    shared_commits: HandlerCommit | None = None
-    _is_revoked = False
-    # Most handlers never use their scope, so these get a value of their own only when they are needed.
-    _session: Session | None = None
-    _transaction: Transaction | None = None
-    _received: list[Delivery]
-    #: Each with what it was opened for, while it is free to be used again.
-    _subscriptions: dict[Subscription, object]
+    __slots__ = (
+        "_deliveries",
+        "_is_revoked",
+        "_lock",
+        "_open_session",
+        "_received",
+        "_session",
+        "_subscriptions",
+        "_transaction",
+        "can_be_joined",
+        "is_open",
+        "options",
+        "rollback_only",
+        "shared_commits",
+    )
 
     def __init__(
         self,
         options: ConnectionOptions,
         open_session: Callable[[Purpose], Session],
         deliveries: Sequence[Delivery] = (),
+        can_be_joined: bool = True,
+        shared_commits: HandlerCommit | None = None,
     ) -> None:
         #: Templates for this broker and user join.
         self.options = options
+        #: False for a handler that is not transacted. Its scope only ends its sends at a time-out, and marks a bridge.
+        self.can_be_joined = can_be_joined
+        #: Set if its sends may wait in memory for `take_held`, to go in these.
+        self.shared_commits = shared_commits
+        self.is_open, self._is_revoked = True, False
+        #: Why a joined block failed, so that its caller cannot commit half of it.
+        self.rollback_only: BaseException | None = None
         self._open_session = open_session
         self._deliveries = deliveries
-        self._lock = threading.RLock()
+        self._lock = RLock()
+        self._session: Session | None = None
+        self._transaction: Transaction | None = None
+        # Most handlers never use their scope, so these two come with the session.
+        self._received: list[Delivery]
+        #: Each with what it was opened for, while it is free to be used again.
+        self._subscriptions: dict[Subscription, object]
 
     def session(self, purpose: Purpose) -> Session:
         """The purpose of the first call chooses it."""

@@ -122,8 +122,11 @@ class GroupCommit(ABC, Generic[P]):
         transaction.write([message for part in group for message in part.messages])
         doubt = None
         try:
-            await transaction.catch_up(time.monotonic() + self.patience, _ALONE_SECONDS)
-            await transaction.commit(self._deadline_for(group))
+            if transaction.is_all_blind and not deliveries:  # plain sends are repeated if they are in doubt
+                await transaction.commit_unproven(self._deadline_for(group))
+            else:
+                await transaction.catch_up(time.monotonic() + self.patience, _ALONE_SECONDS)
+                await transaction.commit(self._deadline_for(group))
         except TransactionInDoubtError as error:
             doubt = error
         except JmsError as error:

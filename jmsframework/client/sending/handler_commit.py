@@ -17,12 +17,13 @@ _RUN_AHEAD_SECONDS = 0.02
 
 @dataclass(slots=True, eq=False, kw_only=True)
 class Output(Part):
-    #: Called on the I/O thread, with the error or None.
-    on_outcome: Callable[[BaseException | None], object]
+    #: Called on the I/O thread, with this and the error or None.
+    on_outcome: Callable[["Output", BaseException | None], object]
     #: How long a full queue may hold it back, beyond the send time-out.
     patience: float = 0
-    #: When its handler began, by `time.monotonic()`.
+    #: When its handler began and ended, by `time.monotonic()`.
     started: float = 0
+    ended: float = 0
 
 
 class HandlerCommit(GroupCommit[Output]):
@@ -35,8 +36,8 @@ class HandlerCommit(GroupCommit[Output]):
         super().__init__(tracker, keeps_order=give_back is not None)
         self._give_back = give_back
         self._lock = threading.Lock()
-        # Each future is settled when its output has an outcome, or was given back to wait for an earlier message.
-        self._open: OrderedDict[Output, Future[None]] = OrderedDict()
+        # With a future, if somebody waits until it has an outcome or is given back.
+        self._open: OrderedDict[Output, Future[None] | None] = OrderedDict()
         # Where the parts of a broken group are still waiting to be accepted, and so perhaps full.
         self._held_up = Counter[str]()
 
@@ -51,12 +52,12 @@ class HandlerCommit(GroupCommit[Output]):
 
     def submit(self, output: Output) -> Future[None] | None:
         """If this gives a future, the worker has run far enough ahead, and waits for it."""
-        is_over: Future[None] = Future()
         with self._lock:
-            self._open[output] = is_over
-            oldest = next(iter(self._open))
+            is_far_ahead = time.monotonic() - next(iter(self._open), output).started > _RUN_AHEAD_SECONDS
+            is_over = self._open[output] = Future() if is_far_ahead else None
         self._io.post(self.add, output)
-        return is_over if time.monotonic() - oldest.started > _RUN_AHEAD_SECONDS else None
+        self._io.give_way()
+        return is_over
 
     def all_over(self) -> Future[None]:
         """For all that was submitted so far."""
@@ -66,7 +67,8 @@ class HandlerCommit(GroupCommit[Output]):
                 await is_over
 
         with self._lock:
-            futures = list(self._open.values())
+            futures = [is_over or Future() for is_over in self._open.values()]
+            self._open = OrderedDict(zip(self._open, futures, strict=True))
         return drive(wait_for_each())
 
     def _is_wanted(self, part: Output) -> bool:
@@ -74,7 +76,8 @@ class HandlerCommit(GroupCommit[Output]):
             return True
         is_over = self._remove(part)  # first, since a worker may submit it anew at once
         self._give_back(part)
-        is_over.succeed(None)
+        if is_over is not None:
+            is_over.succeed(None)
         return False
 
     def can_share(self, part: Output) -> bool:
@@ -103,10 +106,11 @@ class HandlerCommit(GroupCommit[Output]):
 
     def _note_outcome(self, part: Output, error: BaseException | None) -> None:
         try:
-            part.on_outcome(error)
+            part.on_outcome(part, error)
         finally:
-            self._remove(part).succeed(None)
+            if is_over := self._remove(part):
+                is_over.succeed(None)
 
-    def _remove(self, part: Output) -> Future[None]:
+    def _remove(self, part: Output) -> Future[None] | None:
         with self._lock:
             return self._open.pop(part)

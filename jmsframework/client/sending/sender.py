@@ -13,9 +13,13 @@ from jmsframework.client.sending.loan import SocketLender
 from jmsframework.client.sending.pending import PendingSend
 from jmsframework.client.sending.windows import SendWindows
 from jmsframework.concurrency.future import Future
+from jmsframework.concurrency.io_thread import Timer
 from jmsframework.model.errors import ClosedError, JmsConnectionError, JmsTimeoutError, SendTimeoutError
 from jmsframework.wire.commands import WireMessage
 from jmsframework.wire.ids import MessageId
+
+# One timer looks at all sends. A deadline each would keep them alive for the garbage collector to go through.
+_SWEEP_SECONDS = 0.05
 
 
 class Sender(LinkObserver):
@@ -30,6 +34,7 @@ class Sender(LinkObserver):
         self._lender = SocketLender(connection.io, self._adopt)
         self._group_commit: _SendCommit
         self._pending: dict[PendingSend, None] = {}
+        self._sweep: Timer | None = None
         self._finished: Future[None] | None = None
 
     def send(
@@ -49,6 +54,8 @@ class Sender(LinkObserver):
         send.may_block = may_block and needs_confirming
         if not (send.may_block and self._lender.send_on_loan(send)):
             self._io.post(self._start, send)
+            if not may_block:
+                self._io.give_way()
         return send.outcome
 
     def link_opened(self, channel: Channel) -> None:
@@ -130,7 +137,14 @@ class Sender(LinkObserver):
 
     def _watch(self, send: PendingSend) -> None:
         self._pending[send] = None
-        self._io.unless_done(send.outcome, send.deadline, partial(self._time_out, send))
+        self._sweep = self._sweep or self._io.call_later(_SWEEP_SECONDS, self._time_out_overdue)
+
+    def _time_out_overdue(self) -> None:
+        now, self._sweep = time.monotonic(), None
+        for send in [send for send in self._pending if send.deadline <= now]:
+            self._time_out(send)
+        if self._pending:
+            self._sweep = self._sweep or self._io.call_later(_SWEEP_SECONDS, self._time_out_overdue)
 
     def _limit_wait_for_link(self, send: PendingSend) -> None:
         def time_out_if_still_down() -> None:
@@ -140,9 +154,9 @@ class Sender(LinkObserver):
         self._io.unless_done(send.outcome, time.monotonic() + self._options.hold_timeout, time_out_if_still_down)
 
     def _confirm(self, send: PendingSend) -> None:
-        if not self._needs_confirming(send.message):
-            self.windows.open(send.message.destination)
-        send.outcome.succeed(send.message.message_id)
+        if not self._needs_confirming(message := send.message):
+            self.windows.open(message.destination)
+        send.outcome.succeed(message.message_id)
         self._forget(send)
 
     def _time_out(self, send: PendingSend) -> None:

@@ -1,7 +1,7 @@
 """Keeps the consumer of a `receive` for a moment, so that a loop need not subscribe anew for each message.
 
-A spare has no prefetch and no open pull, so it holds no message back. Only in a tight loop does it read a few ahead.
-It gives those back as soon as the loop pauses, or anything else in the process wants that queue. For any thread.
+A spare has no prefetch and no open pull, so it holds no message back. Only in a long, tight loop does it read a few
+ahead. It gives those back once the loop slows, or anything else in the process wants that queue. For any thread.
 """
 
 import multiprocessing
@@ -17,11 +17,8 @@ from jmsframework.model.destination import Destination, Queue
 
 # Short, since a broker may make a spare its exclusive consumer.
 _KEEP_SECONDS = 0.05
-# A loop is tight while each call comes this soon after the last.
-_TIGHT_SECONDS = 0.005
-# It reads this many ahead, after as many calls. ActiveMQ keeps what it gets back in order only if the messages
-# that it got back before are gone, and those calls have taken them.
-_AHEAD = 16
+# How many it reads ahead, and the longest that the caller may take on average between two calls.
+_AHEAD, _TIGHT_SECONDS = 32, 0.001
 
 
 @dataclass(slots=True)
@@ -29,7 +26,7 @@ class _Loop:
     #: Whatever says who is receiving, and with which selector.
     taker: object
     used_at: float = 0
-    tight_calls: int = 0
+    seconds_between: float = 0
     spare: Subscription | None = None
     given_back: Future[None] | None = None
 
@@ -47,7 +44,7 @@ class Spares:
             loop = self._loops.get(queue)
             if loop is None or loop.taker != taker or not (loop.spare and loop.spare.is_subscribed):
                 return None
-            loop.tight_calls = loop.tight_calls + 1 if time.monotonic() - loop.used_at < _TIGHT_SECONDS else 0
+            loop.seconds_between += (time.monotonic() - loop.used_at - loop.seconds_between) / _AHEAD
             spare, loop.spare = loop.spare, None
             return spare
 
@@ -62,10 +59,11 @@ class Spares:
                 self._loops[queue] = _Loop(taker, time.monotonic())
                 self._io.post(self._close_once_idle, queue)
                 return False
-            if loop.spare is not None:
+            is_tight = loop.seconds_between < _TIGHT_SECONDS
+            if loop.spare is not None or (subscription.reads_ahead and not is_tight):
                 return False
             loop.taker, loop.used_at, loop.spare = taker, time.monotonic(), subscription
-            if loop.tight_calls == _AHEAD:
+            if is_tight and not subscription.reads_ahead:
                 subscription.read_ahead(_AHEAD)
             return True
 
@@ -74,7 +72,7 @@ class Spares:
         with self._lock:
             if (loop := self._loops.get(queue)) is None:
                 return None
-            spare, loop.spare, loop.tight_calls = loop.spare, None, 0
+            spare, loop.spare = loop.spare, None
             if spare is not None:
                 closed = spare.close()
                 loop.given_back = closed if spare.reads_ahead else loop.given_back
@@ -83,14 +81,11 @@ class Spares:
     def _close_once_idle(self, queue: Destination) -> None:
         """For the I/O thread."""
         with self._lock:
-            loop = self._loops[queue]
-            idle = time.monotonic() - loop.used_at
-            if idle > (_TIGHT_SECONDS if loop.spare and loop.spare.reads_ahead else _KEEP_SECONDS):
-                self.close(queue)
-            if idle > _KEEP_SECONDS:
-                del self._loops[queue]
+            if (seconds := self._loops[queue].used_at + _KEEP_SECONDS - time.monotonic()) > 0:
+                self._io.call_later(seconds, self._close_once_idle, queue)
             else:
-                self._io.call_later(_TIGHT_SECONDS, self._close_once_idle, queue)
+                self.close(queue)
+                del self._loops[queue]
 
 
 @cache

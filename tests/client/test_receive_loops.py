@@ -5,9 +5,12 @@ import sys
 
 import pytest
 
-from jmsframework import AsyncJmsTemplate, ConnectionFactory
+from jmsframework import AsyncJmsTemplate, ConnectionFactory, ConversionError
 from tests.support.brokers import bodies, queue_statistics, template_at
 from tests.support.waiting import wait_until
+
+# A busy machine may interrupt a loop several times before it has run long enough to read ahead.
+BACKLOG = 8000
 
 
 def test_two_loops_share_a_queue_in_turns(broker_url, template, name):
@@ -40,9 +43,9 @@ def test_a_loop_leaves_its_message_groups_to_others(broker_url, template, name):
 
 def read_ahead(template, name):
     """Receive in a tight loop until the broker has dispatched more than was asked for. Gives how many were taken."""
-    for taken in range(40, 2000, 40):
-        assert [template.receive_and_convert(name, int) for _ in range(40)] == list(range(taken - 40, taken))
-        if queue_statistics(template, name)["dispatchCount"] > taken:
+    for taken in range(100, BACKLOG - 100, 100):
+        assert [template.receive_and_convert(name, int) for _ in range(100)] == list(range(taken - 100, taken))
+        if taken > 1000 and queue_statistics(template, name)["inflightCount"] > 1:
             return taken
     raise AssertionError("It never read ahead.")
 
@@ -58,7 +61,7 @@ def through_the_jms_api(_, url, name):
         return int(connection.create_session().create_consumer(name).receive(5).body)
 
 
-@pytest.mark.brokers("openwire")
+@pytest.mark.brokers("activemq-tcp")
 @pytest.mark.parametrize(
     "take_next",
     [
@@ -69,36 +72,44 @@ def through_the_jms_api(_, url, name):
     ids=["transaction", "JMS API", "selector"],
 )
 def test_what_a_tight_loop_has_read_ahead_is_next_for_another_consumer(broker_url, template, name, take_next):
-    template.send_all(name, range(2100))
+    template.send_all(name, range(BACKLOG))
     with template.transaction():
         template.receive(f"{name}.other", timeout=0)  # so that the connection for transactions is up
     taken = read_ahead(template, name)
 
-    assert [template.receive_and_convert(name, int) for _ in range(40)] == list(range(taken, taken + 40))
-    assert take_next(template, broker_url, name) == taken + 40
+    assert take_next(template, broker_url, name) == taken
 
 
-@pytest.mark.brokers("openwire")
+@pytest.mark.brokers("activemq-tcp")
 def test_a_tight_loop_that_pauses_gives_all_back_in_order_and_unmarked(broker_url, template, name):
-    template.send_all(name, range(2100))
+    template.send_all(name, range(BACKLOG))
     taken = read_ahead(template, name)
 
+    wait_until(lambda: queue_statistics(template, name)["consumerCount"] == 0)
+    messages = [template.receive(name, timeout=0) for _ in range(50)]
+
+    assert [(each.body, each.redelivered) for each in messages] == [(str(taken + n), False) for n in range(50)]
+
+
+@pytest.mark.brokers("activemq-tcp")
+def test_a_message_that_does_not_convert_stays_first_after_a_tight_loop(template, name):
+    template.send_all(name, [*range(1050), "no number", *range(100)])
+    assert [template.receive_and_convert(name, int) for _ in range(1050)] == list(range(1050))
+
     for _ in range(3):
-        wait_until(lambda: queue_statistics(template, name)["consumerCount"] == 0)
-        messages = [template.receive(name, timeout=0) for _ in range(25)]
-
-        assert [(each.body, each.redelivered) for each in messages] == [(str(taken + n), False) for n in range(25)]
-        taken += 25
+        with pytest.raises(ConversionError):
+            template.receive_and_convert(name, int)
 
 
+@pytest.mark.brokers("tcp")
 async def test_a_tight_loop_that_does_not_wait_ends_only_when_the_queue_is_empty(broker_url, template, name):
-    template.send_all(name, range(300))
+    template.send_all(name, range(1100))
     async with AsyncJmsTemplate.from_url(broker_url) as jms:
         taken = []
         while (number := await jms.receive_and_convert(name, int, timeout=0)) is not None:
             taken.append(number)
 
-    assert taken == list(range(300))
+    assert taken == list(range(1100))
 
 
 _LOOP = """

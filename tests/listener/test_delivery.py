@@ -423,3 +423,21 @@ def test_a_message_that_a_broker_without_a_scheduler_delivers_early_is_held_unti
 
     assert seen.keys() == {"prompt", "delayed"}
     assert seen["delayed"] >= 2
+
+
+@pytest.mark.brokers("openwire")
+def test_a_restart_that_is_cut_short_keeps_the_order_of_what_the_last_stop_gave_back(settings, template, name):
+    def run_until_it_fails_on(failing):
+        @jms_listener(name, id="it", retry=SLOW)
+        def handle(number: int):
+            if number == failing:
+                raise CardDeclined
+
+        with JmsApplication(handle, settings=settings) as app:
+            wait_until(lambda: app.listeners["it"].stats().held)
+
+    template.send_all(name, range(400))
+    run_until_it_fails_on(100)  # its prefetch has grown, so it gives many back
+    run_until_it_fails_on(100)  # this one has only that message
+
+    assert [template.receive_and_convert(name, int) for _ in range(300)] == list(range(100, 400))

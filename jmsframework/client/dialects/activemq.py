@@ -35,8 +35,10 @@ class Dialect:
     can_pull = True
     #: Whether a consumer can change its prefetch, and make room in it for messages that it has not yet acknowledged.
     can_move_prefetch = True
-    #: Whether the messages that a closing consumer has not used go back in order, and count as never delivered.
+    #: Whether the messages that a closing consumer has not used count as never delivered.
     takes_back_unmarked = True
+    #: Whether they go behind those that an earlier consumer gave back, unless the policy has `strictOrderDispatch`.
+    takes_back_at_tail = True
     #: Whether Map, Stream and Object messages arrive with their bodies. Statistics and advisories need that too.
     carries_every_body = True
     #: Whether `consumer.retroactive` can have an effect.
@@ -138,7 +140,7 @@ class Embedded(Dialect):
     recovers_topic_messages = False
     shows_everything = True
     lists_delayed = False
-    can_send_blind = reorders_when_full = False
+    can_send_blind = reorders_when_full = takes_back_at_tail = False
     has_destination_policies = False
 
 
@@ -151,7 +153,7 @@ class Stomp(Dialect):
     can_pull = False
     lists_delayed = False
     can_move_prefetch = False
-    takes_back_unmarked = False
+    takes_back_unmarked = takes_back_at_tail = False
     carries_every_body = False
     can_send_blind = False
 

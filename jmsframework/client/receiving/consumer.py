@@ -19,8 +19,9 @@ from jmsframework.client.receiving.suspects import assess, may_be_marked, rememb
 from jmsframework.concurrency.future import Future, drive, first_of
 from jmsframework.concurrency.io_thread import Timer
 from jmsframework.concurrency.logs import get_logger
+from jmsframework.model.destination import Queue
 from jmsframework.model.errors import ClosedError, JmsConnectionError, JmsError, JmsTimeoutError
-from jmsframework.wire.commands import ConsumerControl, MessageDispatch, RemoveInfo
+from jmsframework.wire.commands import PULL_FOREVER, ConsumerControl, MessageDispatch, MessagePull, RemoveInfo
 from jmsframework.wire.ids import ConsumerId
 from jmsframework.wire.large_messages import OUT_OF_MEMORY
 
@@ -330,12 +331,24 @@ class Consumer(LinkObserver):
         self.acks.flush()  # an ack that follows the removal is ignored
         channel, marks = self.channel, may_be_marked if self._config.workers else lambda _: True
         removal = RemoveInfo(object_id=self.info.consumer_id, last_delivered_sequence_id=self.acks.last_to_mark(marks))
+        if channel is not None and channel.dialect.takes_back_at_tail and self.acks.unacknowledged_bytes:
+            self._gather(channel)
         self._detach()
         if channel is None:
             return Future.of(None)
         answer = channel.ask(removal, min(deadline, time.monotonic() + self.connection.options.close_timeout))
         channel.last_unsettled = channel.last_told
         return first_of(answer)
+
+    def _gather(self, channel: Channel) -> None:
+        """Take what an earlier consumer may have given back, so that all of it returns to the queue in order."""
+        info = self.info
+        if type(info.destination) is Queue and not info.browser:
+            self.set_prefetch(0)  # only a pull has the broker dispatch before it reads the next command
+            for _ in range(self._prefetch.most_given_back() - self._position):
+                channel.tell(
+                    MessagePull(consumer_id=info.consumer_id, destination=info.destination, timeout_ms=PULL_FOREVER)
+                )
 
     def _end(self, error: JmsError) -> None:
         self._detach()

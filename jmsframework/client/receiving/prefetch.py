@@ -8,7 +8,7 @@ from jmsframework.client.dialects import Dialect
 from jmsframework.client.receiving.config import LARGEST_PREFETCH, ConsumerConfig, Workers
 
 # For a listener, beyond one message or batch for each worker: this much work, in so many messages and bytes.
-SECONDS_AHEAD, _MESSAGES_AHEAD, _BYTES_AHEAD = 0.1, 1000, 16 * 1024 * 1024
+SECONDS_AHEAD, MESSAGES_AHEAD, _BYTES_AHEAD = 0.1, 1000, 16 * 1024 * 1024
 _MOST_SET_ASIDE = 10_000
 # A prefetch that cannot move has this much room for messages that await a retry.
 _SPARE = 8
@@ -45,6 +45,10 @@ class Prefetch:
     def note_arrivals(self, count: int, size: int) -> None:
         self.bytes_each = max(size / count, self.bytes_each * 0.9)
 
+    def most_given_back(self) -> int:
+        """How many messages an earlier consumer may have had when it closed."""
+        return min(MESSAGES_AHEAD, int(_BYTES_AHEAD / self.bytes_each))
+
     def note_lack_of_memory(self) -> None:
         """Take one message at a time, until smaller ones have come."""
         if not self._is_fixed:
@@ -62,10 +66,7 @@ class Prefetch:
             extra = min(set_aside, _MOST_SET_ASIDE, max(self._least, 4 * room))
         wanted = min(wanted, max(1, int(self._most_bytes / self.bytes_each)))
         # A small change is not worth a command.
-        if (
-            wanted in (most, self._least, _MESSAGES_AHEAD, LARGEST_PREFETCH)
-            or abs(wanted - self._size) > self._size / 4
-        ):
+        if wanted in (most, self._least, MESSAGES_AHEAD, LARGEST_PREFETCH) or abs(wanted - self._size) > self._size / 4:
             self._size = wanted
         return self._size + extra
 
@@ -77,4 +78,4 @@ class Prefetch:
             self._tries, self._busy_seconds = tries, busy_seconds
             # It grows only by what was really handled, so one quick message does not open it wide.
             by_speed = workers.concurrency * SECONDS_AHEAD / max(self._seconds_each, 1e-6)
-            self._wanted = max(1, int(min(by_speed, self._wanted + 2 * new_tries, _MESSAGES_AHEAD)))
+            self._wanted = max(1, int(min(by_speed, self._wanted + 2 * new_tries, MESSAGES_AHEAD)))

@@ -40,8 +40,10 @@ class PullConsumer(Consumer):
             seconds = max(seconds, _LEAST_WAIT_WITHOUT_PULL)
         self._taker, self._deadline = taker, time.monotonic() + seconds
         self._pull()
-        if seconds != math.inf:
-            timer = self._io.call_later(seconds + _PULL_GRACE_SECONDS * self._asks_broker, self._time_out, taker)
+        if self._asks_broker:
+            self._io.unless_done(taker, self._deadline + _PULL_GRACE_SECONDS, lambda: self._time_out(taker))
+        elif seconds != math.inf:
+            timer = self._io.call_later(seconds, self._time_out, taker)
             taker.on_done(lambda: self._io.post(timer.cancel))
 
     def read_ahead(self, count: int) -> None:

@@ -32,7 +32,7 @@ class Artemis(Dialect):
     evicts_old_link = False
     # Its max-delivery-attempts is 10 unless configured, and each lost link counts as one.
     most_deliveries = 7
-    takes_back_unmarked = False
+    takes_back_unmarked = takes_back_at_tail = False
     # It shares a disk sync among a link's sends by itself. And a send in a transaction cannot be resent safely: a
     # half-dead link's open transaction would make the second one a duplicate, and then roll back.
     needs_group_commit = False

@@ -19,7 +19,7 @@ from jmsframework.client.receiving.suspects import assess, may_be_marked, rememb
 from jmsframework.concurrency.future import Future, drive, first_of
 from jmsframework.concurrency.io_thread import Timer
 from jmsframework.concurrency.logs import get_logger
-from jmsframework.model.destination import Queue
+from jmsframework.model.destination import Destination, Queue
 from jmsframework.model.errors import ClosedError, JmsConnectionError, JmsError, JmsTimeoutError
 from jmsframework.wire.commands import PULL_FOREVER, ConsumerControl, MessageDispatch, MessagePull, RemoveInfo
 from jmsframework.wire.ids import ConsumerId
@@ -67,6 +67,8 @@ class Consumer(LinkObserver):
         self._prefetch = Prefetch(config, fixed)
         self._first_answer: Future[None] = Future()
         self._position = 0
+        # For a change of prefetch to name. ActiveMQ creates the queue that it names, even if that is a wildcard.
+        self._latest_source: Destination | None = self.info.destination
         self._arrived: list[Delivery] = []
         self._gathering: list[Delivery] = []
         self._gathering_timer: Timer | None = None
@@ -131,7 +133,7 @@ class Consumer(LinkObserver):
             return
         if (size := channel.dialect.choose_prefetch(size, info)) != info.prefetch_size:
             has_grown, info.prefetch_size = size > info.prefetch_size, size
-            channel.tell(ConsumerControl(consumer_id=info.consumer_id, destination=info.destination, prefetch=size))
+            channel.tell(ConsumerControl(consumer_id=info.consumer_id, destination=self._latest_source, prefetch=size))
             if has_grown and info.subscription_name:
                 self.acks.nudge()
 
@@ -289,6 +291,7 @@ class Consumer(LinkObserver):
         size = sum([delivery.size for delivery in arrived])
         if told_ms := arrived[-1].wire.broker_out_time:
             arrived[-1].channel.clock.note(told_ms)
+        self._latest_source = arrived[-1].source
         self.acks.add(arrived, size)
         self._signs_of_life.note_arrival()
         self._prefetch.note_arrivals(len(arrived), size)

@@ -3,7 +3,7 @@
 
 PYTHON ?= python3
 # Many tests wait on brokers and time limits, so more workers than cores still pay off.
-WORKERS ?= 6
+WORKERS ?= 5
 
 .PHONY: demo test lint docs soak bench fuzz
 

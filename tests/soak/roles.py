@@ -269,8 +269,8 @@ def _recording(job, *keys):
 
 
 def _fail_some_once(message):
-    # Each sender's first is among them, since a short run may leave it time for few.
-    is_chosen = message.body.split()[0].endswith(":0") or zlib.crc32(message.body.encode()) % 200 == 0
+    # Each sender's first few are among them, so that a short run has one on each queue.
+    is_chosen = int(message.body.split()[0].partition(":")[2]) < 5 or zlib.crc32(message.body.encode()) % 200 == 0
     if is_chosen and message.delivery_count == 1:
         raise PlannedFailure
 

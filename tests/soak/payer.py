@@ -66,6 +66,8 @@ def payer(job):
 
     @on_startup
     def begin():
+        # So that there is a link for a child to inherit, and an alarm does not always strike a first call's set-up.
+        app.template.send("topic://log", "started")
         logging.getLogger("jmsframework").addHandler(LogOverJms())
         until_told(then=lambda: signal.raise_signal(signal.SIGTERM))
 

@@ -215,7 +215,7 @@ def send_under_alarms(template):
     for number in range(500):
         with suppress(_Alarm):
             is_sending = True
-            signal.setitimer(signal.ITIMER_REAL, random.uniform(0.00001, 0.0004))
+            signal.setitimer(signal.ITIMER_REAL, 10 ** random.uniform(-5, -3))
             while is_sending:
                 template.send("topic://nobody", "x", persistent=number % 10 == 0)
     _alarms_over.put(None)

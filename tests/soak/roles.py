@@ -162,10 +162,13 @@ def puller(job):
                 if copy and count >= _BATCH and job.flag(KILL_PULLER).exists():
                     job.flag(KILL_PULLER).unlink()
                     os.kill(os.getpid(), signal.SIGKILL)
+                if told.is_set():
+                    return
 
     with job.application() as app, _jms_consumer(job, JMS_RECEIVED) as receiving:
+        told = until_told()
         # A backlog gathers between the loops, and every other loop stops in the middle of it.
-        for _, most in zip(_ticks(0.2, until_told()), itertools.cycle([_BATCH, 1000]), strict=False):
+        for _, most in zip(_ticks(0.2, told), itertools.cycle([_BATCH, 1000]), strict=False):
             loop(lambda: app.template.receive(PULLED, timeout=0.01), "/pulled", most)
             loop(receiving.receive_no_wait, "", most)
 

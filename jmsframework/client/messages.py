@@ -117,8 +117,12 @@ class OutgoingMessage:
         wire.group_id, wire.group_sequence = message.group, message.group_sequence
         if message.properties or self.delay:
             _encode_properties(wire, dict(message.properties), self.delay, wire.timestamp != self.timestamp)
-        if wire.group_id is not None or wire.correlation_id is not None or wire.type is not None or wire.group_sequence:
-            _check_headers(wire)
+        if wire.correlation_id is not None:
+            _check_text("correlation_id", wire.correlation_id)
+        if wire.type is not None:
+            _check_text("type", wire.type)
+        if wire.group_id is not None or wire.group_sequence:
+            _check_group(wire.group_id, wire.group_sequence)
         return wire
 
 
@@ -181,11 +185,14 @@ def _kind_of_other(message: Message) -> BodyKind:
     raise MessageFormatError(f"{type(message).__name__} is not a Message. Wrap it in one, such as TextMessage.")
 
 
-def _check_headers(wire: WireMessage) -> None:
-    for name, text in ("group", wire.group_id), ("correlation_id", wire.correlation_id), ("type", wire.type):
-        if text is not None and not (isinstance(text, str) and len(text) <= _LONGEST_HEADER):
-            raise MessageFormatError(
-                f"The {name} must be a str of at most {_LONGEST_HEADER} characters. This {type(text).__name__} is not."
-            )
-    if not (isinstance(wire.group_sequence, int) and abs(wire.group_sequence) < 2**31):
-        raise MessageFormatError(f"The group sequence must be a 32-bit int, not {wire.group_sequence!r}.")
+def _check_text(name: str, text: object) -> None:
+    if not (isinstance(text, str) and len(text) <= _LONGEST_HEADER):
+        raise MessageFormatError(
+            f"The {name} must be a str of at most {_LONGEST_HEADER} characters. This {type(text).__name__} is not."
+        )
+
+
+def _check_group(group: object, sequence: object) -> None:
+    _check_text("group", "" if group is None else group)
+    if not (isinstance(sequence, int) and abs(sequence) < 2**31):
+        raise MessageFormatError(f"The group sequence must be a 32-bit int, not {sequence!r}.")

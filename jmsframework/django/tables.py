@@ -71,12 +71,18 @@ class DjangoOutboxTable:
         ]
 
     def delete(self, rows: Sequence[Row]) -> None:
-        if connections[self._alias].vendor == "mysql":  # which may reuse a position
-            with transaction.atomic(self._alias):
-                for row in rows:
-                    _delete(self._rows.filter(position=row.position, outbox_id=row.outbox_id))
-        else:
-            _delete(self._rows.filter(position__in=[row.position for row in rows]))
+        connection, positions = connections[self._alias], [row.position for row in rows]
+        if connection.vendor != "mysql":
+            _delete(self._rows.filter(position__in=positions))
+        elif rows:
+            # Without the hint it may scan, and wait for rows of open transactions. It may also reuse a position.
+            table, marks = connection.ops.quote_name(self._rows.model._meta.db_table), ", ".join(["%s"] * len(rows))
+            with connection.cursor() as cursor:
+                cursor.execute(
+                    f"DELETE {table} FROM {table} FORCE INDEX (PRIMARY) "
+                    f"WHERE `position` IN ({marks}) AND `outbox_id` IN ({marks})",
+                    [*positions, *(row.outbox_id for row in rows)],
+                )
 
     def failed(self, after: int | None) -> Sequence[Row]:
         return list(self._after(after).exclude(error=None).values_list(*_SUMMARY, named=True))

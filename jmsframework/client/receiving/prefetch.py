@@ -46,7 +46,9 @@ class Prefetch:
         self.bytes_each = max(size / count, self.bytes_each * 0.9)
 
     def most_given_back(self) -> int:
-        """How many messages an earlier consumer may have had when it closed."""
+        """How many messages an earlier consumer may have had when it closed, or 0 if this one took all at once."""
+        if not self._workers and self._size >= MESSAGES_AHEAD:
+            return 0
         return min(MESSAGES_AHEAD, int(_BYTES_AHEAD / self.bytes_each))
 
     def note_lack_of_memory(self) -> None:

@@ -181,14 +181,20 @@ WORKLOADS = [
     _consuming(
         "receive",
         "`template.receive` in a loop",
-        _ours("receive", 3_000),
-        _java("Spring, prefetch 1", "receive", 3_000),
+        _ours("receive", 10_000),
+        _java("Spring, prefetch 1", "receive", 10_000),
     ),
     _consuming(
         "stomp-drain",
         "Drain over STOMP",
         _ours("drain_def", 15_000, "STOMP"),
         _python("stomp.py", "an ack for each", "drain_each", 15_000),
+        _python("stomp.py", "one ack in 100", "drain_cumulative", 15_000),
+    ),
+    _consuming(
+        "stomp-drain-wide",
+        "The same with stomp.py's prefetch of 1,000",
+        _ours("drain_wide", 15_000, "STOMP"),
         _python("stomp.py", "one ack in 100", "drain_cumulative", 15_000),
     ),
     Workload(

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -48,6 +49,10 @@ def drain_def(run: Run) -> Stopwatch:
     with application(run.url, run.source, handle):
         countdown.done.wait()
     return countdown
+
+
+def drain_wide(run: Run) -> Stopwatch:
+    return drain_def(replace(run, source=f"{run.source}?consumer.prefetchSize=1000"))
 
 
 def drain_async(run: Run) -> Stopwatch:

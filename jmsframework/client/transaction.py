@@ -1,6 +1,6 @@
 """A transaction as those above the client have it. For any thread, and several may send in one."""
 
-from _thread import RLock
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 
 from jmsframework.client.delivery import Delivery
@@ -35,7 +35,7 @@ class Transaction:
         self._io = tracker.connection.io
         self._deliveries = deliveries
         self._broker_side: BrokerTransaction | None = None
-        self._lock = RLock()
+        self._lock = threading.RLock()
         self._is_over = False
         self._commits = commits
         self._held: list[WireMessage] | None = None if commits is None else []

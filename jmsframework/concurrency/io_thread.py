@@ -27,7 +27,7 @@ Timer = asyncio.TimerHandle
 
 _DEADLINE_CHECK_SECONDS = 0.05
 _HAND_OVER_BYTES = 256 * 1024
-_GIVE_WAY_SECONDS = 0.0005
+_GIVE_WAY_SECONDS = 0.001
 
 logger = get_logger(__name__)
 

@@ -88,6 +88,7 @@ class MessageProcessor:
         self.config = handler.config
         self._environment = environment
         self._context = environment.context
+        self._interceptors = environment.context.interceptors
         self._open_session = lambda _: session
         self._subscription = subscription
         self._wait = wait
@@ -99,6 +100,7 @@ class MessageProcessor:
         shares_commits = handler.config.batch_size is None and subscription.broker_redelivers
         self._shared_commits = subscription.commits if shares_commits else None
         self._committer = Committer(handler, subscription, wait, self._recover_commit)
+        self._readers = list(handler.binding.readers.items())
         self._handler_acknowledges = handler.config.ack is AckMode.CLIENT
         self._call = self._call_with_resources if handler.binding.per_call else self._call_handler
 
@@ -107,11 +109,18 @@ class MessageProcessor:
         for delivery in deliveries:
             message = delivery.read()
             current_ids.set((self.config.id, message.message_id))
+            item = _Item(delivery, message, {})
             try:
-                items.append(self._convert(delivery, message))
-                converted.append(delivery)
+                for name, read in self._readers:
+                    item.arguments[name] = read(message)
             except Exception as error:
                 await self.refuse(delivery, message, error)
+                continue
+            if self._handler_acknowledges:
+                message.on_acknowledge = partial(self._acknowledge_early, item)
+            delivery.seen = True
+            items.append(item)
+            converted.append(delivery)
         if not items:
             return
         if len(deliveries) > 1:
@@ -119,8 +128,9 @@ class MessageProcessor:
 
         scope = None
         if self._needs_scope:
+            options, is_transacted = self._context.options, self._is_transacted
             scope = TransactionScope(
-                self._context.options, self._open_session, converted, self._is_transacted, self._shared_commits
+                options, self._open_session, converted, is_transacted, self._shared_commits, worker.lock
             )
             current_scopes.set((scope,))
         call = Call(items, scope, worker, time.monotonic())
@@ -128,23 +138,23 @@ class MessageProcessor:
         failure = None
         try:
             try:
-                reply = await (self._call_intercepted if self._context.interceptors else self._call)(items)
+                reply = await (self._call_intercepted if self._interceptors else self._call)(items)
             finally:
                 if not (is_in_time := self.running.pop(call, False)):
                     worker.is_abandoned = True  # at once, or the watchdog could cancel its next message
             if not is_in_time:
                 return
-            if scope is not None and scope.is_used:
+            if scope is not None and not scope.end_if_unused():
                 if reply is None and (held := scope.take_held()):
                     if caught_up := self._committer.share(converted, held, call.started):
                         await self._wait(caught_up)
                     return
                 if not await self._committer.wait_for_turn(converted, scope):
                     return
-            if scope is not None and (committed := scope.commit(COMMIT_PATIENCE_SECONDS)):
-                await self._wait(committed)
-                for item in items:
-                    item.is_acknowledged = True
+                if committed := scope.commit(COMMIT_PATIENCE_SECONDS):
+                    await self._wait(committed)
+                    for item in items:
+                        item.is_acknowledged = True
             if reply is not None:
                 await self._reply_outside_transaction(reply, items[0].delivery)
         except GeneratorExit:  # the event loop has been closed under us
@@ -155,8 +165,8 @@ class MessageProcessor:
             failure = error
 
         if failure is None:
-            for item in items:
-                item.delivery.ack()
+            for delivery in converted:
+                delivery.ack()
             self._handler.counters.note_call(time.monotonic() - call.started, len(items))
         else:
             await self._recover(call, failure)
@@ -184,16 +194,6 @@ class MessageProcessor:
     def _timeout_error(self) -> HandlerTimeoutError:
         return HandlerTimeoutError(f"The handler did not finish within its timeout of {self.config.timeout:g}s.")
 
-    def _convert(self, delivery: Delivery, message: Message) -> _Item:
-        arguments = {}
-        for name, read in self._handler.binding.readers.items():
-            arguments[name] = read(message)
-        item = _Item(delivery, message, arguments)
-        if self._handler_acknowledges:
-            message.on_acknowledge = partial(self._acknowledge_early, item)
-        delivery.seen = True
-        return item
-
     def _acknowledge_early(self, item: _Item) -> None:
         if item.is_out_of_time:
             raise IllegalStateError("This handler has run out of time, so its message is tried again.")
@@ -203,7 +203,7 @@ class MessageProcessor:
     async def _call_intercepted(self, items: list[_Item]) -> OutgoingMessage | None:
         messages = [item.message for item in items]
         async with ManagerStack(self._environment.loop, self._wait) as hooks:
-            for interceptor in self._context.interceptors:
+            for interceptor in self._interceptors:
                 await hooks.enter(interceptor.handling(self.config.id, messages))
             return await self._call(items)
 

@@ -34,6 +34,8 @@ class Worker:
         #: Set when its call has run out of time: by the watchdog, or by itself if it notices first.
         self.is_abandoned = False
         self.has_ended = False
+        #: For its transaction, which other threads may join.
+        self.lock = threading.RLock()
         #: What it must let go of when its message is over, or when it is abandoned.
         self.releases: list[Callable[[], object]] = []
 

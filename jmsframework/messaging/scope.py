@@ -1,7 +1,7 @@
 """The transaction that a template's calls join, found through a context variable."""
 
 import os
-from _thread import RLock
+import threading
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 
@@ -45,7 +45,9 @@ class TransactionScope:
         deliveries: Sequence[Delivery] = (),
         can_be_joined: bool = True,
         shared_commits: HandlerCommit | None = None,
+        lock: "threading.RLock | None" = None,
     ) -> None:
+        """A worker gives the same `lock` to each of its scopes, since making one costs a quick handler a tenth."""
         #: Templates for this broker and user join.
         self.options = options
         #: False for a handler that is not transacted. Its scope only ends its sends at a time-out, and marks a bridge.
@@ -57,7 +59,7 @@ class TransactionScope:
         self.rollback_only: BaseException | None = None
         self._open_session = open_session
         self._deliveries = deliveries
-        self._lock = RLock()
+        self._lock = lock or threading.RLock()
         self._session: Session | None = None
         self._transaction: Transaction | None = None
         # Most handlers never use their scope, so these two come with the session.
@@ -104,9 +106,13 @@ class TransactionScope:
                 self._subscriptions[subscription] = source
             return is_ours
 
-    @property
-    def is_used(self) -> bool:
-        return self._transaction is not None
+    def end_if_unused(self) -> bool:
+        """False, and it stays open, if there is something to commit or to refuse."""
+        with self._lock:
+            if self._transaction is not None or self.rollback_only is not None:
+                return False
+            self.is_open = False
+            return True
 
     def take_held(self) -> HeldSends | None:
         """If all that joined is a few sends that are still in memory, end the scope and give them."""

@@ -20,7 +20,7 @@ from dataclasses import dataclass
 
 from jmsframework.client.link.channel import Channel
 from jmsframework.client.link.connection import WINDOW_BYTES, Connection, LinkObserver
-from jmsframework.client.messages import DELAY_MARK
+from jmsframework.client.messages import may_be_scheduled
 from jmsframework.concurrency.future import Future
 from jmsframework.model.destination import Destination, Queue, Topic
 from jmsframework.model.errors import JmsConnectionError, JmsError
@@ -100,14 +100,14 @@ class AcceptanceTracker(LinkObserver):
 
     def needs_no_response(self, message: WireMessage, may_block: bool = False) -> bool:
         """Whether this message will earn exactly one ProducerAck, or may go blind."""
-        destination, properties = message.destination, message.marshalled_properties
+        destination = message.destination
         if type(destination) is Queue:
             trusted_from = self._trusted_from.get(destination.name, math.inf)
         elif type(destination) is Topic and (may_block or self.may_block):
             trusted_from = self._trusted_from.get(_key(destination), math.inf)
         else:
             return False
-        return (not trusted_from or trusted_from <= time.monotonic()) and not (properties and DELAY_MARK in properties)
+        return (not trusted_from or trusted_from <= time.monotonic()) and not may_be_scheduled(message)
 
     def note_accepted(self, destination: Destination) -> None:
         """The first send to a destination asks for a Response, so that a refusal is blamed on the right sender."""

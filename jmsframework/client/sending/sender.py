@@ -54,8 +54,6 @@ class Sender(LinkObserver):
         send.may_block = may_block and needs_confirming
         if not (send.may_block and self._lender.send_on_loan(send)):
             self._io.post(self._start, send)
-            if not may_block:
-                self._io.give_way()
         return send.outcome
 
     def link_opened(self, channel: Channel) -> None:

@@ -80,10 +80,6 @@ class Lease:
         self.member: _Member | None = None
         self.turn: Future[None] | None = None
 
-    def acquire_now(self) -> bool:
-        """False if that needs a wait. It spares a send the cost of a coroutine."""
-        return self._pool.lend_now(self)
-
     async def acquire(self, wait: Wait, deadline: float) -> None:
         """Raises PoolExhaustedError if none is free in time."""
         await wait(self._pool.line_up(self, deadline))
@@ -150,11 +146,12 @@ class Pool:
                 times_exhausted=self._exhausted,
             )
 
-    # The next four are called through a Lease.
-
     def lend_now(self, lease: Lease) -> bool:
+        """False if the lease must wait in `acquire`. This spares a send the cost of a coroutine."""
         with self._lock:
             return not (self.closed or self._waiting) and self._lend(lease)
+
+    # The next three are called through a Lease.
 
     def line_up(self, lease: Lease, deadline: float) -> Future[None]:
         with self._lock:

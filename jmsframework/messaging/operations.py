@@ -142,9 +142,9 @@ class Operations:
             message_id = await scope.transaction().send(outgoing, self._wait)
         else:
             # As in `_lease`, which would cost a send a tenth of its time.
-            deadline, lease = self.context.options.deadline(), Lease(self.context.pool)
+            deadline, lease = self.context.options.deadline(), Lease(pool := self.context.pool)
             try:
-                if not lease.acquire_now():
+                if not pool.lend_now(lease):
                     await lease.acquire(self._wait, deadline)
                 is_to_topic = type(outgoing.destination) is Topic
                 session = (is_to_topic and self._topic_session(lease, outgoing)) or lease.session(Purpose.SEND)
@@ -173,7 +173,7 @@ class Operations:
     async def _lease(self, deadline: float) -> AsyncIterator[Lease]:
         lease = Lease(self.context.pool)
         try:
-            if not lease.acquire_now():
+            if not self.context.pool.lend_now(lease):
                 await lease.acquire(self._wait, deadline)
             yield lease
             lease.release()

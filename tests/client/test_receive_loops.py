@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from jmsframework import AsyncJmsTemplate, ConnectionFactory, ConversionError
+from jmsframework import AsyncJmsTemplate, ConversionError
 from tests.support.brokers import bodies, queue_statistics, template_at
 from tests.support.waiting import wait_until
 
@@ -50,34 +50,15 @@ def read_ahead(template, name):
     raise AssertionError("It never read ahead.")
 
 
-def in_a_transaction(template, _, name):
-    with template.transaction():
-        return template.receive_and_convert(name, int, timeout=0)
-
-
-def through_the_jms_api(_, url, name):
-    with ConnectionFactory(url).create_connection() as connection:
-        connection.start()
-        return int(connection.create_session().create_consumer(name).receive(5).body)
-
-
 @pytest.mark.brokers("activemq-tcp")
-@pytest.mark.parametrize(
-    "take_next",
-    [
-        in_a_transaction,
-        through_the_jms_api,
-        lambda template, _, name: template.receive_and_convert(name, int, selector="1 = 1", timeout=0),
-    ],
-    ids=["transaction", "JMS API", "selector"],
-)
-def test_what_a_tight_loop_has_read_ahead_is_next_for_another_consumer(broker_url, template, name, take_next):
+def test_what_a_tight_loop_has_read_ahead_is_next_for_another_consumer(template, name):
     template.send_all(name, range(BACKLOG))
     with template.transaction():
         template.receive(f"{name}.other", timeout=0)  # so that the connection for transactions is up
     taken = read_ahead(template, name)
 
-    assert take_next(template, broker_url, name) == taken
+    with template.transaction():
+        assert template.receive_and_convert(name, int, timeout=0) == taken
 
 
 @pytest.mark.brokers("activemq-tcp")

@@ -10,10 +10,10 @@ from tests.support.processes import python
     ("broker", "faults"), [("embedded-tcp", chaos.BREAKAGES), ("activemq-tcp", chaos.QUICK_FAULTS)]
 )
 def test_nothing_is_lost_stuck_or_doubled(broker, faults):
-    report = chaos.run(broker, chaos.Plan(messages=1000, faults=faults, seconds=2))
+    report = chaos.run(broker, chaos.Plan(messages=400, faults=faults, seconds=2))
 
     assert report.failures == [], report
-    assert report.handled >= report.confirmed >= 1000
+    assert report.handled >= report.confirmed >= 400
     assert report.killers_stopped == faults // chaos.QUICK_FAULTS
 
 

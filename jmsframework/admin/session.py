@@ -53,7 +53,7 @@ class AdminSession:
 
     @contextmanager
     def reader(self, source: Destination, *, selector: str | None = None, prefetch: int = 0) -> Iterator[Reader]:
-        """What is not consumed by the end goes back, in order and unmarked."""
+        """What is not consumed by the end goes back, and does not count as redelivered."""
         subscription = self._session.pull(source, selector, prefetch)
         try:
             subscription.open_by(self._session.options.deadline()).result()

@@ -19,7 +19,7 @@ from jmsframework.client.replies import Replies
 from jmsframework.client.sending.acceptance import AcceptanceTracker
 from jmsframework.client.sending.handler_commit import HandlerCommit
 from jmsframework.client.sending.sender import Sender
-from jmsframework.client.spares import spares
+from jmsframework.client.spares import Spares, make_way_for
 from jmsframework.client.subscription import PolicyChoice, Subscription
 from jmsframework.client.transaction import Transaction
 from jmsframework.concurrency.future import Future, drive
@@ -58,7 +58,7 @@ class Session:
         self._sender = Sender(self._tracker)
         self._replies = Replies(self._tracker, self._sender)
         #: Pull consumers that a loop of receives will soon want again.
-        self.spares = spares(connection.io)
+        self.spares = Spares(connection)
         self._overdue_flush: Future[None] = Future.of(None)
         connection.senders += [self._tracker, self._sender.windows, self._sender, self._replies]
         connection.open()
@@ -109,13 +109,13 @@ class Session:
 
     def subscribe(self, config: ConsumerConfig, policy_for: PolicyChoice | None = None) -> Subscription:
         """Messages come ahead of being taken. Open the subscription to begin."""
-        return self._after_spare(Subscription(self._tracker, config, policy_for))
+        return self._after_spares(Subscription(self._tracker, config, policy_for))
 
     def listen(
         self, config: ConsumerConfig, policy_for: PolicyChoice, conditions: Conditions, parking_prefix: str
     ) -> ListenerSubscription:
         """A subscription for a listener's workers."""
-        return self._after_spare(ListenerSubscription(self._tracker, config, policy_for, conditions, parking_prefix))
+        return self._after_spares(ListenerSubscription(self._tracker, config, policy_for, conditions, parking_prefix))
 
     def pull(self, source: Destination, selector: str | None = None, prefetch: int = 0) -> Subscription:
         """A subscription that takes from a queue only what is asked for, so that other consumers get the rest."""
@@ -212,8 +212,8 @@ class Session:
         """Finish the sends under way, give back what was not consumed, and leave. Never fails."""
         return self._connection.close(deadline)
 
-    def _after_spare(self, subscription: S) -> S:
-        subscription.consumer.opens_after = self.spares.close(subscription.destination)
+    def _after_spares(self, subscription: S) -> S:
+        make_way_for(subscription, self.options)
         return subscription
 
     def _consumer_infos(self) -> list[ConsumerInfo]:

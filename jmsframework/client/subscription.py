@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 from jmsframework.client.delivery import Delivery
 from jmsframework.client.receiving.config import ConsumerConfig
 from jmsframework.client.receiving.dispatch_queue import DispatchQueue, Load
-from jmsframework.client.receiving.prefetch import MESSAGES_AHEAD
 from jmsframework.client.receiving.pull import PullConsumer
 from jmsframework.client.receiving.redelivery import Redelivery, RedeliveryPolicy
 from jmsframework.client.sending.acceptance import AcceptanceTracker
@@ -83,11 +82,9 @@ class Subscription:
         return self.prefetch == 0 and self.queue.load() == Load()
 
     def read_ahead(self, count: int) -> None:
-        """Give it a prefetch, if what is left of that can go back unmarked, in order, and at little cost."""
-        channel = self.consumer.channel
-        if self.consumer.count_arrived >= MESSAGES_AHEAD and channel and channel.dialect.takes_back_unmarked:
-            self.reads_ahead = True
-            self._io.post(self.consumer.read_ahead, count)
+        """Give a prefetch to one that had none. Its `receive` then no longer asks the broker."""
+        self.reads_ahead = True
+        self._io.post(self.consumer.read_ahead, count)
 
     def open(self) -> Future[None]:
         """Fails if the broker refuses. With no broker in reach it succeeds, and subscribes once there is one."""

@@ -27,13 +27,14 @@ Timer = asyncio.TimerHandle
 
 _DEADLINE_CHECK_SECONDS = 0.05
 _HAND_OVER_BYTES = 256 * 1024
-_GIVE_WAY_SECONDS = 0.001
+# After this long, a thread that keeps the GIL sleeps just long enough for the I/O thread to wake and take it.
+_GIVE_WAY_SECONDS, _NAP_SECONDS = 0.001, 0.00002
 
 logger = get_logger(__name__)
 
 
 class IoThread(Mailbox):
-    """Any thread may `post`, `hand_over`, `give_way`, `call`, `drive`, `run` and `at_exit`, and nothing else."""
+    """Any thread may `post`, `hand_over`, `give_way`, `call`, `drive`, `run` and `at_exit`. The rest is its own."""
 
     def __init__(self, tasks: TaskGroup) -> None:
         super().__init__(current_token())
@@ -64,7 +65,7 @@ class IoThread(Mailbox):
     def give_way(self) -> None:
         """For a thread that posts one thing after another. It could keep the GIL for 5 ms, while the broker idles."""
         if self._is_woken and time.monotonic() > self._woken_at + _GIVE_WAY_SECONDS and not this_thread.is_io:
-            time.sleep(_GIVE_WAY_SECONDS / 50)
+            time.sleep(_NAP_SECONDS)
             self._woken_at = time.monotonic()
 
     def call(self, function: Callable[[*Args], T], *args: *Args) -> Future[T]:

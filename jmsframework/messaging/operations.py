@@ -26,6 +26,7 @@ Where = Destination | str | None
 
 #: A transaction of this many messages to one destination may be worth a connection of its own.
 BULK_MESSAGES = 16
+# A consumer that reads ahead, and has had no message for this long, may have emptied its queue.
 _AHEAD_WAIT_SECONDS = 0.02
 
 
@@ -190,8 +191,8 @@ class Operations:
         target: Any,
         seconds: float,
     ) -> Any:
-        deadline, taker = time.monotonic() + seconds, (session, selector)
-        kept = scope.borrow_subscription((source, selector)) if scope else session.spares.borrow(source, taker)
+        deadline = time.monotonic() + seconds
+        kept = scope.borrow_subscription((source, selector)) if scope else session.spares.borrow((source, selector))
         subscription, taken, may_keep = kept or session.pull(source, selector), list[Delivery](), False
         try:
             await self.context.pool.flush(self._wait, but=session)
@@ -217,7 +218,7 @@ class Operations:
             if scope is not None:
                 is_kept = scope.keep_subscription(subscription, (source, selector))
             else:
-                is_kept = may_keep and session.spares.keep(subscription, source, taker)
+                is_kept = may_keep and session.spares.keep(subscription, (source, selector))
             if not is_kept:
                 closed = subscription.close()
                 # An await here could be cancelled, which would lose a message that is already acknowledged.

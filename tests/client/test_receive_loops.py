@@ -73,6 +73,18 @@ def test_a_tight_loop_that_pauses_gives_all_back_in_order_and_unmarked(broker_ur
 
 
 @pytest.mark.brokers("activemq-tcp")
+def test_receives_with_a_selector_leave_the_rest_in_order(template, name):
+    with template.transaction():
+        for number in range(2200):
+            template.send(name, number, properties={"late": number >= 1100 and number % 2 == 1})
+    taken = [template.receive_and_convert(name, int, selector="NOT late") for _ in range(1100)]
+    with pytest.raises(ConversionError):
+        template.receive_and_convert(name, dict, selector="NOT late")
+
+    assert taken + [template.receive_and_convert(name, int) for _ in range(40)] == list(range(1140))
+
+
+@pytest.mark.brokers("activemq-tcp")
 def test_a_message_that_does_not_convert_stays_first_after_a_tight_loop(template, name):
     template.send_all(name, [*range(1050), "no number", *range(100)])
     assert [template.receive_and_convert(name, int) for _ in range(1050)] == list(range(1050))

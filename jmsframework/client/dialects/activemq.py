@@ -37,7 +37,7 @@ class Dialect:
     can_move_prefetch = True
     #: Whether the messages that a closing consumer has not used count as never delivered.
     takes_back_unmarked = True
-    #: Whether they go behind those that an earlier consumer gave back, unless the policy has `strictOrderDispatch`.
+    #: Whether a closing consumer's messages go behind an earlier one's, unless the policy has `strictOrderDispatch`.
     takes_back_at_tail = True
     #: Whether Map, Stream and Object messages arrive with their bodies. Statistics and advisories need that too.
     carries_every_body = True

@@ -63,7 +63,7 @@ class Acknowledger:
         self._drop(finished)
 
     def acknowledge_in(self, transaction: TransactionId, deliveries: list[Delivery]) -> None:
-        # Where some have earned credit, each goes alone: ActiveMQ takes credit back for all of a range.
+        # Messages that were kept have widened the prefetch, and ActiveMQ accounts for that rightly only in single acks.
         for run in ([each] for each in deliveries) if self._kept else _unbroken_runs(_in_order(deliveries)):
             ack = self._consuming(run)
             ack.transaction_id = transaction

@@ -13,7 +13,7 @@ from jmsframework.client.parked import unpack
 from jmsframework.client.receiving.acks import Acknowledger
 from jmsframework.client.receiving.config import ConsumerConfig, describe_consumer
 from jmsframework.client.receiving.dispatch_queue import DispatchQueue
-from jmsframework.client.receiving.prefetch import Prefetch
+from jmsframework.client.receiving.prefetch import MESSAGES_AHEAD, Prefetch
 from jmsframework.client.receiving.signs_of_life import SignsOfLife
 from jmsframework.client.receiving.suspects import assess, may_be_marked, remember
 from jmsframework.concurrency.future import Future, drive, first_of
@@ -25,7 +25,9 @@ from jmsframework.wire.commands import PULL_FOREVER, ConsumerControl, MessageDis
 from jmsframework.wire.ids import ConsumerId
 from jmsframework.wire.large_messages import OUT_OF_MEMORY
 
-_RESUBSCRIBE_SECONDS = _GIVE_BACK_SECONDS = 1.0
+_RESUBSCRIBE_SECONDS = 1.0
+# A link that takes longer to give messages back is blocked, and nobody should wait for it.
+_GIVE_BACK_SECONDS = 1.0
 # A second after it has asked us to close, ActiveMQ removes whichever consumer that durable subscription then has.
 _DURABLE_REMOVAL_SECONDS = 3.0
 _WARN_AGAIN_SECONDS = 60.0
@@ -51,8 +53,10 @@ class Consumer(LinkObserver):
         self.most_prefetch: Callable[[], float] = lambda: math.inf
         #: Called when a message came that there was no memory for, and that must be fetched again.
         self.on_lack_of_memory: Callable[[], None] | None = None
-        #: Another consumer is giving messages back, which are to come first.
-        self.opens_after: Future[None] | None = None
+        #: The closings of other consumers, whose messages are to come first.
+        self.opens_after: list[Future[None]] = []
+        #: How many messages an earlier consumer may have given back to its queue.
+        self.most_returned = MESSAGES_AHEAD if config.workers else 0
         #: When it was last subscribed, or ceased to be, in epoch seconds.
         self.changed_at = time.time()
         self.channel: Channel | None = None
@@ -67,7 +71,7 @@ class Consumer(LinkObserver):
         self._prefetch = Prefetch(config, fixed)
         self._first_answer: Future[None] = Future()
         self._position = 0
-        # For a change of prefetch to name. ActiveMQ creates the queue that it names, even if that is a wildcard.
+        # A change of prefetch names a queue, and ActiveMQ creates that queue even if the name is a wildcard.
         self._latest_source: Destination | None = self.info.destination
         self._arrived: list[Delivery] = []
         self._gathering: list[Delivery] = []
@@ -197,8 +201,8 @@ class Consumer(LinkObserver):
         """The broker has ended a pull or a browse."""
 
     async def _join(self) -> Channel | None:
-        if self.opens_after is not None:
-            await self._io.within(self.opens_after, time.monotonic() + _GIVE_BACK_SECONDS)
+        for closed in self.opens_after:
+            await self._io.within(closed, time.monotonic() + _GIVE_BACK_SECONDS)
         if self.connection.ended.done:
             self.connection_ended()
         elif not self.ended.done:
@@ -335,7 +339,7 @@ class Consumer(LinkObserver):
         channel, marks = self.channel, may_be_marked if self._config.workers else lambda _: True
         removal = RemoveInfo(object_id=self.info.consumer_id, last_delivered_sequence_id=self.acks.last_to_mark(marks))
         if channel is not None and channel.dialect.takes_back_at_tail and self.acks.unacknowledged_bytes:
-            self._gather(channel)
+            self._pull_returned_messages(channel)
         self._detach()
         if channel is None:
             return Future.of(None)
@@ -343,12 +347,13 @@ class Consumer(LinkObserver):
         channel.last_unsettled = channel.last_told
         return first_of(answer)
 
-    def _gather(self, channel: Channel) -> None:
-        """Take what an earlier consumer may have given back, so that all of it returns to the queue in order."""
-        info = self.info
-        if type(info.destination) is Queue and not info.browser:
+    def _pull_returned_messages(self, channel: Channel) -> None:
+        """Take the rest of what an earlier consumer gave back, or ours would return to the queue behind it."""
+        info, count = self.info, min(self.most_returned, self._prefetch.room_ahead()) - self._position
+        # With a selector, all that it took would return ahead of the messages that do not match.
+        if count > 0 and type(info.destination) is Queue and not (info.browser or info.selector):
             self.set_prefetch(0)  # only a pull has the broker dispatch before it reads the next command
-            for _ in range(self._prefetch.most_given_back() - self._position):
+            for _ in range(count):
                 channel.tell(
                     MessagePull(consumer_id=info.consumer_id, destination=info.destination, timeout_ms=PULL_FOREVER)
                 )

@@ -45,11 +45,9 @@ class Prefetch:
     def note_arrivals(self, count: int, size: int) -> None:
         self.bytes_each = max(size / count, self.bytes_each * 0.9)
 
-    def most_given_back(self) -> int:
-        """How many messages an earlier consumer may have had when it closed, or 0 if this one took all at once."""
-        if not self._workers and self._size >= MESSAGES_AHEAD:
-            return 0
-        return min(MESSAGES_AHEAD, int(_BYTES_AHEAD / self.bytes_each))
+    def room_ahead(self) -> int:
+        """How many messages of the recent size may be fetched ahead."""
+        return int(_BYTES_AHEAD / self.bytes_each)
 
     def note_lack_of_memory(self) -> None:
         """Take one message at a time, until smaller ones have come."""
@@ -63,7 +61,7 @@ class Prefetch:
         wanted, extra = self._wanted, 0
         if self._workers:
             self._follow_speed(self._workers)
-            room = int(_BYTES_AHEAD / self.bytes_each)
+            room = self.room_ahead()
             wanted = int(min(max(self._least, min(self._wanted, room)), most))
             extra = min(set_aside, _MOST_SET_ASIDE, max(self._least, 4 * room))
         wanted = min(wanted, max(1, int(self._most_bytes / self.bytes_each)))

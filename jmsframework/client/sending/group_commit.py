@@ -120,13 +120,12 @@ class GroupCommit(ABC, Generic[P]):
         deliveries = [each for part in group for each in part.deliveries]
         transaction = BrokerTransaction(self._tracker, deliveries, keeps_order=self._keeps_order)
         transaction.write([message for part in group for message in part.messages])
+        if not deliveries:  # a link on which plain sends go blind serves one destination, so all would wait anyway
+            transaction.waive_proof()
         doubt = None
         try:
-            if transaction.is_all_blind and not deliveries:  # plain sends are repeated if they are in doubt
-                await transaction.commit_unproven(self._deadline_for(group))
-            else:
-                await transaction.catch_up(time.monotonic() + self.patience, _ALONE_SECONDS)
-                await transaction.commit(self._deadline_for(group))
+            await transaction.catch_up(time.monotonic() + self.patience, _ALONE_SECONDS)
+            await transaction.commit(self._deadline_for(group))
         except TransactionInDoubtError as error:
             doubt = error
         except JmsError as error:

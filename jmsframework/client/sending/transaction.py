@@ -166,20 +166,10 @@ class BrokerTransaction:
             owner.committed(deliveries)
         return None
 
-    @property
-    def is_all_blind(self) -> bool:
-        acceptance = self._acceptance
-        return bool(acceptance and acceptance.blind and not (acceptance.acks_due or acceptance.responses_due))
-
-    async def commit_unproven(self, deadline: float) -> None:
-        """Let the commit's answer prove the blind sends, which saves a round trip. A full queue leaves it in doubt."""
-        acceptance = self._begin()
-        acceptance.needs_proof = False
-        try:
-            await self.commit(min(deadline, time.monotonic() + _PATIENCE_SECONDS))
-        except TransactionInDoubtError:
-            self._tracker.distrust(acceptance.blind)
-            raise
+    def waive_proof(self) -> None:
+        """Commit right behind the blind sends, which saves a round trip. A full queue then holds up the commit too."""
+        if self._acceptance is not None:
+            self._acceptance.needs_proof = False
 
     def rollback(self) -> None:
         if not self._is_finished:

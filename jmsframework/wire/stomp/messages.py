@@ -29,7 +29,7 @@ NUMBER_HEADERS = {
     "AMQ_SCHEDULED_PERIOD": 64,
     "AMQ_SCHEDULED_REPEAT": 32,
 }
-# The rest of those stay properties.
+# The number headers that become JMS headers. The others become properties.
 _JMS_NUMBERS = frozenset({"expires", "priority", "timestamp", "JMSXGroupSeq"})
 
 #: ActiveMQ takes JMS's names in a SEND too.

@@ -106,8 +106,24 @@ async def test_sends_that_wait_long_for_a_full_queue_arrive_once(broker_url, tem
         sends = [asyncio.create_task(jms.send(topic, "0"))]
         await asyncio.wait(sends, timeout=0.1)
         sends += [asyncio.create_task(jms.send(topic, str(number))) for number in range(1, 10)]
-        await asyncio.wait(sends, timeout=3)  # a blocked link is ended sooner
+        await asyncio.wait(sends, timeout=3)  # longer than the link of a `send_all` may stay blocked
         received = await asyncio.to_thread(take, template, small, 11)
         await asyncio.gather(*sends)
 
     assert sorted(received[1:] + bodies(template, small)) == sorted(bodies(template, roomy)[16:]) == list("0123456789")
+
+
+@pytest.mark.brokers("activemq-tcp")
+async def test_sends_outlast_a_slow_answer_on_the_same_link_and_are_not_repeated(link, template, topic):
+    topic, _, roomy = topic
+    async with AsyncJmsTemplate.from_url(link.url) as jms:
+        await jms.send_all(topic, ["warm"] * 16)
+
+        link.stall()
+        sends = [asyncio.create_task(jms.send(topic, str(number))) for number in range(10)]
+        await asyncio.wait(sends, timeout=3)
+        link.resume()
+        await asyncio.gather(*sends)
+
+        assert jms.pool_stats().reconnects == 0
+    assert sorted(bodies(template, roomy)[16:]) == list("0123456789")

@@ -27,6 +27,7 @@ NOT_ON_ARTEMIS = {
         "activemq_keeps_back",
         "show_when_they_are_due",
     ],
+    "A loop of receives": ["test_what_a_tight_loop_has_read", "test_a_tight_loop_that_pauses"],
     "Repeats": ["test_a_bad_cron_expression"],
     "Virtual topics": ["test_a_commit_to_a_virtual_topic_waits", "test_what_a_java_consumer_poisons"],
     "Temporary queues": [

@@ -38,7 +38,6 @@ _CLASSES: dict[BodyKind, type[Message]] = {
     BodyKind.NONE: Message,
 }
 _KINDS = {message_class: kind for kind, message_class in _CLASSES.items() if message_class is not Message}
-_MISSING = BodyKind.MISSING  # an enum's attribute is slow to read
 _LONGEST_HEADER = 65535 // 6  # characters that fit an OpenWire string even as surrogate pairs
 
 
@@ -53,10 +52,8 @@ class Received:
             raise MessageFormatError(why_missing(self.wire))
 
     def read_body(self) -> Any:
-        wire = self.wire
-        if wire.kind is _MISSING:
-            self.check_readable()
-        return decode_body(wire.kind, wire.content, wire.compressed)
+        self.check_readable()
+        return decode_body(self.wire.kind, self.wire.content, self.wire.compressed)
 
     def read_properties(self) -> dict[str, Any]:
         return decode_properties(self.wire.marshalled_properties)

@@ -103,7 +103,7 @@ class Dialect:
 
     def check_in_transaction(self, message: WireMessage) -> None:
         """ActiveMQ reads a cron expression midway through the commit, and a bad one leaves that commit half done."""
-        if message.marshalled_properties and may_be_scheduled(message):
+        if may_be_scheduled(message):
             cron = decode_properties(message.marshalled_properties).get(CRON_PROPERTY)
             if cron is not None and not _CRON.fullmatch(str(cron)):
                 raise InvalidPropertyError(

@@ -14,7 +14,7 @@ from jmsframework.wire.ids import ConsumerId
 # The broker times a pull. If it stays silent this much longer, it is frozen.
 _PULL_GRACE_SECONDS = 10.0
 _PULL_AGAIN_SECONDS = 0.5
-_BYTES_AHEAD = 1024 * 1024
+_MOST_READ_AHEAD_BYTES = 1024 * 1024
 # A broker that takes no pulls cannot say that a queue is empty, so "do not wait" waits this long for a message.
 _LEAST_WAIT_WITHOUT_PULL = 0.3
 
@@ -48,7 +48,7 @@ class PullConsumer(Consumer):
 
     def read_ahead(self, count: int) -> None:
         """Have messages come unasked from now on, and fewer if they are large."""
-        ahead = Prefetch(replace(self._config, prefetch=count, most_bytes=_BYTES_AHEAD), None)
+        ahead = Prefetch(replace(self._config, prefetch=count, most_bytes=_MOST_READ_AHEAD_BYTES), None)
         ahead.bytes_each, self._prefetch = self._prefetch.bytes_each, ahead
         self.adjust_prefetch()
 

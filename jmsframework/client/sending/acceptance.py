@@ -100,14 +100,12 @@ class AcceptanceTracker(LinkObserver):
 
     def needs_no_response(self, message: WireMessage, may_block: bool = False) -> bool:
         """Whether this message will earn exactly one ProducerAck, or may go blind."""
-        destination = message.destination
-        if type(destination) is Queue:
-            trusted_from = self._trusted_from.get(destination.name, math.inf)
-        elif type(destination) is Topic and (may_block or self.may_block):
-            trusted_from = self._trusted_from.get(_key(destination), math.inf)
-        else:
-            return False
-        return (not trusted_from or trusted_from <= time.monotonic()) and not may_be_scheduled(message)
+        kind = type(message.destination)
+        return (
+            (kind is Queue or (kind is Topic and (may_block or self.may_block)))
+            and self._trusted_from.get(_key(message.destination), math.inf) <= time.monotonic()
+            and not may_be_scheduled(message)
+        )
 
     def note_accepted(self, destination: Destination) -> None:
         """The first send to a destination asks for a Response, so that a refusal is blamed on the right sender."""

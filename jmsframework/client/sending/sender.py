@@ -135,6 +135,9 @@ class Sender(LinkObserver):
 
     def _watch(self, send: PendingSend) -> None:
         self._pending[send] = None
+        self._sweep_later()
+
+    def _sweep_later(self) -> None:
         self._sweep = self._sweep or self._io.call_later(_SWEEP_SECONDS, self._time_out_overdue)
 
     def _time_out_overdue(self) -> None:
@@ -142,7 +145,7 @@ class Sender(LinkObserver):
         for send in [send for send in self._pending if send.deadline <= now]:
             self._time_out(send)
         if self._pending:
-            self._sweep = self._sweep or self._io.call_later(_SWEEP_SECONDS, self._time_out_overdue)
+            self._sweep_later()
 
     def _limit_wait_for_link(self, send: PendingSend) -> None:
         def time_out_if_still_down() -> None:

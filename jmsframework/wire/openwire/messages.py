@@ -200,13 +200,13 @@ def _write_head(m: WireMessage, addresses: bytes) -> bytes:
         addresses,
         SEQUENCE_IDS.pack(m.message_id.producer_sequence_id, m.message_id.broker_sequence_id),
         NULL,  # originalTransactionId
-        NULL if m.group_id is None else write_text(m.group_id),
+        write_text(m.group_id),
         _I32.pack(m.group_sequence),
         write_text(m.correlation_id),
         _DELIVERY.pack(m.persistent, m.expiration, m.priority),
-        NULL if m.reply_to is None else OPTIONAL_DESTINATION.write(m.reply_to),
+        OPTIONAL_DESTINATION.write(m.reply_to),
         _I64.pack(m.timestamp),
-        NULL if m.type is None else write_text(m.type),
+        write_text(m.type),
         NULL if m.content is None else LONG_LENGTH.pack(True, len(m.content)),
     )
     return b"".join(fields)

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from contextlib import suppress
 from functools import partial
 
 import pytest
@@ -216,12 +217,17 @@ def test_a_bad_cron_expression_leaves_nothing_of_its_transaction(template, name,
     assert bodies(template, name) == ["*/15 8-17 ? 1,7 1-5"]
 
 
-def test_a_full_queue_slows_a_handler_but_neither_fails_it_nor_blocks_that_queues_consumer(small_url, name):
+@pytest.mark.parametrize(("concurrency", "sends"), [(2, 1), (4, 2)])
+def test_a_full_queue_slows_a_handler_but_neither_fails_it_nor_blocks_that_queues_consumer(
+    small_url, name, concurrency, sends
+):
+    """With two sends each, the handlers must not all take part of the room and wait for the rest."""
     small, received = f"small.{name}", []
 
-    @jms_listener(name, id="fill", concurrency=2, send_to=small)
-    def fill(text: str):
-        return text + FILLER[:30_000]
+    @jms_listener(name, id="fill", concurrency=concurrency)
+    def fill(text: str, jms: JmsTemplate):
+        for _ in range(sends):
+            jms.send(small, text + FILLER[: 30_000 // sends])
 
     @jms_listener(small)
     def drain(text: str):
@@ -230,10 +236,45 @@ def test_a_full_queue_slows_a_handler_but_neither_fails_it_nor_blocks_that_queue
 
     with application_at(small_url, fill, drain) as app:
         app.template.send_all(name, map(str, range(12)))
-        wait_until(lambda: len(received) >= 12)
+        wait_until(lambda: len(received) >= 12 * sends)
 
-    assert sorted(map(int, received)) == list(range(12))
+    assert sorted(map(int, received)) == sorted([*range(12)] * sends)
     assert app.listeners["fill"].stats().failed == 0
+
+
+@pytest.mark.brokers("activemq-tcp")
+def test_a_rollback_of_sends_that_a_full_queue_holds_back_frees_all_of_its_memory(template, name):
+    small, ordinary = f"small.{name}", ["keeps the link busy"] * 200
+    for queue in (name, small):
+        template.send(queue, "lets the queue's acks be counted")
+    template.receive(small)
+
+    for _ in range(3):
+        with suppress(InterruptedError), template.transaction():
+            for _ in range(100):
+                template.send(small, FILLER[:10_000])
+            raise InterruptedError
+        template.send_all(name, ordinary)
+
+    figures = partial(template.send_and_receive, f"ActiveMQ.Statistics.Destination.{small}", "")
+    wait_until(lambda: figures().body["memoryUsage"] == 0)
+
+
+@pytest.mark.brokers("activemq-tcp")
+def test_a_shared_commit_fits_a_queue_of_one_megabyte(link, template, name):
+    """A larger one would block the link, and ending that would have handlers run again."""
+    out, calls = f"megabyte.{name}", []
+
+    @jms_listener(f"{name}?consumer.prefetchSize=200", id="relay", send_to=out)
+    def relay(text: str):
+        calls.append(text)
+        return text + FILLER[:30_000]
+
+    template.send_all(name, map(str, range(150)))
+    with application_at(link.url, relay) as app:
+        wait_until(lambda: app.listeners["relay"].stats().handled == 150)
+
+    assert calls == list(map(str, range(150)))
 
 
 @pytest.mark.brokers("activemq-tcp", "activemq-stomp")

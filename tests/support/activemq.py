@@ -45,7 +45,8 @@ class ActiveMQ:
     `auto_urls` has a further connector for each of `auto_schemes`, such as `auto+nio` or `mqtt`.
 
     Queues named `priority.*` deliver by priority. Queues named `small.*` hold 64 KiB, and then
-    block their senders. A plain topic keeps 1000 messages for a slow consumer, as ActiveMQ ships.
+    block their senders. Those named `megabyte.*` have that much memory, and spill to the store.
+    A plain topic keeps 1000 messages for a slow consumer, as ActiveMQ ships.
     """
 
     directory: Path | None = None  # by default a temporary one, which `close` removes

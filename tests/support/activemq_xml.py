@@ -45,7 +45,9 @@ def _policies():
         topic=">",
     )
     prioritized = _tag("policyEntry", queue="priority.>", prioritizedMessages=True)
-    return _tag("destinationPolicy", _tag("policyMap", _tag("policyEntries", prioritized, small, as_shipped)))
+    megabyte = _tag("policyEntry", queue="megabyte.>", memoryLimit=1024 * 1024, producerFlowControl=True)
+    entries = _tag("policyEntries", prioritized, small, megabyte, as_shipped)
+    return _tag("destinationPolicy", _tag("policyMap", entries))
 
 
 def _kahadb(broker):

@@ -57,6 +57,7 @@ NOT_UNDER_THESE_POLICIES = {
         "test_a_transaction_that_a_full_queue_holds",
         "test_a_transaction_larger_than_its_queues",
         "test_a_full_queue_slows_a_handler",
+        "test_a_rollback_of_sends_that_a_full_queue",
         "test_a_commit_to_a_virtual_topic_waits",
         "test_a_held_send_that_later_ones_overtook",
         "test_a_group_that_a_full_queue_holds",

@@ -58,6 +58,8 @@ class Dialect:
     evicts_old_link = True
     #: Whether a message that waits for room in a full queue can be passed by a later one.
     reorders_when_full = True
+    #: Whether such a message outlasts its transaction's rollback, and may then take up the queue's memory for good.
+    holds_rolled_back_sends = True
     #: At this count of deliveries a listener stores a message anew, since the broker will soon give up on it.
     most_deliveries = math.inf
     #: Whether concurrent sends must share a transaction to share a disk sync.
@@ -140,7 +142,7 @@ class Embedded(Dialect):
     recovers_topic_messages = False
     shows_everything = True
     lists_delayed = False
-    can_send_blind = reorders_when_full = takes_back_at_tail = False
+    can_send_blind = reorders_when_full = holds_rolled_back_sends = takes_back_at_tail = False
     has_destination_policies = False
 
 

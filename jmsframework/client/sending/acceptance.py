@@ -10,6 +10,10 @@ answer to any later command proves that they were accepted. This is done only on
 
 A message that a full queue holds back can be passed by the next. So where order matters, sends go blind or else
 one at a time.
+
+ActiveMQ keeps such a message after a rollback too, and looks at it when there is room, which the rollback itself may
+make. If the link is in another transaction's send just then, the message takes up the queue's memory until the broker
+restarts. So after such a rollback the link's transactions pause.
 """
 
 import math
@@ -21,7 +25,7 @@ from dataclasses import dataclass
 from jmsframework.client.link.channel import Channel
 from jmsframework.client.link.connection import WINDOW_BYTES, Connection, LinkObserver
 from jmsframework.client.messages import may_be_scheduled
-from jmsframework.concurrency.future import Future
+from jmsframework.concurrency.future import Future, drive, first_of
 from jmsframework.model.destination import Destination, Queue, Topic
 from jmsframework.model.errors import JmsConnectionError, JmsError
 from jmsframework.wire.commands import ProducerAck, ProducerInfo, RemoveInfo, WireMessage
@@ -33,6 +37,8 @@ MOST_DESTINATIONS = 10_000
 _MOST_PRODUCERS = 256
 #: After trouble with a destination, sends to it ask for Responses for this long.
 DISTRUST_SECONDS = 60.0
+# The longest pause after a rollback, and how often it looks whether the broker has answered every send after all.
+_PAUSE_SECONDS, _LOOK_SECONDS = 0.1, 0.002
 
 
 @dataclass(slots=True)
@@ -51,7 +57,7 @@ class Acceptance:
         self.counts_acks = counts_acks
         self.may_block = may_block and counts_acks and channel.dialect.can_send_blind
         self.keeps_order = keeps_order and channel.dialect.reorders_when_full
-        #: Sends that wait for the Response to an earlier one.
+        #: Sends that wait for the Response to an earlier one, or for the end of a pause.
         self.backlog: deque[WireMessage] = deque()
         #: Where it has sent blind, and whether a command has yet to follow the last such send.
         self.blind: set[str] = set()
@@ -66,9 +72,12 @@ class Acceptance:
         self._waiter: Future[None] | None = None
 
     @property
+    def is_unanswered(self) -> bool:
+        return bool(self.acks_due or self.responses_due)
+
+    @property
     def is_complete(self) -> bool:
-        is_due = self.acks_due or self.responses_due or self.needs_proof
-        return not (self.error or is_due or (self.doubt and self.blind))
+        return not (self.error or self.is_unanswered or self.needs_proof or (self.doubt and self.blind))
 
     def news(self) -> Future[None]:
         """Settles once nothing is due or a send has failed, or at the next doubt."""
@@ -95,6 +104,8 @@ class AcceptanceTracker(LinkObserver):
         self._blind: set[Acceptance] = set()
         self._idle_producers: list[ProducerId] = []
         self._blind_producer: ProducerId | None = None
+        self._pause: Future[None] = Future.of(None)
+        self._turns: dict[frozenset[Destination], Future[None]] = {}
         # From when each destination needs no Responses. By a key that hashes much faster than a Destination.
         self._trusted_from: dict[str, float] = {}
 
@@ -128,25 +139,19 @@ class AcceptanceTracker(LinkObserver):
 
     def send(self, acceptance: Acceptance, message: WireMessage) -> None:
         """Raises if the message cannot be written."""
-        dialect = acceptance.channel.dialect
-        dialect.check_in_transaction(message)
-        if acceptance.keeps_order and acceptance.responses_due:
+        acceptance.channel.dialect.check_in_transaction(message)
+        if acceptance.backlog or not self._may_write(acceptance):
             acceptance.backlog.append(message)
-        elif not (acceptance.counts_acks and self.needs_no_response(message, acceptance.may_block)):
-            self._send_asking(acceptance, message)
-        elif acceptance.may_block and (
-            acceptance.keeps_order or type(message.destination) in dialect.needs_blind_sends
-        ):
-            self._send_blind(acceptance, message)
-        elif acceptance.keeps_order or message.destination.is_topic:
-            self._send_asking(acceptance, message)
-        elif count := acceptance.counts.get(queue := message.destination.name) or self._start_count(acceptance, queue):
-            message.producer_id = count.producer_id
-            acceptance.channel.tell(message)
-            count.due += 1
-            acceptance.acks_due += 1
         else:
-            self._send_asking(acceptance, message)
+            self._write(acceptance, message)
+
+    def send_in_turn(self, acceptance: Acceptance, messages: list[WireMessage]) -> None:
+        """Behind others to the same destinations. Side by side, each could take part of the room and wait for more."""
+        key = frozenset(message.destination for message in messages)
+        self._turns = {each: turn for each, turn in self._turns.items() if not turn.done}
+        acceptance.backlog += messages
+        self._expect(acceptance, self._turns.get(key) or Future.of(None))
+        self._turns[key] = acceptance.news()
 
     def ask_for_proof(self, acceptance: Acceptance, give_up_at: float) -> None:
         """Have the blind sends so far confirmed. Only the end of a blocked link frees what the broker holds for it."""
@@ -161,9 +166,23 @@ class AcceptanceTracker(LinkObserver):
         self._expect(acceptance, answer)
         self.connection.io.unless_done(answer, give_up_at, unblock)
 
+    def end_by_rollback(self, acceptance: Acceptance, answer: Future[None]) -> None:
+        async def pause(earlier: Future[None]) -> None:
+            await first_of(answer)
+            ends = time.monotonic() + _PAUSE_SECONDS
+            while acceptance.is_unanswered and acceptance.channel.is_open and time.monotonic() < ends:
+                await self.connection.io.sleep(_LOOK_SECONDS)
+            self.end(acceptance)
+            await earlier
+
+        acceptance.backlog.clear()
+        if acceptance.is_unanswered and acceptance.channel.dialect.holds_rolled_back_sends:
+            self._pause = drive(pause(self._pause))
+        else:
+            self.end(acceptance)
+
     def end(self, acceptance: Acceptance) -> None:
         acceptance.channel.open_transactions -= 1
-        acceptance.backlog.clear()
         self._blind.discard(acceptance)
         for count in acceptance.counts.values():
             if self._counts.pop(count.producer_id.value, None) is None:
@@ -173,6 +192,7 @@ class AcceptanceTracker(LinkObserver):
             else:
                 self._idle_producers.insert(0, count.producer_id)
         acceptance.counts = {}
+        acceptance.review(has_news=True)
 
     def link_opened(self, channel: Channel) -> None:
         channel.routes[ProducerAck] = self._count
@@ -190,13 +210,38 @@ class AcceptanceTracker(LinkObserver):
             acceptance.doubt = error
             acceptance.review(has_news=True)
 
+    def _may_write(self, acceptance: Acceptance) -> bool:
+        """If not, an answer is due, after which the backlog is looked at again."""
+        if self._pause.done:
+            return not (acceptance.keeps_order and acceptance.responses_due)
+        if not acceptance.responses_due:
+            self._expect(acceptance, self._pause)
+        return False
+
+    def _write(self, acceptance: Acceptance, message: WireMessage) -> None:
+        if not (acceptance.counts_acks and self.needs_no_response(message, acceptance.may_block)):
+            self._send_asking(acceptance, message)
+        elif acceptance.may_block and (
+            acceptance.keeps_order or type(message.destination) in acceptance.channel.dialect.needs_blind_sends
+        ):
+            self._send_blind(acceptance, message)
+        elif acceptance.keeps_order or message.destination.is_topic:
+            self._send_asking(acceptance, message)
+        elif count := acceptance.counts.get(queue := message.destination.name) or self._start_count(acceptance, queue):
+            message.producer_id = count.producer_id
+            acceptance.channel.tell(message)
+            count.due += 1
+            acceptance.acks_due += 1
+        else:
+            self._send_asking(acceptance, message)
+
     def _expect(self, acceptance: Acceptance, response: Future[None]) -> None:
         def note_response() -> None:
             acceptance.responses_due -= 1
             acceptance.error = acceptance.error or response.error
             try:
-                while acceptance.backlog and not (acceptance.responses_due or acceptance.error):
-                    self.send(acceptance, acceptance.backlog.popleft())
+                while acceptance.backlog and not acceptance.error and self._may_write(acceptance):
+                    self._write(acceptance, acceptance.backlog.popleft())
             except JmsError as error:
                 acceptance.error = error
             acceptance.review(has_news=acceptance.needs_proof)

@@ -21,7 +21,9 @@ from jmsframework.wire.commands import WireMessage
 
 #: A larger one gains little from sharing.
 LARGEST_PART_BYTES = 128 * 1024
-_MOST_PARTS, _MOST_BYTES = 500, 2 * 1024 * 1024
+# An open transaction takes up its queue's memory, so one that is larger than the room there is never accepted.
+# This fits a memoryLimit of 1 MB, of which ActiveMQ's cache may keep 70%.
+_MOST_BYTES = 256 * 1024
 # A queue that has not accepted its sends by then may be full. Its sends go alone for a while, so that others go on.
 _PATIENCE_SECONDS = 0.25
 _ALONE_SECONDS = 5.0
@@ -99,7 +101,7 @@ class GroupCommit(ABC, Generic[P]):
 
     def _take_group(self) -> list[P]:
         group, size = list[P](), 0
-        while self._waiting and len(group) < _MOST_PARTS and size < _MOST_BYTES:
+        while self._waiting and size < _MOST_BYTES:
             part = self._waiting.popleft()
             if not self._is_wanted(part):
                 continue

@@ -205,16 +205,21 @@ class BrokerTransaction:
 
     def _undo(self) -> None:
         if acceptance := self._acceptance:
-            self._tracker.end(acceptance)
             # Asked, because a refusal that names no command would put other transactions in doubt.
-            acceptance.channel.ask(self._step(TransactionStep.ROLLBACK), self._connection.options.deadline())
+            answer = acceptance.channel.ask(self._step(TransactionStep.ROLLBACK), self._connection.options.deadline())
+            self._tracker.end_by_rollback(acceptance, answer)
 
     def _start_over(self) -> None:
         """Write it all again in a new transaction, with Responses. Repeating one message would upset the order."""
         self._undo()
-        messages, self._written, self._written_bytes, self._acceptance = self._written, [], 0, None
-        self._counts_acks, self._keeps_order = False, True
-        self.write([replace(message, response_required=False) for message in messages])
+        self._acceptance, self._counts_acks, self._keeps_order = None, False, True
+        try:
+            acceptance = self._begin()
+        except JmsError as error:
+            self._error = error
+            return
+        self._written = [replace(each, transaction_id=self._id, response_required=False) for each in self._written]
+        self._tracker.send_in_turn(acceptance, self._written)
 
     def _step(self, step: TransactionStep) -> TransactionInfo:
         return self._connection.transaction_step(self._id, step)

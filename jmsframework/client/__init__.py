@@ -9,6 +9,7 @@ from jmsframework.client.conditions import Condition, Conditions
 from jmsframework.client.delivery import Delivery
 from jmsframework.client.dialects import Dialect
 from jmsframework.client.dialects.artemis.names import MANAGEMENT_ADDRESS, from_artemis, to_artemis
+from jmsframework.client.handler_commit import HandlerCommit, Output
 from jmsframework.client.identity import OUTBOX_ID_PROPERTY, copy_for_sending
 from jmsframework.client.listening import ListenerSubscription
 from jmsframework.client.messages import (
@@ -33,7 +34,6 @@ from jmsframework.client.receiving.dead_letters import (
 from jmsframework.client.receiving.dispatch_queue import Load
 from jmsframework.client.receiving.redelivery import RedeliveryPolicy
 from jmsframework.client.receiving.requests import REPLY_TIMEOUT_PROPERTY, raise_if_failure, reply_timeout
-from jmsframework.client.sending.handler_commit import HandlerCommit, Output
 from jmsframework.client.session import Session
 from jmsframework.client.stored import StoredMessage, body_as_received
 from jmsframework.client.subscription import Subscription

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from jmsframework.client.conditions import Conditions
 from jmsframework.client.delivery import Delivery
+from jmsframework.client.handler_commit import HandlerCommit
 from jmsframework.client.parked import DUE
 from jmsframework.client.parking import Parking
 from jmsframework.client.receiving.config import ConsumerConfig
@@ -15,7 +16,6 @@ from jmsframework.client.receiving.redelivery import ListenerAids
 from jmsframework.client.receiving.suspects import isolation
 from jmsframework.client.receiving.throttle import Throttle
 from jmsframework.client.sending.acceptance import AcceptanceTracker
-from jmsframework.client.sending.handler_commit import HandlerCommit, Output
 from jmsframework.client.starvation import StarvationWatch
 from jmsframework.client.subscription import PolicyChoice, Subscription
 from jmsframework.concurrency.future import Future, drive
@@ -39,7 +39,7 @@ class ListenerSubscription(Subscription):
         self._tracker = tracker
         self._config = config
         #: Commits what its handlers have sent.
-        self.commits = HandlerCommit(tracker, self._give_back if self.queue.keeps_order else None)
+        self.commits = HandlerCommit(tracker, self.queue)
         self._parking = Parking(tracker, parking_prefix, self._subscribe_due)
         self._throttle = Throttle(
             self._io,
@@ -108,15 +108,6 @@ class ListenerSubscription(Subscription):
         await self._io.within(self.commits.all_over(), deadline)
         await self._parking.close(deadline)
         await super()._leave(deadline)
-
-    def _give_back(self, output: Output) -> None:
-        """Its handler need not run again. When its turn has come, the worker only submits it anew."""
-
-        async def submit_again() -> None:
-            self.commits.submit(output)
-
-        output.deliveries[0].sequel = submit_again
-        self.queue.put_back(output.deliveries)
 
     def _consumers(self) -> list[Consumer]:
         due = self._parking.levels.get(DUE)

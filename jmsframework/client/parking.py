@@ -15,10 +15,10 @@ from dataclasses import replace
 from functools import partial
 
 from jmsframework.client.delivery import Delivery
+from jmsframework.client.handler_commit import HandlerCommit, Output
 from jmsframework.client.parked import DUE, LEVEL_PROPERTY, LEVELS, QUEUE_PREFIX, ParkedRecord, pack
 from jmsframework.client.receiving.config import ConsumerConfig
 from jmsframework.client.sending.acceptance import AcceptanceTracker
-from jmsframework.client.sending.handler_commit import HandlerCommit, Output
 from jmsframework.client.subscription import Subscription
 from jmsframework.concurrency.future import Future, drive, first_of
 from jmsframework.concurrency.logs import get_logger

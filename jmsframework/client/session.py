@@ -7,6 +7,7 @@ from typing import TypeVar
 from jmsframework.client.conditions import Conditions
 from jmsframework.client.delivery import Delivery
 from jmsframework.client.dialects import Dialect
+from jmsframework.client.handler_commit import HandlerCommit
 from jmsframework.client.inspector import Inspector
 from jmsframework.client.link.connection import Connection
 from jmsframework.client.listening import ListenerSubscription
@@ -17,7 +18,6 @@ from jmsframework.client.receiving.consumer import Consumer
 from jmsframework.client.receiving.requests import REPLY_TIMEOUT_PROPERTY
 from jmsframework.client.replies import Replies
 from jmsframework.client.sending.acceptance import AcceptanceTracker
-from jmsframework.client.sending.handler_commit import HandlerCommit
 from jmsframework.client.sending.sender import Sender
 from jmsframework.client.spares import Spares, make_way_for
 from jmsframework.client.subscription import PolicyChoice, Subscription

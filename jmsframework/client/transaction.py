@@ -4,11 +4,11 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 
 from jmsframework.client.delivery import Delivery
+from jmsframework.client.handler_commit import HandlerCommit
 from jmsframework.client.link.connection import WINDOW_BYTES
 from jmsframework.client.messages import OutgoingMessage
 from jmsframework.client.sending.acceptance import AcceptanceTracker
 from jmsframework.client.sending.group_commit import LARGEST_PART_BYTES
-from jmsframework.client.sending.handler_commit import HandlerCommit
 from jmsframework.client.sending.transaction import BrokerTransaction
 from jmsframework.concurrency.future import Future
 from jmsframework.concurrency.waiting import Wait

@@ -57,7 +57,7 @@ class Acceptance:
         self.counts_acks = counts_acks
         self.may_block = may_block and counts_acks and channel.dialect.can_send_blind
         self.keeps_order = keeps_order and channel.dialect.reorders_when_full
-        #: Sends that wait for the Response to an earlier one, or for the end of a pause.
+        #: Sends that are not yet written: they wait for a Response, their turn, or the end of a pause.
         self.backlog: deque[WireMessage] = deque()
         #: Where it has sent blind, and whether a command has yet to follow the last such send.
         self.blind: set[str] = set()
@@ -137,20 +137,22 @@ class AcceptanceTracker(LinkObserver):
             channel, counts_acks=counts_acks, may_block=may_block or self.may_block, keeps_order=keeps_order
         )
 
-    def send(self, acceptance: Acceptance, message: WireMessage) -> None:
-        """Raises if the message cannot be written."""
-        acceptance.channel.dialect.check_in_transaction(message)
-        if acceptance.backlog or not self._may_write(acceptance):
-            acceptance.backlog.append(message)
-        else:
-            self._write(acceptance, message)
+    def send(self, acceptance: Acceptance, messages: list[WireMessage]) -> None:
+        """Write them and the backlog, as far as that can be done now. A failure shows in the acceptance."""
+        backlog = acceptance.backlog
+        backlog += messages
+        try:
+            while backlog and not acceptance.error and self._may_write(acceptance):
+                self._write_next(acceptance)
+        except JmsError as error:
+            acceptance.error = error
 
     def send_in_turn(self, acceptance: Acceptance, messages: list[WireMessage]) -> None:
         """Behind others to the same destinations. Side by side, each could take part of the room and wait for more."""
         key = frozenset(message.destination for message in messages)
         self._turns = {each: turn for each, turn in self._turns.items() if not turn.done}
-        acceptance.backlog += messages
         self._expect(acceptance, self._turns.get(key) or Future.of(None))
+        self.send(acceptance, messages)
         self._turns[key] = acceptance.news()
 
     def ask_for_proof(self, acceptance: Acceptance, give_up_at: float) -> None:
@@ -218,57 +220,59 @@ class AcceptanceTracker(LinkObserver):
             self._expect(acceptance, self._pause)
         return False
 
-    def _write(self, acceptance: Acceptance, message: WireMessage) -> None:
+    def _write_next(self, acceptance: Acceptance) -> None:
+        """The first of the backlog. If it needs no Response, the like ones behind it go along."""
+        backlog, channel = acceptance.backlog, acceptance.channel
+        message = backlog.popleft()
+        destination, count = message.destination, None
         if not (acceptance.counts_acks and self.needs_no_response(message, acceptance.may_block)):
-            self._send_asking(acceptance, message)
-        elif acceptance.may_block and (
-            acceptance.keeps_order or type(message.destination) in acceptance.channel.dialect.needs_blind_sends
-        ):
-            self._send_blind(acceptance, message)
-        elif acceptance.keeps_order or message.destination.is_topic:
-            self._send_asking(acceptance, message)
-        elif count := acceptance.counts.get(queue := message.destination.name) or self._start_count(acceptance, queue):
-            message.producer_id = count.producer_id
-            acceptance.channel.tell(message)
-            count.due += 1
-            acceptance.acks_due += 1
+            return self._send_asking(acceptance, message)
+        if acceptance.may_block and (acceptance.keeps_order or type(destination) in channel.dialect.needs_blind_sends):
+            producer_id = self._go_blind(acceptance, destination)
+        elif acceptance.keeps_order or destination.is_topic or not (count := self._count_for(acceptance, destination)):
+            return self._send_asking(acceptance, message)
         else:
-            self._send_asking(acceptance, message)
+            producer_id = count.producer_id
+        while True:
+            message.producer_id = producer_id
+            channel.tell(message)
+            if count is not None:
+                count.due += 1
+                acceptance.acks_due += 1
+            if not backlog or backlog[0].destination is not destination or may_be_scheduled(backlog[0]):
+                return None
+            message = backlog.popleft()
 
     def _expect(self, acceptance: Acceptance, response: Future[None]) -> None:
         def note_response() -> None:
             acceptance.responses_due -= 1
             acceptance.error = acceptance.error or response.error
-            try:
-                while acceptance.backlog and not acceptance.error and self._may_write(acceptance):
-                    self._write(acceptance, acceptance.backlog.popleft())
-            except JmsError as error:
-                acceptance.error = error
+            self.send(acceptance, [])
             acceptance.review(has_news=acceptance.needs_proof)
 
         acceptance.responses_due += 1
         response.on_done(note_response)
 
     def _send_asking(self, acceptance: Acceptance, message: WireMessage) -> None:
+        acceptance.channel.dialect.check_in_transaction(message)
         message.producer_id = self.connection.producer_id
         response = acceptance.channel.ask(message, math.inf)
         response.on_done(lambda: None if response.error else self.note_accepted(message.destination))
         self._expect(acceptance, response)
 
-    def _send_blind(self, acceptance: Acceptance, message: WireMessage) -> None:
+    def _go_blind(self, acceptance: Acceptance, destination: Destination) -> ProducerId:
         if self._blind_producer is None:
             # With a window, the broker would set a message aside for a full queue, and commit without it.
             self._blind_producer = self.connection.new_producer_id()
             acceptance.channel.tell(ProducerInfo(producer_id=self._blind_producer, window_size=0))
-        message.producer_id = self._blind_producer
-        acceptance.channel.tell(message)
-        acceptance.blind.add(_key(message.destination))
+        acceptance.blind.add(_key(destination))
         acceptance.needs_proof = True
         self._blind.add(acceptance)
+        return self._blind_producer
 
-    def _start_count(self, acceptance: Acceptance, queue: str) -> _AckCount | None:
-        if len(acceptance.counts) >= _MOST_PRODUCERS:
-            return None
+    def _count_for(self, acceptance: Acceptance, destination: Destination) -> _AckCount | None:
+        if (queue := destination.name) in acceptance.counts or len(acceptance.counts) >= _MOST_PRODUCERS:
+            return acceptance.counts.get(queue)
         if self._idle_producers:
             producer_id = self._idle_producers.pop()
         else:

@@ -64,7 +64,7 @@ class GroupCommit(ABC, Generic[P]):
             self._go_on()
 
     @abstractmethod
-    def can_share(self, part: P) -> bool: ...
+    def _can_share(self, part: P) -> bool: ...
 
     @abstractmethod
     def _is_wanted(self, part: P) -> bool:
@@ -105,7 +105,7 @@ class GroupCommit(ABC, Generic[P]):
             part = self._waiting.popleft()
             if not self._is_wanted(part):
                 continue
-            if not part.goes_alone and self.can_share(part):
+            if not part.goes_alone and self._can_share(part):
                 group.append(part)
                 for message in part.messages:
                     size += message.size

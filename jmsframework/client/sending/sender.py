@@ -47,11 +47,16 @@ class Sender(LinkObserver):
         confirm: bool = False,
     ) -> Future[MessageId] | None:
         """If this gives a future, wait for it: it has the id under which the message went."""
-        needs_confirming = confirm or self._needs_confirming(message)
-        if not needs_confirming and (window := self.windows.with_room(message.destination, size := message.size)):
+        needs_confirming, size = confirm or self._needs_confirming(message), message.size
+        if not needs_confirming and (window := self.windows.with_room(message.destination, size)):
             return self.windows.send(window, message, size)
-        send = PendingSend(messages=[message], deadline=deadline, outcome=Future(), goes_alone=keeps_id)
-        send.may_block = may_block and needs_confirming
+        send = PendingSend(
+            messages=[message],
+            goes_alone=keeps_id or not message.persistent or size > LARGEST_PART_BYTES,
+            deadline=deadline,
+            outcome=Future(),
+            may_block=may_block and needs_confirming,
+        )
         if not (send.may_block and self._lender.send_on_loan(send)):
             self._io.post(self._start, send)
         return send.outcome
@@ -59,7 +64,7 @@ class Sender(LinkObserver):
     def link_opened(self, channel: Channel) -> None:
         self._group_commit = _SendCommit(channel, self._tracker, partial(self._send_alone, channel), self._confirm)
         for send in list(self._pending):
-            self._write(channel, send)
+            self._send_alone(channel, send)
 
     def link_lost(self) -> None:
         for send in self._pending:
@@ -87,22 +92,19 @@ class Sender(LinkObserver):
             send.outcome.fail(ClosedError(f"The connection is closed. {send.fate}"))
             return
         self._watch(send)
-        if channel := self._connection.channel:
-            self._write(channel, send)
-        elif self._connection.ended.done:
+        if self._connection.ended.done:
             self.connection_ended()
-        else:
+        elif (channel := self._connection.channel) is None:
             self._limit_wait_for_link(send)
-
-    def _write(self, channel: Channel, send: PendingSend) -> None:
-        if not (send.may_have_arrived or send.goes_alone) and self._group_commit.can_share(send):
-            self._group_commit.add(send)
-        else:
+        elif send.may_have_arrived or send.goes_alone or not channel.dialect.needs_group_commit:
             self._send_alone(channel, send)
+        else:
+            self._group_commit.add(send)
 
     def _send_alone(self, channel: Channel, send: PendingSend) -> Future[None]:
         """Gives the broker's answer, once the send's outcome has followed it."""
-        if send.message.command_id:  # written before; the id stays, so the broker can drop a duplicate
+        # If it was tried before, the id stays, so that the broker can drop a duplicate.
+        if send.message.command_id or send.message.transaction_id:
             send.messages = [replace(send.message, producer_id=self._connection.producer_id, transaction_id=None)]
         send.may_have_arrived = True
         answer = channel.ask(send.message, send.deadline)
@@ -193,12 +195,10 @@ class _SendCommit(GroupCommit[PendingSend]):
         self._send_alone = send_alone
         self._confirm = confirm
 
-    def can_share(self, part: PendingSend) -> bool:
+    def _can_share(self, part: PendingSend) -> bool:
         if self._tracker.may_block and not self._overdue.done:
             return False  # a group would block the link, and ending that would repeat the send that the broker holds
-        message = part.message
-        gains = self._channel.dialect.needs_group_commit and message.persistent and message.size <= LARGEST_PART_BYTES
-        return gains and self._tracker.needs_no_response(message)
+        return self._tracker.needs_no_response(part.messages[0])
 
     def _is_wanted(self, part: PendingSend) -> bool:
         if is_wanted := self._channel.is_open and not part.outcome.done:

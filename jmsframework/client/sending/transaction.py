@@ -52,15 +52,11 @@ class BrokerTransaction:
 
     def write(self, messages: list[WireMessage]) -> None:
         """A failure shows at the next `catch_up` or `commit`."""
-        if self._error is None and not self._is_finished:
-            try:
-                acceptance = self._begin()
-                for message in messages:
-                    message.transaction_id = self._id
-                    self._tracker.send(acceptance, message)
-                    self._written_bytes += message.size
-            except JmsError as error:
-                self._error = error
+        if not self._is_finished and (acceptance := self._try_to_begin()):
+            for message in messages:
+                message.transaction_id = self._id
+                self._written_bytes += message.size
+            self._tracker.send(acceptance, messages)
             if self._written_bytes <= WINDOW_BYTES:
                 self._written += messages
 
@@ -182,6 +178,13 @@ class BrokerTransaction:
         self.rollback()
         return TransactionRolledBackError(f"The transaction was rolled back; nothing of it took effect. {cause}")
 
+    def _try_to_begin(self) -> Acceptance | None:
+        try:
+            return None if self._error else self._begin()
+        except JmsError as error:
+            self._error = error
+            return None
+
     def _begin(self) -> Acceptance:
         """Begin if need be, and check that the link is still the one that everything came and went on."""
         if self.deliveries and any(delivery.is_stale for delivery in self.deliveries):
@@ -213,13 +216,9 @@ class BrokerTransaction:
         """Write it all again in a new transaction, with Responses. Repeating one message would upset the order."""
         self._undo()
         self._acceptance, self._counts_acks, self._keeps_order = None, False, True
-        try:
-            acceptance = self._begin()
-        except JmsError as error:
-            self._error = error
-            return
-        self._written = [replace(each, transaction_id=self._id, response_required=False) for each in self._written]
-        self._tracker.send_in_turn(acceptance, self._written)
+        if acceptance := self._try_to_begin():
+            self._written = [replace(each, transaction_id=self._id, response_required=False) for each in self._written]
+            self._tracker.send_in_turn(acceptance, self._written)
 
     def _step(self, step: TransactionStep) -> TransactionInfo:
         return self._connection.transaction_step(self._id, step)

@@ -5,7 +5,9 @@ import time
 from collections import Counter, OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
+from jmsframework.client.receiving.dispatch_queue import DispatchQueue
 from jmsframework.client.sending.acceptance import AcceptanceTracker
 from jmsframework.client.sending.group_commit import GroupCommit, Part
 from jmsframework.client.sending.transaction import BrokerTransaction
@@ -29,12 +31,12 @@ class Output(Part):
 class HandlerCommit(GroupCommit[Output]):
     """The properties, `submit` and `all_over` are for any thread, the rest for the I/O thread.
 
-    Where order is kept, `give_back` gets each output that would overtake a message whose commit has failed.
+    `queue` is the one that the handlers' messages come from, if workers take them.
     """
 
-    def __init__(self, tracker: AcceptanceTracker, give_back: Callable[[Output], None] | None = None) -> None:
-        super().__init__(tracker, keeps_order=give_back is not None)
-        self._give_back = give_back
+    def __init__(self, tracker: AcceptanceTracker, queue: DispatchQueue | None = None) -> None:
+        super().__init__(tracker, keeps_order=queue is not None and queue.keeps_order)
+        self._queue = queue
         self._lock = threading.Lock()
         # With a future, if somebody waits until it has an outcome or is given back.
         self._open: OrderedDict[Output, Future[None] | None] = OrderedDict()
@@ -53,8 +55,11 @@ class HandlerCommit(GroupCommit[Output]):
     def submit(self, output: Output) -> Future[None] | None:
         """If this gives a future, the worker has run far enough ahead, and waits for it."""
         with self._lock:
-            is_far_ahead = time.monotonic() - next(iter(self._open), output).started > _RUN_AHEAD_SECONDS
-            is_over = self._open[output] = Future() if is_far_ahead else None
+            now, oldest = time.monotonic(), next(iter(self._open), output)
+            is_over = self._open[output] = Future() if now - oldest.started > _RUN_AHEAD_SECONDS else None
+        # The commits are behind, though not stuck. Further workers would each handle one message and then wait too.
+        if is_over and self._queue and _RUN_AHEAD_SECONDS / 2 < now - oldest.ended < self.patience:
+            self._queue.pause(self)
         self._io.post(self.add, output)
         self._io.give_way()
         return is_over
@@ -71,16 +76,27 @@ class HandlerCommit(GroupCommit[Output]):
             self._open = OrderedDict(zip(self._open, futures, strict=True))
         return drive(wait_for_each())
 
+    def _take_group(self) -> list[Output]:
+        if self._queue is not None:
+            self._queue.resume(self)
+        return super()._take_group()
+
     def _is_wanted(self, part: Output) -> bool:
-        if self._give_back is None or not part.deliveries[0].is_overtaking:
+        """Where order is kept, an output goes back behind a message whose commit has failed."""
+        if self._queue is None or not part.deliveries[0].is_overtaking:
             return True
         is_over = self._remove(part)  # first, since a worker may submit it anew at once
-        self._give_back(part)
+        part.deliveries[0].sequel = partial(self._submit_again, part)
+        self._queue.put_back(part.deliveries)
         if is_over is not None:
             is_over.succeed(None)
         return False
 
-    def can_share(self, part: Output) -> bool:
+    async def _submit_again(self, output: Output) -> None:
+        """For the worker that takes its message next. The handler need not run again."""
+        self.submit(output)
+
+    def _can_share(self, part: Output) -> bool:
         return not (self._held_up and any(message.destination.name in self._held_up for message in part.messages))
 
     def _deadline_for(self, group: list[Output]) -> float:

@@ -151,7 +151,7 @@ class Conversation(socketserver.BaseRequestHandler):
                 with self.server.lock:
                     self.codec.receive(data)
                     commands, self.codec.incoming = self.codec.incoming, []
-                    for command in commands:
+                    for command in _without_acks_beside_their_commit(commands):
                         self._answer(command)
                         self.server.go_on()
 
@@ -284,3 +284,9 @@ class Conversation(socketserver.BaseRequestHandler):
 
 def captured_message(name):
     return decode_frame(FRAMES[name]).message
+
+
+def _without_acks_beside_their_commit(commands):
+    """Artemis loses one rarely, and only as a link ends."""
+    ended = {each.transaction_id for each in commands if getattr(each, "type", None) is wire.TransactionStep.COMMIT}
+    return [each for each in commands if not (isinstance(each, wire.MessageAck) and each.transaction_id in ended)]

@@ -73,6 +73,23 @@ def test_concurrent_sends_that_are_repeated_on_a_new_link_are_stored_once(artemi
     assert sorted(bodies(template, name)) == sorted(texts)
 
 
+def test_a_link_that_ends_behind_a_handlers_commit_doubles_none_of_its_sends(artemis, template, proxy, name):
+    link = proxy(artemis)
+
+    @jms_listener(name, send_to=f"{name}.out")
+    def relay(text: str):
+        return text
+
+    with application_at(link.url, relay) as app:
+        link.cut_on_commit(deliver=True)
+        template.send(name, "in doubt")
+        wait_until(lambda: app.reconnects)
+        template.send(name, "next")
+        wait_until(lambda: "next" in bodies(template, f"{name}.out"))
+
+    assert sorted(bodies(template, f"{name}.out")) == ["in doubt", "next"]
+
+
 def test_a_half_dead_link_is_replaced(artemis, template, proxy, name):
     link = proxy(artemis)
     with template_at(link.url, send_timeout="15s") as sender:

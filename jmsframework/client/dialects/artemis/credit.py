@@ -54,7 +54,7 @@ class Credit:
             is_wrong = self.unacknowledged < limit
         if is_wrong and not self.is_changing:
             self.is_changing = True
-            self.after_batch(self._stop_flow)  # after the commit that an ack may belong to
+            self.after_batch(self._stop_flow)
 
     def _stop_flow(self) -> None:
         if not self.is_closed:

@@ -58,7 +58,7 @@ class ArtemisLink(Link):
         self._commands = OwnCommands(link)
         self._sends = Sends(link, io, self._commands, connection_id, self._received.append)
         self._consumers: dict[int, _Consumer] = {}
-        self._transactions_with_acks: set[TransactionId | None] = set()
+        self._acks_in: dict[TransactionId | None, list[MessageAck]] = {}
         self._commits_with_acks: set[int] = set()
 
     @property
@@ -163,26 +163,44 @@ class ArtemisLink(Link):
             self._received.append(dispatch)
 
     def _acknowledge(self, ack: MessageAck) -> None:
-        consumer = self._consumers.get(ack.consumer_id.value)
-        credit = consumer.credit if consumer else None
-        if ack.ack_type is AckType.DELIVERED:
-            if credit:
+        if ack.transaction_id is not None:
+            self._acks_in.setdefault(ack.transaction_id, []).append(ack)
+        elif ack.ack_type is AckType.DELIVERED:
+            if credit := self._credit_for(ack):
                 credit.note_kept(ack.message_count)
         elif ack.ack_type is not AckType.REDELIVERED:
             self._link.send(ack)
-            if ack.transaction_id is not None:
-                self._transactions_with_acks.add(ack.transaction_id)
-            if credit:
-                credit.note_acknowledged(ack.message_count)
+            self._note_acknowledged([ack])
 
     def _step(self, info: TransactionInfo) -> None:
+        acks = self._acks_in.pop(info.transaction_id, None)
         if info.type is TransactionStep.BEGIN:
             self._link.send(info)
-            return
-        self._sends.end(info)
-        if info.transaction_id in self._transactions_with_acks:
-            self._transactions_with_acks.remove(info.transaction_id)
-            self._commits_with_acks.add(info.command_id)
+        elif acks and info.type is TransactionStep.COMMIT:
+            self._commit_with(acks, info)
+        else:
+            self._sends.end(info)
+
+    def _commit_with(self, acks: list[MessageAck], commit: TransactionInfo) -> None:
+        """When a link ends, Artemis may discard an ack that it has read and still run the commit behind it."""
+
+        def write_commit(_: object) -> None:
+            self._sends.end(commit)
+            self._note_acknowledged(acks)
+
+        self._commits_with_acks.add(commit.command_id)
+        for ack in acks[:-1]:
+            self._link.send(ack)
+        self._commands.ask(acks[-1], write_commit)
+
+    def _note_acknowledged(self, acks: list[MessageAck]) -> None:
+        for ack in acks:
+            if credit := self._credit_for(ack):
+                credit.note_acknowledged(ack.message_count)
+
+    def _credit_for(self, ack: MessageAck) -> Credit | None:
+        consumer = self._consumers.get(ack.consumer_id.value)
+        return consumer.credit if consumer else None
 
     def _note_answer(self, response: Response) -> None:
         refusal = response if isinstance(response, ExceptionResponse) else None

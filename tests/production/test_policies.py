@@ -3,6 +3,7 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -10,6 +11,7 @@ from jmsframework import JmsError, Retry, jms_listener
 from jmsframework.admin.statistics import read_statistics
 from tests.support.brokers import FILLER, application_at, bodies, collector, queue_statistics, template_at
 from tests.support.dead_letters import dead_letters
+from tests.support.policies import COMPOSITES
 from tests.support.waiting import TIMEOUT, wait_until
 
 NO_RETRY = Retry(max_redeliveries=0)
@@ -58,6 +60,29 @@ def test_a_prefetch_policy_of_0_does_not_stop_a_listener(url, name, destination,
         app.template.send_all(destination.format(name).partition("?")[0], ["x"] * count)
 
         wait_until(lambda: len(texts) == count)
+
+
+@pytest.mark.parametrize("how", COMPOSITES)
+def test_a_composite_queue_loses_nothing_for_a_full_queue_beside_one_with_room(url, how):
+    received, texts = [], [f"{number:02}{FILLER[:9000]}" for number in range(24)]
+
+    @jms_listener(f"small.{how}")
+    def drain(text: str):
+        time.sleep(0.01)
+        received.append(text)
+
+    with application_at(url, drain) as app, ThreadPoolExecutor(12) as threads:
+        app.template.send(f"composite.{how}", texts[0])
+        app.template.send(f"small.{how}", FILLER)
+        if how == "together":
+            list(threads.map(partial(app.template.send, f"composite.{how}"), texts[1:]))
+        else:
+            for start in range(1, len(texts), 4):
+                app.template.send_all(f"composite.{how}", texts[start : start + 4])
+        wait_until(lambda: len(received) > len(texts))
+        assert sorted(bodies(app.template, f"roomy.{how}")) == texts
+
+    assert sorted(received) == [*texts, FILLER]
 
 
 def test_a_consumer_that_is_closed_as_slow_keeps_its_counts_and_disturbs_no_other(url, name, caplog):

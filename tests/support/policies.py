@@ -30,12 +30,22 @@ _REDELIVERY = """<redeliveryPlugin><redeliveryPolicyMap><redeliveryPolicyMap><re
   <redeliveryPolicy queue="redelivered.>" maximumRedeliveries="2" redeliveryDelay="1000"/>
 </redeliveryPolicyEntries></redeliveryPolicyMap></redeliveryPolicyMap></redeliveryPlugin>"""
 
+_FORWARDING = """<destinationInterceptors><virtualDestinationInterceptor><virtualDestinations>
+  <virtualTopic name="VirtualTopic.>"/>{}
+</virtualDestinations></virtualDestinationInterceptor></destinationInterceptors>"""
+_COMPOSITE = """<compositeQueue name="composite.{0}"><forwardTo>
+  <queue physicalName="roomy.{0}"/><queue physicalName="small.{0}"/>
+</forwardTo></compositeQueue>"""
+#: For each of these, the queue `composite.NAME` forwards to `roomy.NAME` and `small.NAME`.
+COMPOSITES = ("together", "batch")
+
 
 def by_prefix(broker):
     """Each setting on the destinations whose names begin with its prefix, so that one broker serves for all."""
     broker.set("schedulePeriodForDestinationPurge", "100")
     broker.find(".//policyEntries").extend(fromstring(_BY_PREFIX))
     broker.find("plugins").append(fromstring(_REDELIVERY))
+    broker.insert(0, fromstring(_FORWARDING.format("".join(map(_COMPOSITE.format, COMPOSITES)))))
 
 
 def everywhere(broker):

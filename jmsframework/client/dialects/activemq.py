@@ -52,6 +52,8 @@ class Dialect:
     can_send_blind = True
     #: Where nothing else is fast, since there is no ProducerAck to count.
     needs_blind_sends: tuple[type[Destination], ...] = (Topic,)
+    #: Whether a queue may be one that forwards to several, so that a send to it earns several ProducerAcks.
+    forwards_unseen = True
     #: Whether a send that is repeated on a new link keeps its id, so that the broker drops the second copy.
     drops_repeated_sends = True
     #: Whether a new link ends the one that it replaces, so that the messages which that one holds come free at once.
@@ -142,7 +144,8 @@ class Embedded(Dialect):
     recovers_topic_messages = False
     shows_everything = True
     lists_delayed = False
-    can_send_blind = reorders_when_full = holds_rolled_back_sends = takes_back_at_tail = False
+    can_send_blind = forwards_unseen = False
+    reorders_when_full = holds_rolled_back_sends = takes_back_at_tail = False
     has_destination_policies = False
 
 
@@ -157,7 +160,7 @@ class Stomp(Dialect):
     can_move_prefetch = False
     takes_back_unmarked = takes_back_at_tail = False
     carries_every_body = False
-    can_send_blind = False
+    can_send_blind = forwards_unseen = False
 
     def keeps_poisoned(self, message: WireMessage) -> bool:
         # A NACK has no room for the cause. But a map or an object shows as an empty body, which a copy would lose.

@@ -3,7 +3,7 @@
 A full queue holds a message back, and a commit written meanwhile succeeds without it. So each send needs a sign of
 acceptance. A Response is one, but ActiveMQ syncs its disk for each. A ProducerAck is free, but names only the
 producer, and one message may earn several (a virtual topic) or none (a delay). So a transaction has a producer of
-its own for each queue, and counts acks only for queues that are known to give exactly one.
+its own for each queue, and counts acks only for queues that are known to give exactly one (`trust.py`).
 
 Sends to a topic can go blind, with no sign at all, as Java's do. A full queue then blocks the whole link, so the
 answer to any later command proves that they were accepted. This is done only on a link that nobody else needs.
@@ -19,24 +19,21 @@ restarts. So after such a rollback the link's transactions pause.
 import math
 import time
 from collections import deque
-from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 from jmsframework.client.link.channel import Channel
 from jmsframework.client.link.connection import WINDOW_BYTES, Connection, LinkObserver
 from jmsframework.client.messages import may_be_scheduled
+from jmsframework.client.sending.trust import Trust, key_of
 from jmsframework.concurrency.future import Future, drive, first_of
 from jmsframework.model.destination import Destination, Queue, Topic
 from jmsframework.model.errors import JmsConnectionError, JmsError
 from jmsframework.wire.commands import ProducerAck, ProducerInfo, RemoveInfo, WireMessage
 from jmsframework.wire.ids import ProducerId
 
-#: How many destinations a connection remembers anything about.
-MOST_DESTINATIONS = 10_000
 # For one transaction. Its sends to further queues ask for Responses.
 _MOST_PRODUCERS = 256
-#: After trouble with a destination, sends to it ask for Responses for this long.
-DISTRUST_SECONDS = 60.0
 # The longest pause after a rollback, and how often it looks whether the broker has answered every send after all.
 _PAUSE_SECONDS, _LOOK_SECONDS = 0.1, 0.002
 
@@ -57,8 +54,10 @@ class Acceptance:
         self.counts_acks = counts_acks
         self.may_block = may_block and counts_acks and channel.dialect.can_send_blind
         self.keeps_order = keeps_order and channel.dialect.reorders_when_full
-        #: Sends that are not yet written: they wait for a Response, their turn, or the end of a pause.
+        #: Sends that are not yet written.
         self.backlog: deque[WireMessage] = deque()
+        #: Whether they wait for their turn, a trial, or the end of a pause.
+        self.is_waiting = False
         #: Where it has sent blind, and whether a command has yet to follow the last such send.
         self.blind: set[str] = set()
         self.needs_proof = False
@@ -100,35 +99,18 @@ class AcceptanceTracker(LinkObserver):
     def __init__(self, connection: Connection, *, may_block: bool = False) -> None:
         self.connection = connection
         self.may_block = may_block
+        self.trust = Trust(connection)
         self._counts: dict[int, _AckCount] = {}
         self._blind: set[Acceptance] = set()
         self._idle_producers: list[ProducerId] = []
         self._blind_producer: ProducerId | None = None
         self._pause: Future[None] = Future.of(None)
         self._turns: dict[frozenset[Destination], Future[None]] = {}
-        # From when each destination needs no Responses. By a key that hashes much faster than a Destination.
-        self._trusted_from: dict[str, float] = {}
 
     def needs_no_response(self, message: WireMessage, may_block: bool = False) -> bool:
         """Whether this message will earn exactly one ProducerAck, or may go blind."""
         kind = type(message.destination)
-        return (
-            (kind is Queue or (kind is Topic and (may_block or self.may_block)))
-            and self._trusted_from.get(_key(message.destination), math.inf) <= time.monotonic()
-            and not may_be_scheduled(message)
-        )
-
-    def note_accepted(self, destination: Destination) -> None:
-        """The first send to a destination asks for a Response, so that a refusal is blamed on the right sender."""
-        if (key := _key(destination)) not in self._trusted_from and not (destination.is_temporary or "," in key):
-            if len(self._trusted_from) >= MOST_DESTINATIONS:
-                self._trusted_from.clear()
-            self._trusted_from[key] = 0
-
-    def distrust(self, keys: Iterable[str], seconds: float = DISTRUST_SECONDS) -> None:
-        """Have sends to these destinations ask for Responses for a while."""
-        for key in keys:
-            self._trusted_from[key] = max(self._trusted_from.get(key, 0), time.monotonic() + seconds)
+        return (kind is Queue or (kind is Topic and (may_block or self.may_block))) and self.trust.covers(message)
 
     def begin(self, channel: Channel, *, counts_acks: bool, may_block: bool, keeps_order: bool) -> Acceptance:
         channel.open_transactions += 1
@@ -151,7 +133,7 @@ class AcceptanceTracker(LinkObserver):
         """Behind others to the same destinations. Side by side, each could take part of the room and wait for more."""
         key = frozenset(message.destination for message in messages)
         self._turns = {each: turn for each, turn in self._turns.items() if not turn.done}
-        self._expect(acceptance, self._turns.get(key) or Future.of(None))
+        self._wait_for(acceptance, self._turns.get(key) or Future.of(None))
         self.send(acceptance, messages)
         self._turns[key] = acceptance.news()
 
@@ -159,7 +141,7 @@ class AcceptanceTracker(LinkObserver):
         """Have the blind sends so far confirmed. Only the end of a blocked link frees what the broker holds for it."""
 
         def unblock() -> None:
-            self.distrust(acceptance.blind)
+            self.trust.withdraw(acceptance.blind)
             names = ", ".join(sorted(acceptance.blind))
             acceptance.channel.link.abort(JmsConnectionError(f"a full queue seems to block it, on the way to {names}"))
 
@@ -201,7 +183,7 @@ class AcceptanceTracker(LinkObserver):
 
     def link_lost(self) -> None:
         counts, self._counts, self._idle_producers, self._blind_producer = self._counts, {}, [], None
-        self._trusted_from = {key: at for key, at in self._trusted_from.items() if time.monotonic() < at < math.inf}
+        self.trust.reset()
         for count in counts.values():
             if count.due:
                 count.acceptance.error = count.acceptance.error or count.acceptance.channel.loss()
@@ -214,25 +196,38 @@ class AcceptanceTracker(LinkObserver):
 
     def _may_write(self, acceptance: Acceptance) -> bool:
         """If not, an answer is due, after which the backlog is looked at again."""
-        if self._pause.done:
-            return not (acceptance.keeps_order and acceptance.responses_due)
-        if not acceptance.responses_due:
-            self._expect(acceptance, self._pause)
-        return False
+        if not (acceptance.is_waiting or self._pause.done):
+            self._wait_for(acceptance, self._pause)
+        return not (acceptance.is_waiting or (acceptance.keeps_order and acceptance.responses_due))
+
+    def _wait_for(self, acceptance: Acceptance, future: Future[None]) -> None:
+        acceptance.is_waiting = True
+        future.on_done(partial(setattr, acceptance, "is_waiting", False))
+        self._expect(acceptance, future)
 
     def _write_next(self, acceptance: Acceptance) -> None:
         """The first of the backlog. If it needs no Response, the like ones behind it go along."""
         backlog, channel = acceptance.backlog, acceptance.channel
+        if not channel.is_open:
+            raise channel.loss()
         message = backlog.popleft()
         destination, count = message.destination, None
         if not (acceptance.counts_acks and self.needs_no_response(message, acceptance.may_block)):
             return self._send_asking(acceptance, message)
         if acceptance.may_block and (acceptance.keeps_order or type(destination) in channel.dialect.needs_blind_sends):
             producer_id = self._go_blind(acceptance, destination)
-        elif acceptance.keeps_order or destination.is_topic or not (count := self._count_for(acceptance, destination)):
+        elif acceptance.keeps_order or destination.is_topic:
             return self._send_asking(acceptance, message)
-        else:
+        elif channel.dialect.forwards_unseen and not self.trust.has_passed_trial(destination):
+            for later in backlog:  # side by side, since each costs a disk sync
+                if not later.destination.is_topic and self.trust.covers(later):
+                    self.trust.trial_for(channel, later)
+            backlog.appendleft(message)
+            return self._wait_for(acceptance, self.trust.trial_for(channel, message))
+        elif count := self._count_for(acceptance, destination):
             producer_id = count.producer_id
+        else:
+            return self._send_asking(acceptance, message)
         while True:
             message.producer_id = producer_id
             channel.tell(message)
@@ -257,7 +252,7 @@ class AcceptanceTracker(LinkObserver):
         acceptance.channel.dialect.check_in_transaction(message)
         message.producer_id = self.connection.producer_id
         response = acceptance.channel.ask(message, math.inf)
-        response.on_done(lambda: None if response.error else self.note_accepted(message.destination))
+        response.on_done(lambda: None if response.error else self.trust.note_accepted(message.destination))
         self._expect(acceptance, response)
 
     def _go_blind(self, acceptance: Acceptance, destination: Destination) -> ProducerId:
@@ -265,7 +260,7 @@ class AcceptanceTracker(LinkObserver):
             # With a window, the broker would set a message aside for a full queue, and commit without it.
             self._blind_producer = self.connection.new_producer_id()
             acceptance.channel.tell(ProducerInfo(producer_id=self._blind_producer, window_size=0))
-        acceptance.blind.add(_key(destination))
+        acceptance.blind.add(key_of(destination))
         acceptance.needs_proof = True
         self._blind.add(acceptance)
         return self._blind_producer
@@ -285,12 +280,10 @@ class AcceptanceTracker(LinkObserver):
         if count := self._counts.get(ack.producer_id.value):
             arrived = 1 + ack.followers
             if arrived > count.due:
-                self.distrust([count.queue], math.inf)  # the broker forwards this queue's messages to several
+                self.trust.withdraw([count.queue], math.inf)  # the broker forwards this queue's messages to several
                 arrived = count.due
             count.due -= arrived
             count.acceptance.acks_due -= arrived
             count.acceptance.review()
-
-
-def _key(destination: Destination) -> str:
-    return destination.name if type(destination) is Queue else f"topic://{destination.name}"
+        else:
+            self.trust.note_ack(ack)

@@ -126,7 +126,7 @@ class Sender(LinkObserver):
         if answer.error is None:
             if send.may_block and len(self._pending) == 1 and not (self._connection.consumers or self._finished):
                 self._lender.note_lone_send(channel, send.message.command_id)
-            self._tracker.note_accepted(send.message.destination)
+            self._tracker.trust.note_accepted(send.message.destination)
             self._confirm(send)
         elif isinstance(answer.error, JmsConnectionError):
             pass  # the next link repeats it

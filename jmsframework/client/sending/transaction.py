@@ -10,7 +10,8 @@ from operator import attrgetter
 
 from jmsframework.client.delivery import Delivery
 from jmsframework.client.link.connection import WINDOW_BYTES
-from jmsframework.client.sending.acceptance import DISTRUST_SECONDS, Acceptance, AcceptanceTracker
+from jmsframework.client.sending.acceptance import Acceptance, AcceptanceTracker
+from jmsframework.client.sending.trust import DISTRUST_SECONDS
 from jmsframework.model.errors import (
     CommitRefusedError,
     JmsConnectionError,
@@ -99,7 +100,7 @@ class BrokerTransaction:
                 full = ", ".join(sorted({str(each.destination) for each in self._written})[:3]) or "its destination"
                 self.deliveries[0].owner.note_held_back(f"the broker does not accept its sends. Is {full} full?")
             if is_stalled or is_late:
-                self._tracker.distrust(
+                self._tracker.trust.withdraw(
                     [each.queue for each in acceptance.counts.values() if each.due], distrust_seconds
                 )
             if acceptance.blind and not acceptance.channel.is_open and is_repeatable and not self.deliveries:
@@ -152,7 +153,7 @@ class BrokerTransaction:
             ) from error
         except JmsError as error:
             channel.ask(self._step(TransactionStep.ROLLBACK), deadline)
-            self._tracker.distrust(acceptance.blind)
+            self._tracker.trust.withdraw(acceptance.blind)
             if not acceptance.blind or self._written_bytes > WINDOW_BYTES:
                 raise CommitRefusedError(f"The broker refused the commit; nothing took effect. {error}") from error
             self._is_finished, self._acceptance = False, None

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from jmsframework.client.link.connection import WINDOW_BYTES, Connection, LinkObserver
-from jmsframework.client.sending.acceptance import MOST_DESTINATIONS
 from jmsframework.client.sending.pending import PendingSend
+from jmsframework.client.sending.trust import MOST_DESTINATIONS
 from jmsframework.concurrency.future import Future
 from jmsframework.concurrency.logs import get_logger
 from jmsframework.model.destination import Destination

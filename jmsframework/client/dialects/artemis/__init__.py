@@ -28,7 +28,7 @@ class Artemis(Dialect):
     recovers_topic_messages = False
     shows_everything = True
     lists_delayed = False
-    can_send_blind = holds_rolled_back_sends = False
+    can_send_blind = forwards_unseen = holds_rolled_back_sends = False
     evicts_old_link = False
     # Its max-delivery-attempts is 10 unless configured, and each lost link counts as one.
     most_deliveries = 7

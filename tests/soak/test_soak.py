@@ -18,7 +18,7 @@ def test_nothing_is_lost_stuck_or_doubled(broker, faults):
 
 
 def test_the_soak_fails_when_guarantees_are_broken_on_purpose():
-    options = "--broker embedded-stomp --messages 1500 --seconds 1 --faults 0 --patience 4 --outbox-seconds 0"
+    options = "--broker embedded-stomp --messages 400 --seconds 2 --faults 0 --patience 4 --outbox-seconds 0"
     with python("-m", "tests.soak", "--careless", *options.split()) as soak:
         soak.expect(r"FAILED: \d+ lost", timeout=90)
         soak.expect(r"FAILED: \d+ doubled by the relay")

@@ -18,6 +18,7 @@ from tests.support.java import Java
 from tests.support.mariadb import MariaDB
 from tests.support.order import start_with_groups
 from tests.support.postgres import Postgres
+from tests.support.processes import PROJECT_ROOT, python_path_with
 from tests.support.proxy import Proxy
 from tests.support.running_broker import RunningBroker
 
@@ -96,9 +97,15 @@ def pytest_collection_modifyitems(config, items):
         start_with_groups(items, config.workerinput["workercount"])
 
 
-def pytest_collection_finish():
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
     # The modules and tests stay to the end, and each full collection would stop every thread to look through them.
-    gc.freeze()
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -137,6 +144,20 @@ def pytest_runtest_call():
 def pytest_runtest_setup():
     with _skip_if_not_installed():
         return (yield)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_python():
+    """Has child processes find our `sitecustomize`, which spares them most garbage collection."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", python_path_with(PROJECT_ROOT / "tests/support/startup"))
+        yield
+
+
+@pytest.fixture
+def plain_python(monkeypatch):
+    """Child processes collect garbage as a user's do. For tests of memory, and of the interpreter's exit."""
+    monkeypatch.setenv("PYTHONPATH", str(PROJECT_ROOT))
 
 
 @pytest.fixture(scope="session")

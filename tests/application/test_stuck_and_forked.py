@@ -9,7 +9,7 @@ from tests.support.brokers import bodies
 from tests.support.processes import python_script
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.brokers("embedded-tcp")
+pytestmark = [pytest.mark.brokers("embedded-tcp"), pytest.mark.usefixtures("plain_python")]
 
 
 @pytest.fixture

@@ -55,6 +55,7 @@ def test_stop_leaves_no_thread_behind(name, tmp_path):
     wait_until(lambda: not thread.is_alive())
 
 
+@pytest.mark.usefixtures("plain_python")
 def test_broker_that_is_left_running_closes_its_store_at_exit(tmp_path):
     source = "import sys, jmsframework; jmsframework.BrokerService(data_dir=sys.argv[1]).start()"
 

@@ -10,7 +10,7 @@ from tests.support.ports import HOST, free_port
 from tests.support.processes import python, python_script
 from tests.support.waiting import TIMEOUT, wait_until
 
-pytestmark = pytest.mark.brokers("activemq-tcp")
+pytestmark = [pytest.mark.brokers("activemq-tcp"), pytest.mark.usefixtures("plain_python")]
 
 # Python 3.12 warns of any fork in a process that has threads.
 FORK_QUIETLY = {"PYTHONWARNINGS": "ignore:This process"}

@@ -123,6 +123,7 @@ take_five()
 
 
 @pytest.mark.brokers("tcp")
+@pytest.mark.usefixtures("plain_python")
 def test_a_process_that_ends_right_after_its_loop_has_consumed_all_that_it_got(broker_url, template, name):
     template.send_all(name, range(16))
 

@@ -7,7 +7,7 @@ import types
 import pytest
 
 from jmsframework import ConfigurationError, JmsTemplate, Settings
-from tests.support.processes import PROJECT_ROOT, python
+from tests.support.processes import PROJECT_ROOT, python, python_path_with
 
 REMOTE = "spring.activemq.broker-url: tcp://mq:61616"
 SHOW = "from jmsframework import Settings\nprint(Settings.load().directory)\n"
@@ -157,7 +157,7 @@ def test_the_main_script_is_found_however_python_runs_it(write, tmp_path, start)
     )
     (tmp_path / "link").symlink_to("project/shop/job.py")
     arguments = {"script": ["project/shop/job.py"], "link": ["link"], "command": ["bin/shop-job"]}
-    env = {"PYTHONPATH": f"{PROJECT_ROOT}:{tmp_path / 'project'}"}
+    env = {"PYTHONPATH": python_path_with(PROJECT_ROOT, tmp_path / "project")}
 
     with python(*arguments.get(start, ["-m", "shop.job", "an-argument"]), cwd=tmp_path, env=env) as program:
         assert (program.wait(), program.lines) == (0, [str(tmp_path / "project")])

@@ -6,12 +6,14 @@ from dataclasses import asdict, replace
 
 import psutil
 
-from tests.support.processes import python
+from tests.support.processes import PROJECT_ROOT, python
 from tests.support.waiting import wait_until
 
 _numbers = itertools.count(1)
 # glibc then gives a large message's memory back at once. What it kept would be room beyond the memory cap.
 _ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": str(1024 * 1024)}
+# Their memory is measured, so they go without the tests' `sitecustomize`, which keeps some garbage.
+_MEASURED_ROLES = ("witness", "payer")
 
 
 class Actor:
@@ -36,7 +38,8 @@ class Actor:
 
     def start(self):
         job = replace(self._job, name=f"{self.role}{next(_numbers)}")
-        self.process = python("-m", "tests.soak.roles", self.role, json.dumps(asdict(job)), env=_ENVIRONMENT)
+        env = _ENVIRONMENT | ({"PYTHONPATH": str(PROJECT_ROOT)} if self.role in _MEASURED_ROLES else {})
+        self.process = python("-m", "tests.soak.roles", self.role, json.dumps(asdict(job)), env=env)
         self._outputs.append(self.process.lines)
         return self
 

@@ -134,9 +134,14 @@ class Process:
         return AssertionError(f"{self._popen.args[0]} (pid {self.pid}) {problem}. Its last output:\n{tail}")
 
 
+def python_path_with(*folders):
+    """This process's PYTHONPATH, with the folders in front."""
+    return os.pathsep.join(filter(None, [*map(str, folders), os.environ.get("PYTHONPATH")]))
+
+
 def python(*arguments, env=None, **options):
     """Start `python *arguments`, unbuffered, with the project's folders importable."""
-    env = {"PYTHONUNBUFFERED": "1", "PYTHONPATH": str(PROJECT_ROOT), **(env or {})}
+    env = {"PYTHONUNBUFFERED": "1", "PYTHONPATH": python_path_with(PROJECT_ROOT), **(env or {})}
     return Process(sys.executable, *arguments, env=env, **options)
 
 

@@ -138,6 +138,7 @@ print(large.message.unreadable, body_of(small))
 
 
 @both_protocols
+@pytest.mark.usefixtures("plain_python")
 def test_a_message_that_does_not_fit_in_memory_fails_alone(protocol):
     command = [sys.executable, "-c", SHORT_OF_MEMORY, protocol]
 

@@ -38,7 +38,7 @@ class Schedule:
 
 
 def schedule_of(message: WireMessage) -> Schedule | None:
-    if b"AMQ_SCHEDULED_" not in (message.marshalled_properties or b""):
+    if not message.may_be_scheduled():
         return None
     properties = decode_properties(message.marshalled_properties)
     if properties.get(_CRON):

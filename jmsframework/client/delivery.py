@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from jmsframework.client.link.channel import Channel
-from jmsframework.client.messages import decode_message, may_be_scheduled, why_missing
+from jmsframework.client.messages import decode_message, why_missing
 from jmsframework.client.parked import ParkedRecord
 from jmsframework.concurrency.waiting import Wait
 from jmsframework.model.destination import Destination
@@ -134,7 +134,7 @@ class Delivery:
             or self.sequel
             or wire.expiration
             or wire.unreadable
-            or (wire.marshalled_properties and may_be_scheduled(wire))
+            or (wire.marshalled_properties and wire.may_be_scheduled())
         )
 
     @property

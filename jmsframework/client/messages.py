@@ -18,13 +18,11 @@ from jmsframework.model.message import (
     TextMessage,
 )
 from jmsframework.wire.bodies import decode_body, encode_body
-from jmsframework.wire.commands import BodyKind, WireMessage
+from jmsframework.wire.commands import SCHEDULE_MARK, BodyKind, WireMessage
 from jmsframework.wire.ids import MessageId
 from jmsframework.wire.primitives import decode_properties, encode_properties
 
 DELAY_PROPERTY = "AMQ_SCHEDULED_DELAY"
-#: Found in the encoded properties of every scheduled message, without decoding them.
-_DELAY_MARK = b"AMQ_SCHEDULED_"
 CRON_PROPERTY = "AMQ_SCHEDULED_CRON"
 #: On a delayed message that also expires. Its timestamp is then the time at which it is due.
 STAMPED_WHEN_DUE = "AMQ_SCHEDULED_STAMPED"
@@ -74,7 +72,7 @@ def check_priority(priority: int) -> int:
 
 def without_schedule(properties: dict[str, Any]) -> dict[str, Any]:
     """For a message that is sent on, and must not be delayed or repeated again."""
-    return {name: value for name, value in properties.items() if not name.startswith(_DELAY_MARK.decode())}
+    return {name: value for name, value in properties.items() if not name.startswith(SCHEDULE_MARK.decode())}
 
 
 @dataclass(slots=True)
@@ -141,15 +139,9 @@ def _milliseconds(seconds: float) -> int:
     return math.ceil(min(seconds * 1000, 2**62))
 
 
-def may_be_scheduled(wire: WireMessage) -> bool:
-    """Without decoding its properties."""
-    properties = wire.marshalled_properties
-    return properties is not None and properties.find(_DELAY_MARK) >= 0  # `in` is several times slower on bytes
-
-
 def due_time(wire: WireMessage) -> int:
     """When a message is due that a broker without a scheduler has delivered at once, in epoch ms. Otherwise 0."""
-    if not may_be_scheduled(wire):
+    if not wire.may_be_scheduled():
         return 0
     try:
         properties = decode_properties(wire.marshalled_properties)

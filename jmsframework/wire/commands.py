@@ -20,6 +20,9 @@ from jmsframework.wire.ids import (
 
 T = TypeVar("T")
 
+#: How the name of each property that schedules a message begins.
+SCHEDULE_MARK = b"AMQ_SCHEDULED_"
+
 
 @dataclass_transform(kw_only_default=True, field_specifiers=(field,))
 def command(cls: type[T]) -> type[T]:
@@ -285,6 +288,11 @@ class WireMessage(Command):
     def size(self) -> int:
         """The size as ActiveMQ counts it, for producer windows and memory limits."""
         return 1024 + len(self.content or b"") + len(self.marshalled_properties or b"")
+
+    def may_be_scheduled(self) -> bool:
+        """Without decoding its properties."""
+        properties = self.marshalled_properties
+        return properties is not None and properties.find(SCHEDULE_MARK) >= 0  # `in` is several times slower on bytes
 
 
 @command

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from jmsframework.client.messages import CRON_PROPERTY, may_be_scheduled
+from jmsframework.client.messages import CRON_PROPERTY
 from jmsframework.concurrency.io_thread import IoThread
 from jmsframework.model.destination import DEAD_LETTER_QUEUE, Destination, Queue, Topic
 from jmsframework.model.errors import InvalidPropertyError, InvalidSelectorError, JmsError
@@ -107,7 +107,7 @@ class Dialect:
 
     def check_in_transaction(self, message: WireMessage) -> None:
         """ActiveMQ reads a cron expression midway through the commit, and a bad one leaves that commit half done."""
-        if may_be_scheduled(message):
+        if message.may_be_scheduled():
             cron = decode_properties(message.marshalled_properties).get(CRON_PROPERTY)
             if cron is not None and not _CRON.fullmatch(str(cron)):
                 raise InvalidPropertyError(

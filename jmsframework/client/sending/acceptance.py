@@ -24,7 +24,6 @@ from functools import partial
 
 from jmsframework.client.link.channel import Channel
 from jmsframework.client.link.connection import WINDOW_BYTES, Connection, LinkObserver
-from jmsframework.client.messages import may_be_scheduled
 from jmsframework.client.sending.trust import Trust, key_of
 from jmsframework.concurrency.future import Future, drive, first_of
 from jmsframework.model.destination import Destination, Queue, Topic
@@ -234,7 +233,7 @@ class AcceptanceTracker(LinkObserver):
             if count is not None:
                 count.due += 1
                 acceptance.acks_due += 1
-            if not backlog or backlog[0].destination is not destination or may_be_scheduled(backlog[0]):
+            if not backlog or backlog[0].destination is not destination or backlog[0].may_be_scheduled():
                 return None
             message = backlog.popleft()
 

@@ -15,7 +15,6 @@ from typing import Any
 
 from jmsframework.client.link.channel import Channel
 from jmsframework.client.link.connection import WINDOW_BYTES, Connection
-from jmsframework.client.messages import may_be_scheduled
 from jmsframework.concurrency.future import Future, drive
 from jmsframework.model.destination import Destination, Queue
 from jmsframework.wire.commands import BodyKind, ProducerAck, ProducerInfo, RemoveInfo, TransactionStep, WireMessage
@@ -40,7 +39,7 @@ class Trust:
 
     def covers(self, message: WireMessage) -> bool:
         since = self._trusted_from.get(key_of(message.destination), math.inf)
-        return since <= time.monotonic() and not may_be_scheduled(message)
+        return since <= time.monotonic() and not message.may_be_scheduled()
 
     def note_accepted(self, destination: Destination) -> None:
         if (key := key_of(destination)) not in self._trusted_from and not (destination.is_temporary or "," in key):

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
@@ -19,7 +20,7 @@ from jmsframework import (
     TransactionRolledBackError,
     jms_listener,
 )
-from tests.support.brokers import FILLER, application_at, bodies, template_at, unless_timed_out
+from tests.support.brokers import FILLER, application_at, bodies, collector, template_at, unless_timed_out
 from tests.support.dead_letters import dead_letters
 from tests.support.waiting import TIMEOUT, async_wait_until, wait_until
 
@@ -293,6 +294,53 @@ async def test_a_commit_to_a_virtual_topic_waits_for_each_of_its_queues(broker_u
         await commit
         for queue in (*small, f"Consumer.roomy.{topic}"):
             assert [message.body async for message in jms.browse(queue)] == ["event"]
+
+
+@pytest.mark.brokers("activemq-tcp", "activemq-stomp")
+def test_transactions_to_a_virtual_topic_lose_nothing_while_two_of_its_queues_are_full(broker_url, name):
+    """Each of the two answers a send by itself, so the first answer says nothing of the other."""
+    topic, texts = f"VirtualTopic.{name}", [f"{number:02}" for number in range(80)]
+    received = {f"Consumer.{each}.{topic}": [] for each in ("small", "small2", "roomy")}
+
+    def slow_listener(queue):
+        @jms_listener(queue, id=queue)
+        def drain(text: str):
+            time.sleep(0.012 if "small2" in queue else 0.003)
+            received[queue].append(text.rstrip("x"))
+
+        return drain
+
+    def publish(text):
+        with app.template.transaction():
+            app.template.send(f"topic://{topic}", text + FILLER[:15_000])
+
+    with application_at(broker_url, *map(slow_listener, received)) as app, ThreadPoolExecutor(16) as threads:
+        list(threads.map(publish, texts))
+        wait_until(lambda: all(len(each) >= len(texts) for each in received.values()))
+
+    assert [sorted(each) for each in received.values()] == [texts] * 3
+
+
+@pytest.mark.brokers("activemq-stomp")
+def test_batches_on_one_link_do_not_each_take_half_of_a_queues_room(broker_url, name):
+    """The second would block the link, ahead of the commit that could make room for it."""
+    small, is_open, is_written = f"small.{name}", threading.Event(), threading.Event()
+    listener, received = collector(small)
+
+    def first():
+        yield FILLER[:40_000]
+        is_open.set()
+        is_written.wait(TIMEOUT)
+
+    def second():
+        is_open.wait(TIMEOUT)
+        yield from ["x" * 1000] * 20
+        is_written.set()
+
+    with application_at(broker_url, listener) as app, ThreadPoolExecutor(2) as threads:
+        app.template.send_all(small, (text for text in ["opens a link for this queue"]))
+        list(threads.map(partial(app.template.send_all, small), [first(), second()]))
+        wait_until(lambda: len(received) == 22)
 
 
 async def test_a_cancelled_transaction_rolls_back(broker_url, template, name):

@@ -6,7 +6,8 @@ producer, and one message may earn several (a virtual topic) or none (a delay). 
 its own for each queue, and counts acks only for queues that are known to give exactly one (`trust.py`).
 
 Sends to a topic can go blind, with no sign at all, as Java's do. A full queue then blocks the whole link, so the
-answer to any later command proves that they were accepted. This is done only on a link that nobody else needs.
+answer to any later command proves that they were accepted. On a link that others need, they first wait for room
+(`room.py`).
 
 A message that a full queue holds back can be passed by the next. So where order matters, sends go blind or else
 one at a time.
@@ -21,9 +22,12 @@ import time
 from collections import deque
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from jmsframework.client.link.channel import Channel
 from jmsframework.client.link.connection import WINDOW_BYTES, Connection, LinkObserver
+from jmsframework.client.sending.room import RoomLines
+from jmsframework.client.sending.trials import Trials
 from jmsframework.client.sending.trust import Trust, key_of
 from jmsframework.concurrency.future import Future, drive, first_of
 from jmsframework.model.destination import Destination, Queue, Topic
@@ -35,6 +39,8 @@ from jmsframework.wire.ids import ProducerId
 _MOST_PRODUCERS = 256
 # The longest pause after a rollback, and how often it looks whether the broker has answered every send after all.
 _PAUSE_SECONDS, _LOOK_SECONDS = 0.1, 0.002
+# A transaction that stays open for longer keeps no other waiting.
+_TURN_SECONDS = 1.0
 
 
 @dataclass(slots=True)
@@ -57,6 +63,9 @@ class Acceptance:
         self.backlog: deque[WireMessage] = deque()
         #: Whether they wait for their turn, a trial, or the end of a pause.
         self.is_waiting = False
+        self.is_open = True
+        #: Set once it has lined up to send blind. It settles when the next transaction may.
+        self.blind_turn: Future[None] | None = None
         #: Where it has sent blind, and whether a command has yet to follow the last such send.
         self.blind: set[str] = set()
         self.needs_proof = False
@@ -98,12 +107,16 @@ class AcceptanceTracker(LinkObserver):
     def __init__(self, connection: Connection, *, may_block: bool = False) -> None:
         self.connection = connection
         self.may_block = may_block
-        self.trust = Trust(connection)
+        self._trials = Trials(connection)
+        self.trust = Trust(self._trials)
+        self._room = RoomLines(self._trials)
         self._counts: dict[int, _AckCount] = {}
+        # Those whose blind sends had no trial, so that a refusal which names no command may be theirs.
         self._blind: set[Acceptance] = set()
         self._idle_producers: list[ProducerId] = []
         self._blind_producer: ProducerId | None = None
         self._pause: Future[None] = Future.of(None)
+        self._last_blind_turn: Future[None] = Future.of(None)
         self._turns: dict[frozenset[Destination], Future[None]] = {}
 
     def needs_no_response(self, message: WireMessage, may_block: bool = False) -> bool:
@@ -159,6 +172,7 @@ class AcceptanceTracker(LinkObserver):
             await earlier
 
         acceptance.backlog.clear()
+        acceptance.is_open = False
         if acceptance.is_unanswered and acceptance.channel.dialect.holds_rolled_back_sends:
             self._pause = drive(pause(self._pause))
         else:
@@ -176,6 +190,8 @@ class AcceptanceTracker(LinkObserver):
                 self._idle_producers.insert(0, count.producer_id)
         acceptance.counts = {}
         acceptance.review(has_news=True)
+        if acceptance.blind_turn is not None:  # once its commit is written
+            self.connection.io.after_batch(partial(acceptance.blind_turn.succeed, None))
 
     def link_opened(self, channel: Channel) -> None:
         channel.routes[ProducerAck] = self._count
@@ -199,10 +215,17 @@ class AcceptanceTracker(LinkObserver):
             self._wait_for(acceptance, self._pause)
         return not (acceptance.is_waiting or (acceptance.keeps_order and acceptance.responses_due))
 
-    def _wait_for(self, acceptance: Acceptance, future: Future[None]) -> None:
+    def _wait_for(self, acceptance: Acceptance, future: Future[Any]) -> None:
         acceptance.is_waiting = True
         future.on_done(partial(setattr, acceptance, "is_waiting", False))
         self._expect(acceptance, future)
+
+    def _wait_for_blind_turn(self, acceptance: Acceptance) -> None:
+        """A blocked send may need the room that another transaction takes up, whose commit would be stuck behind it."""
+        earlier = self._last_blind_turn
+        acceptance.blind_turn = self._last_blind_turn = Future()
+        if not earlier.done:
+            self._wait_for(acceptance, self.connection.io.within(earlier, time.monotonic() + _TURN_SECONDS))
 
     def _write_next(self, acceptance: Acceptance) -> None:
         """The first of the backlog. If it needs no Response, the like ones behind it go along."""
@@ -212,11 +235,15 @@ class AcceptanceTracker(LinkObserver):
         message = backlog.popleft()
         destination, count = message.destination, None
         if not (acceptance.counts_acks and self.needs_no_response(message, acceptance.may_block)):
-            return self._send_asking(acceptance, message)
+            return self._send_slowly(acceptance, message)
         if acceptance.may_block and (acceptance.keeps_order or type(destination) in channel.dialect.needs_blind_sends):
+            if acceptance.blind_turn is None:
+                backlog.appendleft(message)
+                return self._wait_for_blind_turn(acceptance)
             producer_id = self._go_blind(acceptance, destination)
+            self._blind.add(acceptance)
         elif acceptance.keeps_order or destination.is_topic:
-            return self._send_asking(acceptance, message)
+            return self._send_slowly(acceptance, message)
         elif channel.dialect.forwards_unseen and not self.trust.has_passed_trial(destination):
             for later in backlog:  # side by side, since each costs a disk sync
                 if not later.destination.is_topic and self.trust.covers(later):
@@ -226,7 +253,7 @@ class AcceptanceTracker(LinkObserver):
         elif count := self._count_for(acceptance, destination):
             producer_id = count.producer_id
         else:
-            return self._send_asking(acceptance, message)
+            return self._send_slowly(acceptance, message)
         while True:
             message.producer_id = producer_id
             channel.tell(message)
@@ -237,7 +264,7 @@ class AcceptanceTracker(LinkObserver):
                 return None
             message = backlog.popleft()
 
-    def _expect(self, acceptance: Acceptance, response: Future[None]) -> None:
+    def _expect(self, acceptance: Acceptance, response: Future[Any]) -> None:
         def note_response() -> None:
             acceptance.responses_due -= 1
             acceptance.error = acceptance.error or response.error
@@ -247,12 +274,24 @@ class AcceptanceTracker(LinkObserver):
         acceptance.responses_due += 1
         response.on_done(note_response)
 
-    def _send_asking(self, acceptance: Acceptance, message: WireMessage) -> None:
-        acceptance.channel.dialect.check_in_transaction(message)
+    def _send_slowly(self, acceptance: Acceptance, message: WireMessage) -> None:
+        """In a way that costs a disk sync, but tells of a refusal and leaves the link free if a queue is full."""
+        channel, destination = acceptance.channel, message.destination
+        channel.dialect.check_in_transaction(message)
+        if channel.dialect.can_send_blind and self.trust.may_be_copied(destination) and not message.may_be_scheduled():
+            self._wait_for(acceptance, drive(self._send_once_there_is_room(acceptance, message)))
+            return
         message.producer_id = self.connection.producer_id
-        response = acceptance.channel.ask(message, math.inf)
-        response.on_done(lambda: None if response.error else self.trust.note_accepted(message.destination))
+        response = channel.ask(message, math.inf)
+        response.on_done(lambda: None if response.error else self.trust.note_accepted(destination))
         self._expect(acceptance, response)
+
+    async def _send_once_there_is_room(self, acceptance: Acceptance, message: WireMessage) -> None:
+        await self._room.join(acceptance.channel, message, lambda: acceptance.is_open)
+        if acceptance.is_open:
+            self.trust.note_accepted(message.destination)
+            message.producer_id = self._go_blind(acceptance, message.destination)
+            acceptance.channel.tell(message)
 
     def _go_blind(self, acceptance: Acceptance, destination: Destination) -> ProducerId:
         if self._blind_producer is None:
@@ -261,7 +300,6 @@ class AcceptanceTracker(LinkObserver):
             acceptance.channel.tell(ProducerInfo(producer_id=self._blind_producer, window_size=0))
         acceptance.blind.add(key_of(destination))
         acceptance.needs_proof = True
-        self._blind.add(acceptance)
         return self._blind_producer
 
     def _count_for(self, acceptance: Acceptance, destination: Destination) -> _AckCount | None:
@@ -285,4 +323,4 @@ class AcceptanceTracker(LinkObserver):
             count.acceptance.acks_due -= arrived
             count.acceptance.review()
         else:
-            self.trust.note_ack(ack)
+            self._trials.note_ack(ack)

@@ -25,8 +25,8 @@ from jmsframework.wire.ids import LocalTransactionId
 
 # After this long with no ack, a full queue is taken to hold a message.
 _PATIENCE_SECONDS = 2.0
-# A listener's link may stay blocked for longer, since ending it has some handlers run again.
-_BLOCKED_HANDLER_SECONDS = 10.0
+# A link may stay blocked for longer if ending it has handlers run again, or fails others' transactions.
+_BLOCKED_SECONDS = 10.0
 
 
 class BrokerTransaction:
@@ -88,7 +88,7 @@ class BrokerTransaction:
                 break
             patience = min(deadline, time.monotonic() + _PATIENCE_SECONDS)
             if acceptance.needs_proof:
-                seconds = _BLOCKED_HANDLER_SECONDS if self.deliveries else _PATIENCE_SECONDS
+                seconds = _BLOCKED_SECONDS if self.deliveries or not acceptance.may_block else _PATIENCE_SECONDS
                 self._tracker.ask_for_proof(acceptance, time.monotonic() + seconds if is_repeatable else deadline)
             has_news = await self._connection.io.within(acceptance.news(), patience)
             if self._acceptance is not acceptance or self._is_finished or acceptance.is_complete:
@@ -103,7 +103,8 @@ class BrokerTransaction:
                 self._tracker.trust.withdraw(
                     [each.queue for each in acceptance.counts.values() if each.due], distrust_seconds
                 )
-            if acceptance.blind and not acceptance.channel.is_open and is_repeatable and not self.deliveries:
+            may_have_ended_link = acceptance.blind and acceptance.may_block and not acceptance.channel.is_open
+            if may_have_ended_link and is_repeatable and not self.deliveries:
                 with suppress(JmsError):
                     await self._connection.connected(deadline)
                 if self._acceptance is acceptance and not self._is_finished:
@@ -154,7 +155,7 @@ class BrokerTransaction:
         except JmsError as error:
             channel.ask(self._step(TransactionStep.ROLLBACK), deadline)
             self._tracker.trust.withdraw(acceptance.blind)
-            if not acceptance.blind or self._written_bytes > WINDOW_BYTES:
+            if not (acceptance.blind and self._counts_acks) or self._written_bytes > WINDOW_BYTES:
                 raise CommitRefusedError(f"The broker refused the commit; nothing took effect. {error}") from error
             self._is_finished, self._acceptance = False, None
             self._start_over()  # it was one of the blind sends, and a Response will say why

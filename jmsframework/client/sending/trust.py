@@ -8,38 +8,37 @@ queue's messages to several others, and the acks of one that has room would make
 
 import math
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Iterable
 from functools import partial
-from typing import Any
 
 from jmsframework.client.link.channel import Channel
-from jmsframework.client.link.connection import WINDOW_BYTES, Connection
+from jmsframework.client.sending.trials import Trials
 from jmsframework.concurrency.future import Future, drive
 from jmsframework.model.destination import Destination, Queue
-from jmsframework.wire.commands import BodyKind, ProducerAck, ProducerInfo, RemoveInfo, TransactionStep, WireMessage
+from jmsframework.wire.commands import WireMessage
 
 #: How many destinations a connection remembers anything about.
 MOST_DESTINATIONS = 10_000
 #: After trouble with a destination, sends to it ask for Responses for this long.
 DISTRUST_SECONDS = 60.0
-_ACK_SECONDS = 2.0
-# A copy keeps its properties, by which the broker may choose where to forward it.
-_EMPTIED: dict[str, Any] = {"kind": BodyKind.NONE, "content": None, "compressed": False, "expiration": 0}
 
 
 class Trust:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, trials: Trials) -> None:
+        self._count_acks = trials.count_acks
         self._trusted_from: dict[str, float] = {}
         # By queue. One that is done has shown that the queue's acks can be counted.
         self._trials: dict[str, Future[None]] = {}
-        # Who gets the acks of a trial's producer, by the number in its id.
-        self._routes: dict[int, Callable[[ProducerAck], None]] = {}
 
     def covers(self, message: WireMessage) -> bool:
         since = self._trusted_from.get(key_of(message.destination), math.inf)
         return since <= time.monotonic() and not message.may_be_scheduled()
+
+    def may_be_copied(self, destination: Destination) -> bool:
+        """Whether the broker may forward its messages to several queues. Any topic can be a virtual one."""
+        if destination.is_topic:
+            return not destination.is_temporary
+        return "," in destination.name or self._trusted_from.get(destination.name) == math.inf
 
     def note_accepted(self, destination: Destination) -> None:
         if (key := key_of(destination)) not in self._trusted_from and not (destination.is_temporary or "," in key):
@@ -69,46 +68,10 @@ class Trust:
             counted.on_done(partial(trial.succeed, None))
         return trial
 
-    def note_ack(self, ack: ProducerAck) -> None:
-        if route := self._routes.get(ack.producer_id.value):
-            route(ack)
-
     def _judge(self, channel: Channel, queue: str, acks: int) -> None:
         if acks != 1 and channel.is_open:
             self._trials.pop(queue, None)
             self.withdraw([queue], math.inf if acks else DISTRUST_SECONDS)
-
-    async def _count_acks(self, channel: Channel, sample: WireMessage) -> int:
-        """With empty copies that are rolled back. Gives 0 if a full queue or a refusal leaves the number open."""
-        connection, acks, is_marked = self._connection, list[ProducerAck](), Future[ProducerAck]()
-        transaction = connection.new_transaction_id()
-        # Acks come in order, so the second producer's first ack follows all of the first one's.
-        routes = {connection.new_producer_id(): acks.append, connection.new_producer_id(): is_marked.succeed}
-        empty = partial(replace, sample, transaction_id=transaction, **_EMPTIED)
-        answer: Future[None] = Future.of(None)
-
-        def end() -> None:
-            for producer in routes:
-                self._routes.pop(producer.value, None)
-                channel.ask(RemoveInfo(object_id=producer), math.inf)
-            channel.ask(connection.transaction_step(transaction, TransactionStep.ROLLBACK), math.inf)
-
-        channel.tell(connection.transaction_step(transaction, TransactionStep.BEGIN))
-        try:
-            for producer, route in routes.items():
-                self._routes[producer.value] = route
-                channel.tell(ProducerInfo(producer_id=producer, window_size=WINDOW_BYTES))
-                channel.tell(empty(producer_id=producer, message_id=connection.new_message_id()))
-            # If any of the queues is full, the Response to a third copy comes after that to the next command.
-            third = empty(producer_id=connection.producer_id, message_id=connection.new_message_id())
-            answer = channel.ask(third, math.inf)
-            await connection.probe(channel, math.inf)
-            had_room = answer.done and answer.error is None
-            if had_room and await connection.io.within(is_marked, time.monotonic() + _ACK_SECONDS):
-                return sum(1 + ack.followers for ack in acks)
-            return 0
-        finally:
-            answer.on_done(end)  # not before, or the broker would keep the copies that wait for room
 
 
 def key_of(destination: Destination) -> str:

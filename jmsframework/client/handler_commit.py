@@ -57,9 +57,9 @@ class HandlerCommit(GroupCommit[Output]):
         with self._lock:
             now, oldest = time.monotonic(), next(iter(self._open), output)
             is_over = self._open[output] = Future() if now - oldest.started > _RUN_AHEAD_SECONDS else None
-        # The commits are behind, though not stuck. Further workers would each handle one message and then wait too.
-        if is_over and self._queue and _RUN_AHEAD_SECONDS / 2 < now - oldest.ended < self.patience:
-            self._queue.pause(self)
+        is_behind_but_not_stuck = _RUN_AHEAD_SECONDS / 2 < now - oldest.ended < self.patience
+        if is_over and is_behind_but_not_stuck and self._queue:
+            self._queue.pause(self)  # until the next group, or each further worker would handle one message and wait
         self._io.post(self.add, output)
         self._io.give_way()
         return is_over

@@ -109,7 +109,7 @@ _have_read_ahead: set[weakref.ref[Spares]] = set()
 
 
 def make_way_for(subscription: Subscription, options: ConnectionOptions) -> None:
-    """As the method, for all connections of the process."""
+    """Have it begin with what any connection of the process has read ahead."""
     for reference in _have_read_ahead.copy():
         if spares := reference():
             spares.make_way_for(subscription, options)
@@ -119,7 +119,7 @@ def _can_give_back_in_order(subscription: Subscription) -> bool:
     """What goes back lands ahead of what a selector has skipped, and behind what an earlier consumer gave back."""
     channel = subscription.consumer.channel
     return (
-        subscription.consumer.count_arrived >= MESSAGES_AHEAD  # so all of that is gone
+        subscription.consumer.count_arrived >= MESSAGES_AHEAD  # the most that an earlier one gave back
         and channel is not None
         and channel.dialect.takes_back_unmarked
         and subscription.selector is None

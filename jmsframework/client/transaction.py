@@ -97,7 +97,7 @@ class Transaction:
         with self._lock:
             if self._is_over:
                 raise IllegalStateError("The transaction has ended on another thread, so the message was not sent.")
-            has_no_link = not self._bytes and self._connection.channel is None
+            has_no_link = self._connection.channel is None
             self._bytes += size
             self._unchecked_bytes += size
             if self._bytes > self._connection.options.max_transaction_bytes:

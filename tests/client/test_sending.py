@@ -149,9 +149,11 @@ async def test_sends_that_wait_behind_an_unanswered_one_follow_it_on_the_next_li
 @pytest.mark.brokers("tcp")
 async def test_a_group_whose_commit_is_unanswered_is_stored_once_in_order(link, template, name, reached_the_broker):
     async with AsyncJmsTemplate.from_url(link.url) as sender:
-        ids = [await sender.send(name, "first")]
+        ids = await sender.send_all(name, ["lets the queue's", "acks be counted"])
         cut = link.cut_on_commit(deliver=reached_the_broker)
-        ids += await asyncio.gather(*(sender.send(name, str(number)) for number in range(100)))
+        # A busy broker may miss a group's time, and its sends then go alone.
+        while not cut.is_set() and len(ids) < 300:
+            ids += await asyncio.gather(*(sender.send(name, str(number)) for number in range(40)))
 
     assert cut.is_set()
     assert [message.message_id for message in template.browse(name)] == ids

@@ -229,6 +229,8 @@ def test_a_full_queue_slows_a_handler_but_neither_fails_it_nor_blocks_that_queue
     def fill(text: str, jms: JmsTemplate):
         for _ in range(sends):
             jms.send(small, text + FILLER[: 30_000 // sends])
+        if sends > 1:
+            jms.send(f"{name}.audit.{int(text) % 4}", text)
 
     @jms_listener(small)
     def drain(text: str):
@@ -341,6 +343,50 @@ def test_batches_on_one_link_do_not_each_take_half_of_a_queues_room(broker_url, 
         app.template.send_all(small, (text for text in ["opens a link for this queue"]))
         list(threads.map(partial(app.template.send_all, small), [first(), second()]))
         wait_until(lambda: len(received) == 22)
+
+
+@pytest.mark.brokers("embedded-tcp")
+async def test_concurrent_sends_in_a_templates_first_transaction_all_wait_for_the_link(broker_url, template, name):
+    async with AsyncJmsTemplate.from_url(broker_url) as jms, jms.transaction():
+        await asyncio.gather(jms.send(name, "one"), jms.send(name, "two"))
+
+    assert sorted(bodies(template, name)) == ["one", "two"]
+
+
+@pytest.mark.brokers("embedded-tcp")
+def test_a_batch_does_not_start_over_for_a_broker_that_is_frozen_for_a_while(link, template, name):
+    """One send at a time, a large batch would then miss its deadline."""
+    with template_at(link.url) as sender:
+        sender.send(name, "lets the queue's acks be counted")
+        asked = link.cut_on_answered_text()
+        link.stall()
+        thaw = threading.Timer(3.5, link.resume)
+        thaw.start()
+        sender.send_all(name, ["in a batch"] * 100)
+        thaw.join()
+
+    assert not asked.is_set()
+    assert bodies(template, name).count("in a batch") == 100
+
+
+@pytest.mark.brokers("activemq-tcp")
+async def test_hundreds_of_transactions_behind_a_full_queue_all_end_with_their_link(link, template, name):
+    small = f"small.{name}"
+
+    async def send_in_transaction(queue):
+        async with jms.transaction():
+            await jms.send(queue, "held")
+
+    async with AsyncJmsTemplate.from_url(link.url) as jms:
+        await jms.send_all(small, ["lets the queue's", "acks be counted"])
+        await jms.send(small, FILLER)
+        started_over = link.cut_on_answered_text()
+        outcomes = await asyncio.gather(*(send_in_transaction(small) for _ in range(300)), return_exceptions=True)
+        await send_in_transaction(name)
+
+    assert started_over.is_set()
+    assert {type(each) for each in outcomes} == {TransactionRolledBackError}
+    assert bodies(template, name) == ["held"]
 
 
 async def test_a_cancelled_transaction_rolls_back(broker_url, template, name):

@@ -5,42 +5,34 @@ acceptance. A Response is one, but ActiveMQ syncs its disk for each. A ProducerA
 producer, and one message may earn several (a virtual topic) or none (a delay). So a transaction has a producer of
 its own for each queue, and counts acks only for queues that are known to give exactly one (`trust.py`).
 
-Sends to a topic can go blind, with no sign at all, as Java's do. A full queue then blocks the whole link, so the
-answer to any later command proves that they were accepted. On a link that others need, they first wait for room
-(`room.py`).
+A send can also go blind, with no sign at all, as Java's do. A full queue then blocks the whole link, so the answer to
+any later command proves that it was accepted. Sends to a topic go so. On a link that others need, they first wait for
+room (`room.py`).
 
 A message that a full queue holds back can be passed by the next. So where order matters, sends go blind or else
 one at a time.
-
-ActiveMQ keeps such a message after a rollback too, and looks at it when there is room, which the rollback itself may
-make. If the link is in another transaction's send just then, the message takes up the queue's memory until the broker
-restarts. So after such a rollback the link's transactions pause.
 """
 
 import math
-import time
 from collections import deque
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from itertools import islice
 
 from jmsframework.client.link.channel import Channel
 from jmsframework.client.link.connection import WINDOW_BYTES, Connection, LinkObserver
 from jmsframework.client.sending.room import RoomLines
 from jmsframework.client.sending.trials import Trials
 from jmsframework.client.sending.trust import Trust, key_of
+from jmsframework.client.sending.turns import RollbackPause, Turns
 from jmsframework.concurrency.future import Future, drive, first_of
 from jmsframework.model.destination import Destination, Queue, Topic
 from jmsframework.model.errors import JmsConnectionError, JmsError
 from jmsframework.wire.commands import ProducerAck, ProducerInfo, RemoveInfo, WireMessage
 from jmsframework.wire.ids import ProducerId
 
-# For one transaction. Its sends to further queues ask for Responses.
+# For one transaction. Once it has this many, its further sends ask for Responses.
 _MOST_PRODUCERS = 256
-# The longest pause after a rollback, and how often it looks whether the broker has answered every send after all.
-_PAUSE_SECONDS, _LOOK_SECONDS = 0.1, 0.002
-# A transaction that stays open for longer keeps no other waiting.
-_TURN_SECONDS = 1.0
 
 
 @dataclass(slots=True)
@@ -61,11 +53,11 @@ class Acceptance:
         self.keeps_order = keeps_order and channel.dialect.reorders_when_full
         #: Sends that are not yet written.
         self.backlog: deque[WireMessage] = deque()
-        #: Whether they wait for their turn, a trial, or the end of a pause.
+        #: Whether they wait for their turn, a trial, room, or the end of a pause.
         self.is_waiting = False
-        self.is_open = True
-        #: Set once it has lined up to send blind. It settles when the next transaction may.
-        self.blind_turn: Future[None] | None = None
+        #: Settled at its commit or rollback.
+        self.ended: Future[None] = Future()
+        self.has_blind_turn = False
         #: Where it has sent blind, and whether a command has yet to follow the last such send.
         self.blind: set[str] = set()
         self.needs_proof = False
@@ -79,12 +71,12 @@ class Acceptance:
         self._waiter: Future[None] | None = None
 
     @property
-    def is_unanswered(self) -> bool:
-        return bool(self.acks_due or self.responses_due)
-
-    @property
     def is_complete(self) -> bool:
-        return not (self.error or self.is_unanswered or self.needs_proof or (self.doubt and self.blind))
+        is_due = self.acks_due or self.responses_due or self.is_waiting or self.needs_proof
+        return not (self.error or is_due or (self.doubt and self.blind))
+
+    def is_unanswered(self) -> bool:
+        return self.channel.is_open and bool(self.acks_due or self.responses_due)
 
     def news(self) -> Future[None]:
         """Settles once nothing is due or a send has failed, or at the next doubt."""
@@ -115,9 +107,8 @@ class AcceptanceTracker(LinkObserver):
         self._blind: set[Acceptance] = set()
         self._idle_producers: list[ProducerId] = []
         self._blind_producer: ProducerId | None = None
-        self._pause: Future[None] = Future.of(None)
-        self._last_blind_turn: Future[None] = Future.of(None)
-        self._turns: dict[frozenset[Destination], Future[None]] = {}
+        self._pause = RollbackPause(connection.io)
+        self._turns = Turns(connection.io)
 
     def needs_no_response(self, message: WireMessage, may_block: bool = False) -> bool:
         """Whether this message will earn exactly one ProducerAck, or may go blind."""
@@ -142,12 +133,11 @@ class AcceptanceTracker(LinkObserver):
             acceptance.error = error
 
     def send_in_turn(self, acceptance: Acceptance, messages: list[WireMessage]) -> None:
-        """Behind others to the same destinations. Side by side, each could take part of the room and wait for more."""
-        key = frozenset(message.destination for message in messages)
-        self._turns = {each: turn for each, turn in self._turns.items() if not turn.done}
-        self._wait_for(acceptance, self._turns.get(key) or Future.of(None))
+        """For a transaction that starts over. If several did so at once, each could hold room and wait for more."""
+        is_over = Future[None]()
+        self._wait_for(acceptance, self._turns.line_up({message.destination for message in messages}, is_over))
         self.send(acceptance, messages)
-        self._turns[key] = acceptance.news()
+        first_of(acceptance.news(), acceptance.ended).on_done(partial(is_over.succeed, None))
 
     def ask_for_proof(self, acceptance: Acceptance, give_up_at: float) -> None:
         """Have the blind sends so far confirmed. Only the end of a blocked link frees what the broker holds for it."""
@@ -162,36 +152,15 @@ class AcceptanceTracker(LinkObserver):
         self._expect(acceptance, answer)
         self.connection.io.unless_done(answer, give_up_at, unblock)
 
-    def end_by_rollback(self, acceptance: Acceptance, answer: Future[None]) -> None:
-        async def pause(earlier: Future[None]) -> None:
-            await first_of(answer)
-            ends = time.monotonic() + _PAUSE_SECONDS
-            while acceptance.is_unanswered and acceptance.channel.is_open and time.monotonic() < ends:
-                await self.connection.io.sleep(_LOOK_SECONDS)
-            self.end(acceptance)
-            await earlier
-
+    def end(self, acceptance: Acceptance, rolled_back: Future[None] | None = None) -> None:
+        """`rolled_back` is the answer to its rollback, if it ends with one."""
         acceptance.backlog.clear()
-        acceptance.is_open = False
-        if acceptance.is_unanswered and acceptance.channel.dialect.holds_rolled_back_sends:
-            self._pause = drive(pause(self._pause))
+        if rolled_back and acceptance.is_unanswered() and acceptance.channel.dialect.holds_rolled_back_sends:
+            pause = drive(self._pause.last_while(rolled_back, acceptance.is_unanswered))
+            pause.on_done(partial(self._forget, acceptance))
         else:
-            self.end(acceptance)
-
-    def end(self, acceptance: Acceptance) -> None:
-        acceptance.channel.open_transactions -= 1
-        self._blind.discard(acceptance)
-        for count in acceptance.counts.values():
-            if self._counts.pop(count.producer_id.value, None) is None:
-                continue  # it went with its link
-            if count.due:  # a late ack must not count for another transaction
-                acceptance.channel.tell(RemoveInfo(object_id=count.producer_id))
-            else:
-                self._idle_producers.insert(0, count.producer_id)
-        acceptance.counts = {}
-        acceptance.review(has_news=True)
-        if acceptance.blind_turn is not None:  # once its commit is written
-            self.connection.io.after_batch(partial(acceptance.blind_turn.succeed, None))
+            self._forget(acceptance)
+        acceptance.ended.succeed(None)
 
     def link_opened(self, channel: Channel) -> None:
         channel.routes[ProducerAck] = self._count
@@ -209,26 +178,46 @@ class AcceptanceTracker(LinkObserver):
             acceptance.doubt = error
             acceptance.review(has_news=True)
 
+    def _forget(self, acceptance: Acceptance) -> None:
+        acceptance.channel.open_transactions -= 1
+        self._blind.discard(acceptance)
+        for count in acceptance.counts.values():
+            if self._counts.pop(count.producer_id.value, None) is None:
+                continue  # it went with its link
+            if count.due:  # a late ack must not count for another transaction
+                acceptance.channel.tell(RemoveInfo(object_id=count.producer_id))
+            else:
+                self._idle_producers.insert(0, count.producer_id)
+        acceptance.counts = {}
+
     def _may_write(self, acceptance: Acceptance) -> bool:
-        """If not, an answer is due, after which the backlog is looked at again."""
-        if not (acceptance.is_waiting or self._pause.done):
-            self._wait_for(acceptance, self._pause)
+        if not (acceptance.is_waiting or self._pause.is_over.done):
+            self._wait_for(acceptance, self._pause.is_over)
         return not (acceptance.is_waiting or (acceptance.keeps_order and acceptance.responses_due))
 
-    def _wait_for(self, acceptance: Acceptance, future: Future[Any]) -> None:
-        acceptance.is_waiting = True
-        future.on_done(partial(setattr, acceptance, "is_waiting", False))
-        self._expect(acceptance, future)
+    def _wait_for(self, acceptance: Acceptance, future: Future[None]) -> None:
+        def stop_waiting() -> None:
+            acceptance.is_waiting = False
+            self._go_on(acceptance, future.error)
 
-    def _wait_for_blind_turn(self, acceptance: Acceptance) -> None:
-        """A blocked send may need the room that another transaction takes up, whose commit would be stuck behind it."""
-        earlier = self._last_blind_turn
-        acceptance.blind_turn = self._last_blind_turn = Future()
-        if not earlier.done:
-            self._wait_for(acceptance, self.connection.io.within(earlier, time.monotonic() + _TURN_SECONDS))
+        acceptance.is_waiting = True
+        future.on_done(stop_waiting)
+
+    def _expect(self, acceptance: Acceptance, response: Future[None]) -> None:
+        def note_response() -> None:
+            acceptance.responses_due -= 1
+            self._go_on(acceptance, response.error)
+
+        acceptance.responses_due += 1
+        response.on_done(note_response)
+
+    def _go_on(self, acceptance: Acceptance, error: BaseException | None) -> None:
+        acceptance.error = acceptance.error or error
+        self.send(acceptance, [])
+        acceptance.review(has_news=acceptance.needs_proof)
 
     def _write_next(self, acceptance: Acceptance) -> None:
-        """The first of the backlog. If it needs no Response, the like ones behind it go along."""
+        """Write the first of the backlog. If that needs no Response, also write the next ones to its destination."""
         backlog, channel = acceptance.backlog, acceptance.channel
         if not channel.is_open:
             raise channel.loss()
@@ -237,23 +226,25 @@ class AcceptanceTracker(LinkObserver):
         if not (acceptance.counts_acks and self.needs_no_response(message, acceptance.may_block)):
             return self._send_slowly(acceptance, message)
         if acceptance.may_block and (acceptance.keeps_order or type(destination) in channel.dialect.needs_blind_sends):
-            if acceptance.blind_turn is None:
-                backlog.appendleft(message)
-                return self._wait_for_blind_turn(acceptance)
+            if not acceptance.has_blind_turn:
+                # A blocked send may need the room that another transaction holds, whose commit would be behind it.
+                acceptance.has_blind_turn, turn = True, self._turns.line_up([channel], acceptance.ended)
+                if not turn.done:
+                    backlog.appendleft(message)
+                    return self._wait_for(acceptance, turn)
             producer_id = self._go_blind(acceptance, destination)
             self._blind.add(acceptance)
-        elif acceptance.keeps_order or destination.is_topic:
+        elif acceptance.keeps_order or destination.is_topic or len(acceptance.counts) >= _MOST_PRODUCERS:
             return self._send_slowly(acceptance, message)
         elif channel.dialect.forwards_unseen and not self.trust.has_passed_trial(destination):
-            for later in backlog:  # side by side, since each costs a disk sync
+            for later in islice(backlog, _MOST_PRODUCERS - len(acceptance.counts)):  # or each would wait for a sync
                 if not later.destination.is_topic and self.trust.covers(later):
                     self.trust.trial_for(channel, later)
             backlog.appendleft(message)
             return self._wait_for(acceptance, self.trust.trial_for(channel, message))
-        elif count := self._count_for(acceptance, destination):
-            producer_id = count.producer_id
         else:
-            return self._send_slowly(acceptance, message)
+            count = acceptance.counts.get(destination.name) or self._start_count(acceptance, destination.name)
+            producer_id = count.producer_id
         while True:
             message.producer_id = producer_id
             channel.tell(message)
@@ -263,16 +254,6 @@ class AcceptanceTracker(LinkObserver):
             if not backlog or backlog[0].destination is not destination or backlog[0].may_be_scheduled():
                 return None
             message = backlog.popleft()
-
-    def _expect(self, acceptance: Acceptance, response: Future[Any]) -> None:
-        def note_response() -> None:
-            acceptance.responses_due -= 1
-            acceptance.error = acceptance.error or response.error
-            self.send(acceptance, [])
-            acceptance.review(has_news=acceptance.needs_proof)
-
-        acceptance.responses_due += 1
-        response.on_done(note_response)
 
     def _send_slowly(self, acceptance: Acceptance, message: WireMessage) -> None:
         """In a way that costs a disk sync, but tells of a refusal and leaves the link free if a queue is full."""
@@ -287,8 +268,8 @@ class AcceptanceTracker(LinkObserver):
         self._expect(acceptance, response)
 
     async def _send_once_there_is_room(self, acceptance: Acceptance, message: WireMessage) -> None:
-        await self._room.join(acceptance.channel, message, lambda: acceptance.is_open)
-        if acceptance.is_open:
+        await self._room.join(acceptance.channel, message, acceptance.ended)
+        if not acceptance.ended.done:
             self.trust.note_accepted(message.destination)
             message.producer_id = self._go_blind(acceptance, message.destination)
             acceptance.channel.tell(message)
@@ -302,9 +283,7 @@ class AcceptanceTracker(LinkObserver):
         acceptance.needs_proof = True
         return self._blind_producer
 
-    def _count_for(self, acceptance: Acceptance, destination: Destination) -> _AckCount | None:
-        if (queue := destination.name) in acceptance.counts or len(acceptance.counts) >= _MOST_PRODUCERS:
-            return acceptance.counts.get(queue)
+    def _start_count(self, acceptance: Acceptance, queue: str) -> _AckCount:
         if self._idle_producers:
             producer_id = self._idle_producers.pop()
         else:

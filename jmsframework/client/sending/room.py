@@ -5,7 +5,6 @@ has to go blind. Waiting for room first keeps it from blocking a link that other
 """
 
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from jmsframework.client.link.channel import Channel
@@ -19,7 +18,7 @@ from jmsframework.wire.commands import WireMessage
 @dataclass(slots=True)
 class _Waiter:
     message: WireMessage
-    is_wanted: Callable[[], bool]
+    transaction_ended: Future[None]
     has_room: Future[None] = field(default_factory=Future)
 
 
@@ -30,9 +29,9 @@ class RoomLines:
         self._trials = trials
         self._lines: dict[tuple[Channel, Destination], deque[_Waiter]] = {}
 
-    def join(self, channel: Channel, message: WireMessage, is_wanted: Callable[[], bool]) -> Future[None]:
-        """Write the message as soon as this succeeds, if it is still wanted."""
-        waiter, key = _Waiter(message, is_wanted), (channel, message.destination)
+    def join(self, channel: Channel, message: WireMessage, transaction_ended: Future[None]) -> Future[None]:
+        """Write the message as soon as this succeeds, unless its transaction has ended."""
+        waiter, key = _Waiter(message, transaction_ended), (channel, message.destination)
         if (line := self._lines.get(key)) is None:
             line = self._lines[key] = deque([waiter])
             drive(self._serve(channel, line)).on_done(lambda: self._lines.pop(key))
@@ -46,7 +45,7 @@ class RoomLines:
         while line:
             waiter = line[0]
             try:
-                if waiter.is_wanted():
+                if not waiter.transaction_ended.done:
                     await self._trials.wait_for_room(channel, waiter.message)
                 waiter.has_room.succeed(None)
             except JmsError as error:

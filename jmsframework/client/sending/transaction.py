@@ -12,6 +12,7 @@ from jmsframework.client.delivery import Delivery
 from jmsframework.client.link.connection import WINDOW_BYTES
 from jmsframework.client.sending.acceptance import Acceptance, AcceptanceTracker
 from jmsframework.client.sending.trust import DISTRUST_SECONDS
+from jmsframework.concurrency.future import drive
 from jmsframework.model.errors import (
     CommitRefusedError,
     JmsConnectionError,
@@ -23,8 +24,8 @@ from jmsframework.model.errors import (
 from jmsframework.wire.commands import TransactionInfo, TransactionStep, WireMessage
 from jmsframework.wire.ids import LocalTransactionId
 
-# After this long with no ack, a full queue is taken to hold a message.
-_PATIENCE_SECONDS = 2.0
+# After this long with no ack, a full queue is taken to hold a message, if the broker still answers this quickly.
+_PATIENCE_SECONDS, _ANSWER_SECONDS = 2.0, 1.0
 # A link may stay blocked for longer if ending it has handlers run again, or fails others' transactions.
 _BLOCKED_SECONDS = 10.0
 
@@ -58,7 +59,7 @@ class BrokerTransaction:
                 message.transaction_id = self._id
                 self._written_bytes += message.size
             self._tracker.send(acceptance, messages)
-            if self._written_bytes <= WINDOW_BYTES:
+            if self._is_repeatable:
                 self._written += messages
 
     async def wait_for_link(self, deadline: float) -> None:
@@ -78,47 +79,19 @@ class BrokerTransaction:
         """Wait until the broker has accepted every send so far, or else roll back and raise."""
         started = time.monotonic()
         deadline = min(deadline, started + self.longest_wait_for_room)
-        while (acceptance := self._acceptance) and not (acceptance.is_complete or self._error or self._is_finished):
-            acks_due, is_repeatable = acceptance.acks_due, self._written_bytes <= WINDOW_BYTES
-            if acceptance.doubt and (acks_due or acceptance.blind) and is_repeatable:
+        while acceptance := self._unfinished():
+            if acceptance.doubt and (acceptance.acks_due or acceptance.blind) and self._is_repeatable:
                 self._start_over()  # Responses will tell whether the refusal was ours
-                continue
-            if acceptance.doubt and acceptance.blind:
+            elif acceptance.doubt and acceptance.blind:
                 self._error = acceptance.doubt
-                break
-            patience = min(deadline, time.monotonic() + _PATIENCE_SECONDS)
-            if acceptance.needs_proof:
-                seconds = _BLOCKED_SECONDS if self.deliveries or not acceptance.may_block else _PATIENCE_SECONDS
-                self._tracker.ask_for_proof(acceptance, time.monotonic() + seconds if is_repeatable else deadline)
-            has_news = await self._connection.io.within(acceptance.news(), patience)
-            if self._acceptance is not acceptance or self._is_finished or acceptance.is_complete:
-                continue  # another caller may have started over, or ended the transaction
-            is_stalled = not has_news and 0 < acks_due <= acceptance.acks_due
-            is_dropped = acceptance.channel.dialect.is_dropped_send(acceptance.error)
-            is_late = time.monotonic() >= deadline
-            if self.deliveries and not has_news:
-                full = ", ".join(sorted({str(each.destination) for each in self._written})[:3]) or "its destination"
-                self.deliveries[0].owner.note_held_back(f"the broker does not accept its sends. Is {full} full?")
-            if is_stalled or is_late:
-                self._tracker.trust.withdraw(
-                    [each.queue for each in acceptance.counts.values() if each.due], distrust_seconds
-                )
-            may_have_ended_link = acceptance.blind and acceptance.may_block and not acceptance.channel.is_open
-            if may_have_ended_link and is_repeatable and not self.deliveries:
-                with suppress(JmsError):
-                    await self._connection.connected(deadline)
-                if self._acceptance is acceptance and not self._is_finished:
-                    self._start_over()
-            elif (is_stalled or is_dropped) and self._written_bytes <= WINDOW_BYTES and not is_late:
-                self._start_over()
-            elif (acceptance.error and not is_dropped) or (is_stalled and acceptance.doubt):
-                self._error = acceptance.error or acceptance.doubt
-            elif is_dropped or is_late:
-                self._error = JmsTimeoutError(
-                    f"The broker at {acceptance.channel.endpoint} did not accept a message within "
-                    f"{time.monotonic() - started:.0f}s. Its destination is full, or it is frozen. A transaction "
-                    f"must fit in its queue's memoryLimit, and this one had {self._written_bytes // 1024} KiB so far."
-                )
+            else:
+                is_stalled = await self._wait_for_news(acceptance, deadline)
+                if self._unfinished() is not acceptance:
+                    continue  # another caller may have started over, or ended the transaction
+                if is_stalled or time.monotonic() >= deadline:
+                    queues = [each.queue for each in acceptance.counts.values() if each.due]
+                    self._tracker.trust.withdraw(queues, distrust_seconds)
+                await self._act_on_news(acceptance, started, deadline, is_stalled=is_stalled)
         if self._error is not None:
             raise self.abandon(self._error) from self._error
 
@@ -155,7 +128,7 @@ class BrokerTransaction:
         except JmsError as error:
             channel.ask(self._step(TransactionStep.ROLLBACK), deadline)
             self._tracker.trust.withdraw(acceptance.blind)
-            if not (acceptance.blind and self._counts_acks) or self._written_bytes > WINDOW_BYTES:
+            if not (acceptance.blind and self._counts_acks and self._is_repeatable):
                 raise CommitRefusedError(f"The broker refused the commit; nothing took effect. {error}") from error
             self._is_finished, self._acceptance = False, None
             self._start_over()  # it was one of the blind sends, and a Response will say why
@@ -179,6 +152,50 @@ class BrokerTransaction:
         self._error = cause
         self.rollback()
         return TransactionRolledBackError(f"The transaction was rolled back; nothing of it took effect. {cause}")
+
+    @property
+    def _is_repeatable(self) -> bool:
+        return self._written_bytes <= WINDOW_BYTES
+
+    def _unfinished(self) -> Acceptance | None:
+        acceptance = self._acceptance
+        return None if acceptance is None or acceptance.is_complete or self._error or self._is_finished else acceptance
+
+    async def _wait_for_news(self, acceptance: Acceptance, deadline: float) -> bool:
+        """Gives whether its acks have stalled, although the broker answers."""
+        io, acks_due, now = self._connection.io, acceptance.acks_due, time.monotonic()
+        if acceptance.needs_proof:
+            seconds = _BLOCKED_SECONDS if self.deliveries or not acceptance.may_block else _PATIENCE_SECONDS
+            self._tracker.ask_for_proof(acceptance, now + seconds if self._is_repeatable else deadline)
+        if await io.within(acceptance.news(), min(deadline, now + _PATIENCE_SECONDS)) or not self._unfinished():
+            return False
+        if self.deliveries:
+            full = ", ".join(sorted({str(each.destination) for each in self._written})[:3]) or "its destination"
+            self.deliveries[0].owner.note_held_back(f"the broker does not accept its sends. Is {full} full?")
+        if not 0 < acks_due <= acceptance.acks_due or time.monotonic() >= deadline:
+            return False
+        answer = drive(self._connection.round_trip())
+        return await io.within(answer, time.monotonic() + _ANSWER_SECONDS) and acks_due <= acceptance.acks_due
+
+    async def _act_on_news(self, acceptance: Acceptance, started: float, deadline: float, *, is_stalled: bool) -> None:
+        """Start over, fail, or leave it to wait again."""
+        is_dropped, is_late = acceptance.channel.dialect.is_dropped_send(acceptance.error), time.monotonic() >= deadline
+        may_have_ended_link = acceptance.blind and acceptance.may_block and not acceptance.channel.is_open
+        if may_have_ended_link and self._is_repeatable and not self.deliveries:
+            with suppress(JmsError):
+                await self._connection.connected(deadline)
+            if self._acceptance is acceptance and not self._is_finished:
+                self._start_over()
+        elif (is_stalled or is_dropped) and self._is_repeatable and not is_late:
+            self._start_over()
+        elif (acceptance.error and not is_dropped) or (is_stalled and acceptance.doubt):
+            self._error = acceptance.error or acceptance.doubt
+        elif is_dropped or is_late:
+            self._error = JmsTimeoutError(
+                f"The broker at {acceptance.channel.endpoint} did not accept a message within "
+                f"{time.monotonic() - started:.0f}s. Its destination is full, or it is frozen. A transaction "
+                f"must fit in its queue's memoryLimit, and this one had {self._written_bytes // 1024} KiB so far."
+            )
 
     def _try_to_begin(self) -> Acceptance | None:
         try:
@@ -212,7 +229,7 @@ class BrokerTransaction:
         if acceptance := self._acceptance:
             # Asked, because a refusal that names no command would put other transactions in doubt.
             answer = acceptance.channel.ask(self._step(TransactionStep.ROLLBACK), self._connection.options.deadline())
-            self._tracker.end_by_rollback(acceptance, answer)
+            self._tracker.end(acceptance, answer)
 
     def _start_over(self) -> None:
         """Write it all again in a new transaction, with Responses. Repeating one message would upset the order."""

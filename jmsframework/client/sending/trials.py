@@ -41,9 +41,9 @@ class Trials:
 
     async def count_acks(self, channel: Channel, sample: WireMessage) -> int:
         """How many ProducerAcks it earns, or 0 if a full queue or a refusal leaves that open."""
-        connection, acks, is_marked = self._connection, list[ProducerAck](), Future[ProducerAck]()
+        connection, acks, last_ack = self._connection, list[ProducerAck](), Future[ProducerAck]()
         # Acks come in order, so the second producer's first ack follows all of the first one's.
-        routes = {connection.new_producer_id(): acks.append, connection.new_producer_id(): is_marked.succeed}
+        routes = {connection.new_producer_id(): acks.append, connection.new_producer_id(): last_ack.succeed}
         transaction = self._begin(channel)
         for producer, route in routes.items():
             self._routes[producer.value] = route
@@ -51,7 +51,7 @@ class Trials:
             channel.tell(_empty_copy(sample, transaction, producer, connection.new_message_id()))
         had_room, answer = await self._ask(channel, sample, transaction)
         answer.on_done(lambda: self._roll_back_soon(channel, transaction))
-        is_counted = had_room and await connection.io.within(is_marked, time.monotonic() + _ACK_SECONDS)
+        is_counted = had_room and await connection.io.within(last_ack, time.monotonic() + _ACK_SECONDS)
         for producer in routes:
             del self._routes[producer.value]
             channel.tell(RemoveInfo(object_id=producer))

@@ -184,7 +184,7 @@ class ArtemisLink(Link):
     def _commit_with(self, acks: list[MessageAck], commit: TransactionInfo) -> None:
         """When a link ends, Artemis may discard an ack that it has read and still run the commit behind it."""
 
-        def write_commit(_: object) -> None:
+        def write_commit(_: object) -> None:  # a refused ack makes the commit fail too
             self._sends.end(commit)
             self._note_acknowledged(acks)
 

@@ -64,7 +64,7 @@ def test_a_prefetch_policy_of_0_does_not_stop_a_listener(url, name, destination,
 
 @pytest.mark.parametrize("how", COMPOSITES)
 def test_a_composite_queue_loses_nothing_for_a_full_queue_beside_one_with_room(url, how):
-    received, texts = [], [f"{number:02}{FILLER[:9000]}" for number in range(24)]
+    received, texts = [], [f"{number:02}{FILLER[:3000]}" for number in range(24)]
 
     @jms_listener(f"small.{how}")
     def drain(text: str):

@@ -71,6 +71,7 @@ NOT_UNDER_THESE_POLICIES = {
         "test_a_commit_to_a_virtual_topic_waits",
         "test_transactions_to_a_virtual_topic_lose_nothing",
         "test_batches_on_one_link",
+        "once_its_full_queue_is_deleted",
         "test_hundreds_of_transactions_behind",
         "test_a_held_send_that_later_ones_overtook",
         "test_a_group_that_a_full_queue_holds",

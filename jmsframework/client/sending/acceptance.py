@@ -6,14 +6,15 @@ producer, and one message may earn several (a virtual topic) or none (a delay). 
 its own for each queue, and counts acks only for queues that are known to give exactly one (`trust.py`).
 
 A send can also go blind, with no sign at all, as Java's do. A full queue then blocks the whole link, so the answer to
-any later command proves that it was accepted. Sends to a topic go so. On a link that others need, they first wait for
-room (`room.py`).
+any later command proves that it was accepted. Sends to a topic go so on a link that nobody else needs. On any other,
+those to a virtual topic do, once it has room (`room.py`).
 
 A message that a full queue holds back can be passed by the next. So where order matters, sends go blind or else
 one at a time.
 """
 
 import math
+import time
 from collections import deque
 from dataclasses import dataclass
 from functools import partial
@@ -33,6 +34,8 @@ from jmsframework.wire.ids import ProducerId
 
 # For one transaction. Once it has this many, its further sends ask for Responses.
 _MOST_PRODUCERS = 256
+#: How long a link may stay blocked, if ending it has handlers run again or fails others' transactions.
+BLOCKED_SECONDS = 10.0
 
 
 @dataclass(slots=True)
@@ -57,6 +60,7 @@ class Acceptance:
         self.is_waiting = False
         #: Settled at its commit or rollback.
         self.ended: Future[None] = Future()
+        #: Whether it sends blind with no trial, so that a refusal which names no command may be its own.
         self.has_blind_turn = False
         #: Where it has sent blind, and whether a command has yet to follow the last such send.
         self.blind: set[str] = set()
@@ -73,7 +77,7 @@ class Acceptance:
     @property
     def is_complete(self) -> bool:
         is_due = self.acks_due or self.responses_due or self.is_waiting or self.needs_proof
-        return not (self.error or is_due or (self.doubt and self.blind))
+        return not (self.error or is_due or (self.doubt and self.has_blind_turn))
 
     def is_unanswered(self) -> bool:
         return self.channel.is_open and bool(self.acks_due or self.responses_due)
@@ -101,9 +105,8 @@ class AcceptanceTracker(LinkObserver):
         self.may_block = may_block
         self._trials = Trials(connection)
         self.trust = Trust(self._trials)
-        self._room = RoomLines(self._trials)
+        self._room = RoomLines(self._trials, self.trust)
         self._counts: dict[int, _AckCount] = {}
-        # Those whose blind sends had no trial, so that a refusal which names no command may be theirs.
         self._blind: set[Acceptance] = set()
         self._idle_producers: list[ProducerId] = []
         self._blind_producer: ProducerId | None = None
@@ -143,7 +146,7 @@ class AcceptanceTracker(LinkObserver):
         """Have the blind sends so far confirmed. Only the end of a blocked link frees what the broker holds for it."""
 
         def unblock() -> None:
-            self.trust.withdraw(acceptance.blind)
+            self.trust.note_trouble(acceptance.blind)
             names = ", ".join(sorted(acceptance.blind))
             acceptance.channel.link.abort(JmsConnectionError(f"a full queue seems to block it, on the way to {names}"))
 
@@ -214,7 +217,7 @@ class AcceptanceTracker(LinkObserver):
     def _go_on(self, acceptance: Acceptance, error: BaseException | None) -> None:
         acceptance.error = acceptance.error or error
         self.send(acceptance, [])
-        acceptance.review(has_news=acceptance.needs_proof)
+        acceptance.review(has_news=acceptance.needs_proof and acceptance.has_blind_turn)
 
     def _write_next(self, acceptance: Acceptance) -> None:
         """Write the first of the backlog. If that needs no Response, also write the next ones to its destination."""
@@ -268,11 +271,16 @@ class AcceptanceTracker(LinkObserver):
         self._expect(acceptance, response)
 
     async def _send_once_there_is_room(self, acceptance: Acceptance, message: WireMessage) -> None:
+        def watch_for_block() -> None:  # now, since the transaction may stay open for long, or be rolled back
+            if acceptance.needs_proof:
+                self.ask_for_proof(acceptance, time.monotonic() + BLOCKED_SECONDS)
+
         await self._room.join(acceptance.channel, message, acceptance.ended)
         if not acceptance.ended.done:
             self.trust.note_accepted(message.destination)
             message.producer_id = self._go_blind(acceptance, message.destination)
             acceptance.channel.tell(message)
+            self.connection.io.after_batch(watch_for_block)
 
     def _go_blind(self, acceptance: Acceptance, destination: Destination) -> ProducerId:
         if self._blind_producer is None:
@@ -296,7 +304,7 @@ class AcceptanceTracker(LinkObserver):
         if count := self._counts.get(ack.producer_id.value):
             arrived = 1 + ack.followers
             if arrived > count.due:
-                self.trust.withdraw([count.queue], math.inf)  # the broker forwards this queue's messages to several
+                self.trust.note_forwarding(count.queue)
                 arrived = count.due
             count.due -= arrived
             count.acceptance.acks_due -= arrived

@@ -9,10 +9,15 @@ from dataclasses import dataclass, field
 
 from jmsframework.client.link.channel import Channel
 from jmsframework.client.sending.trials import Trials
+from jmsframework.client.sending.trust import Trust
 from jmsframework.concurrency.future import Future, drive
 from jmsframework.model.destination import Destination
 from jmsframework.model.errors import JmsError
 from jmsframework.wire.commands import WireMessage
+
+# Until there is trouble, each trial lets twice as many bytes go as the last, up to these. Those of other
+# transactions are kept few, since a blocked send also blocks the commits that could make room for it.
+_MOST_BYTES, _MOST_BYTES_OF_OTHERS = 256 * 1024, 16 * 1024
 
 
 @dataclass(slots=True)
@@ -23,9 +28,10 @@ class _Waiter:
 
 
 class RoomLines:
-    """One line for each destination, so that each trial sees the room that the send before it has left."""
+    """One line for each destination, so that each trial sees the room that the sends before it have left."""
 
-    def __init__(self, trials: Trials) -> None:
+    def __init__(self, trials: Trials, trust: Trust) -> None:
+        self._trust = trust
         self._trials = trials
         self._lines: dict[tuple[Channel, Destination], deque[_Waiter]] = {}
 
@@ -42,11 +48,16 @@ class RoomLines:
         return waiter.has_room
 
     async def _serve(self, channel: Channel, line: deque[_Waiter]) -> None:
+        allowed, spent, tried_for = 0, 0, None
         while line:
             waiter = line[0]
+            message, spent = waiter.message, spent + waiter.message.size
             try:
-                if not waiter.transaction_ended.done:
-                    await self._trials.wait_for_room(channel, waiter.message)
+                if spent > (allowed if message.transaction_id == tried_for else min(allowed, _MOST_BYTES_OF_OTHERS)):
+                    before, allowed, spent, tried_for = allowed, 0, message.size, message.transaction_id
+                    had_room = await self._trials.wait_for_room(channel, message, waiter.transaction_ended)
+                    if had_room and not self._trust.is_troubled(message.destination):
+                        allowed = min(2 * before + message.size, _MOST_BYTES)
                 waiter.has_room.succeed(None)
             except JmsError as error:
                 waiter.has_room.fail(error)

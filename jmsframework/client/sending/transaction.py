@@ -10,7 +10,7 @@ from operator import attrgetter
 
 from jmsframework.client.delivery import Delivery
 from jmsframework.client.link.connection import WINDOW_BYTES
-from jmsframework.client.sending.acceptance import Acceptance, AcceptanceTracker
+from jmsframework.client.sending.acceptance import BLOCKED_SECONDS, Acceptance, AcceptanceTracker
 from jmsframework.client.sending.trust import DISTRUST_SECONDS
 from jmsframework.concurrency.future import drive
 from jmsframework.model.errors import (
@@ -26,8 +26,6 @@ from jmsframework.wire.ids import LocalTransactionId
 
 # After this long with no ack, a full queue is taken to hold a message, if the broker still answers this quickly.
 _PATIENCE_SECONDS, _ANSWER_SECONDS = 2.0, 1.0
-# A link may stay blocked for longer if ending it has handlers run again, or fails others' transactions.
-_BLOCKED_SECONDS = 10.0
 
 
 class BrokerTransaction:
@@ -80,9 +78,9 @@ class BrokerTransaction:
         started = time.monotonic()
         deadline = min(deadline, started + self.longest_wait_for_room)
         while acceptance := self._unfinished():
-            if acceptance.doubt and (acceptance.acks_due or acceptance.blind) and self._is_repeatable:
+            if acceptance.doubt and (acceptance.acks_due or acceptance.has_blind_turn) and self._is_repeatable:
                 self._start_over()  # Responses will tell whether the refusal was ours
-            elif acceptance.doubt and acceptance.blind:
+            elif acceptance.doubt and acceptance.has_blind_turn:
                 self._error = acceptance.doubt
             else:
                 is_stalled = await self._wait_for_news(acceptance, deadline)
@@ -90,7 +88,7 @@ class BrokerTransaction:
                     continue  # another caller may have started over, or ended the transaction
                 if is_stalled or time.monotonic() >= deadline:
                     queues = [each.queue for each in acceptance.counts.values() if each.due]
-                    self._tracker.trust.withdraw(queues, distrust_seconds)
+                    self._tracker.trust.note_trouble(queues, distrust_seconds)
                 await self._act_on_news(acceptance, started, deadline, is_stalled=is_stalled)
         if self._error is not None:
             raise self.abandon(self._error) from self._error
@@ -127,7 +125,7 @@ class BrokerTransaction:
             ) from error
         except JmsError as error:
             channel.ask(self._step(TransactionStep.ROLLBACK), deadline)
-            self._tracker.trust.withdraw(acceptance.blind)
+            self._tracker.trust.note_trouble(acceptance.blind)
             if not (acceptance.blind and self._counts_acks and self._is_repeatable):
                 raise CommitRefusedError(f"The broker refused the commit; nothing took effect. {error}") from error
             self._is_finished, self._acceptance = False, None
@@ -165,8 +163,8 @@ class BrokerTransaction:
         """Gives whether its acks have stalled, although the broker answers."""
         io, acks_due, now = self._connection.io, acceptance.acks_due, time.monotonic()
         if acceptance.needs_proof:
-            seconds = _BLOCKED_SECONDS if self.deliveries or not acceptance.may_block else _PATIENCE_SECONDS
-            self._tracker.ask_for_proof(acceptance, now + seconds if self._is_repeatable else deadline)
+            give_up_at = now + (BLOCKED_SECONDS if self.deliveries or not acceptance.may_block else _PATIENCE_SECONDS)
+            self._tracker.ask_for_proof(acceptance, give_up_at if self._is_repeatable else max(give_up_at, deadline))
         if await io.within(acceptance.news(), min(deadline, now + _PATIENCE_SECONDS)) or not self._unfinished():
             return False
         if self.deliveries:

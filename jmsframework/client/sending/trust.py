@@ -6,7 +6,6 @@ Before a queue's ProducerAcks are counted, a trial must show that a send earns e
 queue's messages to several others, and the acks of one that has room would make up for those that a full one owes.
 """
 
-import math
 import time
 from collections.abc import Iterable
 from functools import partial
@@ -26,35 +25,46 @@ DISTRUST_SECONDS = 60.0
 class Trust:
     def __init__(self, trials: Trials) -> None:
         self._count_acks = trials.count_acks
-        self._trusted_from: dict[str, float] = {}
+        self._accepted: set[str] = set()
+        self._forwarding: set[str] = set()
+        self._troubled_until: dict[str, float] = {}
         # By queue. One that is done has shown that the queue's acks can be counted.
         self._trials: dict[str, Future[None]] = {}
 
     def covers(self, message: WireMessage) -> bool:
-        since = self._trusted_from.get(key_of(message.destination), math.inf)
-        return since <= time.monotonic() and not message.may_be_scheduled()
+        destination = message.destination
+        is_sound = not (self._troubled_until and self.is_troubled(destination))
+        return is_sound and key_of(destination) in self._accepted and not message.may_be_scheduled()
+
+    def is_troubled(self, destination: Destination) -> bool:
+        return self._troubled_until.get(key_of(destination), 0) > time.monotonic()
 
     def may_be_copied(self, destination: Destination) -> bool:
-        """Whether the broker may forward its messages to several queues. Any topic can be a virtual one."""
+        """Whether the broker forwards its messages to several queues, as far as its name or a trial shows."""
+        name = destination.name
         if destination.is_topic:
-            return not destination.is_temporary
-        return "," in destination.name or self._trusted_from.get(destination.name) == math.inf
+            return "," in name or "virtual" in name.lower()
+        return "," in name or name in self._forwarding
 
     def note_accepted(self, destination: Destination) -> None:
-        if (key := key_of(destination)) not in self._trusted_from and not (destination.is_temporary or "," in key):
-            if len(self._trusted_from) >= MOST_DESTINATIONS:
-                self._trusted_from, self._trials = {}, {}
-            self._trusted_from[key] = 0
+        if not (destination.is_temporary or "," in (key := key_of(destination)) or key in self._forwarding):
+            if len(self._accepted) >= MOST_DESTINATIONS:
+                self._accepted, self._trials = set(), {}
+            self._accepted.add(key)
 
-    def withdraw(self, keys: Iterable[str], seconds: float = DISTRUST_SECONDS) -> None:
+    def note_trouble(self, keys: Iterable[str], seconds: float = DISTRUST_SECONDS) -> None:
         """Have sends to these destinations ask for Responses for a while."""
-        for key in keys:
-            self._trusted_from[key] = max(self._trusted_from.get(key, 0), time.monotonic() + seconds)
+        now = time.monotonic()
+        until = {key: at for key, at in self._troubled_until.items() if at > now}
+        self._troubled_until = until | {key: max(until.get(key, 0), now + seconds) for key in keys}
+
+    def note_forwarding(self, queue: str) -> None:
+        self._forwarding.add(queue)
+        self._accepted.discard(queue)
 
     def reset(self) -> None:
-        """The next link may be to another broker. Only the recent troubles still count."""
-        self._trials = {}
-        self._trusted_from = {key: at for key, at in self._trusted_from.items() if time.monotonic() < at < math.inf}
+        """The next link may be to another broker. Only the troubles still count."""
+        self._accepted, self._forwarding, self._trials = set(), set(), {}
 
     def has_passed_trial(self, queue: Destination) -> bool:
         return (trial := self._trials.get(queue.name)) is not None and trial.done
@@ -71,7 +81,10 @@ class Trust:
     def _judge(self, channel: Channel, queue: str, acks: int) -> None:
         if acks != 1 and channel.is_open:
             self._trials.pop(queue, None)
-            self.withdraw([queue], math.inf if acks else DISTRUST_SECONDS)
+            if acks:
+                self.note_forwarding(queue)
+            else:
+                self.note_trouble([queue])
 
 
 def key_of(destination: Destination) -> str:

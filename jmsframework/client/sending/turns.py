@@ -8,7 +8,7 @@ from jmsframework.concurrency.future import Future, drive, first_of
 from jmsframework.concurrency.io_thread import IoThread
 
 # A turn that takes longer keeps nobody waiting any more.
-_LONGEST_TURN_SECONDS = 1.0
+_LONGEST_TURN_SECONDS = 2.0
 _LONGEST_PAUSE_SECONDS, _LOOK_SECONDS = 0.1, 0.002
 
 

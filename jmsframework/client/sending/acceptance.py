@@ -283,6 +283,8 @@ class AcceptanceTracker(LinkObserver):
             self.connection.io.after_batch(watch_for_block)
 
     def _go_blind(self, acceptance: Acceptance, destination: Destination) -> ProducerId:
+        if not acceptance.channel.is_open:
+            raise acceptance.channel.loss()  # or the next link would count on a producer that it never declared
         if self._blind_producer is None:
             # With a window, the broker would set a message aside for a full queue, and commit without it.
             self._blind_producer = self.connection.new_producer_id()

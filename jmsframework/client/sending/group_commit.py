@@ -21,9 +21,6 @@ from jmsframework.wire.commands import WireMessage
 
 #: A larger one gains little from sharing.
 LARGEST_PART_BYTES = 128 * 1024
-# An open transaction takes up its queue's memory, so one that is larger than the room there is never accepted.
-# This fits a memoryLimit of 1 MB, of which ActiveMQ's cache may keep 70%.
-_MOST_BYTES = 256 * 1024
 # A queue that has not accepted its sends by then may be full. Its sends go alone for a while, so that others go on.
 _PATIENCE_SECONDS = 0.25
 _ALONE_SECONDS = 5.0
@@ -46,6 +43,9 @@ class GroupCommit(ABC, Generic[P]):
 
     #: How long a group waits for its sends to be accepted, in seconds.
     patience = _PATIENCE_SECONDS
+    #: An open transaction takes up its queue's memory, so one that is larger than the room there is never accepted.
+    #: This fits a memoryLimit of 1 MB, of which ActiveMQ's cache may keep 70%.
+    most_bytes = 256 * 1024
 
     def __init__(self, tracker: AcceptanceTracker, *, keeps_order: bool = False) -> None:
         self._tracker = tracker
@@ -101,7 +101,7 @@ class GroupCommit(ABC, Generic[P]):
 
     def _take_group(self) -> list[P]:
         group, size = list[P](), 0
-        while self._waiting and size < _MOST_BYTES:
+        while self._waiting and size < self.most_bytes:
             part = self._waiting.popleft()
             if not self._is_wanted(part):
                 continue

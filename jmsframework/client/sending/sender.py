@@ -194,6 +194,8 @@ class _SendCommit(GroupCommit[PendingSend]):
         self._channel = channel
         self._send_alone = send_alone
         self._confirm = confirm
+        if not tracker.may_block:  # then a group that is too large is only broken up, and large messages gain a third
+            self.most_bytes *= 8
 
     def _can_share(self, part: PendingSend) -> bool:
         if self._tracker.may_block and not self._overdue.done:

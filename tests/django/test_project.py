@@ -71,7 +71,9 @@ with transaction.atomic(using="archive"):
     site.run("shell", "-c", script)
 
     with site.start("jms", "run", "--reload") as worker:
-        wait_until(lambda: "got from the archive" in worker.output and "migrate --database default" in worker.output)
+        for expected in ("got from the archive", "migrate --database default"):
+            if expected not in worker.output:
+                worker.expect(expected)  # which shows the output if it fails
 
     assert "'legacy' has no outbox table" in worker.output
 

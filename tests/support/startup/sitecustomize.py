@@ -17,3 +17,7 @@ class FreezeAtEachImport:
 
 
 sys.meta_path.insert(0, FreezeAtEachImport)
+
+# Unbuffered, `print` writes each of its arguments by itself, and another thread's line can come between them.
+if sys.stdout is not None and sys.stdout.write_through:
+    sys.stdout.reconfigure(write_through=False, line_buffering=True)
